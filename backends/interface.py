@@ -49,6 +49,10 @@ class Request:
     shape: tuple[int, ...]
     recipe: Any  # JSON
 
+    @classmethod
+    def from_json(cls, data: Mapping[str, Any]) -> Request:
+        return cls(data["name"], data["dtype"], tuple(data["shape"]), data["recipe"])
+
 
 @dataclass(frozen=True)
 class Artifact:
@@ -63,8 +67,8 @@ class Artifact:
 
     @classmethod
     def from_json(cls, data: Mapping[str, Any]) -> Artifact:
-        requests = (Request(**{**r, "shape": tuple(r["shape"])}) for r in data["requests"])
-        return cls(tuple(data["files"]), data["info"], tuple(requests))
+        requests = tuple(map(Request.from_json, data["requests"]))
+        return cls(tuple(data["files"]), data["info"], requests)
 
 
 class Instance(Protocol):

@@ -63,9 +63,12 @@ class GateError(CellmillError):
     exit_code = 5
 
 
-def listed(heading: str, problems: Iterable[str]) -> str:
-    """One message for several problems, a line each."""
-    return "\n  - ".join([heading, *problems])
+def listed(heading: str, problems: Iterable[str], most: int | None = None) -> str:
+    """One message for several problems, a line each. Those beyond `most` are only counted."""
+    lines = list(problems)
+    if most is not None and len(lines) > most:
+        lines[most:] = [f"and {len(lines) - most:,} more"]
+    return "\n  - ".join([heading, *lines])
 
 
 def printable(text: str) -> str:

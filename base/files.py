@@ -42,10 +42,15 @@ def sync_tree(folder: Path) -> None:
         sync(path)
 
 
+def json_bytes(value: Any) -> bytes:
+    """JSON for people to read."""
+    return json.dumps(value, indent=1).encode("ascii") + b"\n"
+
+
 def write_json(path: Path, value: Any) -> None:
-    """Writes JSON for people to read, making the folder if need be."""
+    """Makes the folder if need be."""
     path.parent.mkdir(parents=True, exist_ok=True)
-    path.write_text(json.dumps(value, indent=1) + "\n", encoding="ascii")
+    path.write_bytes(json_bytes(value))
 
 
 def read_json(path: Path) -> Any:

@@ -13,9 +13,9 @@ from ..base.errors import ConfigError, InputError
 from ..runtime import conllu
 from ..runtime.annotator import Annotator
 from ..runtime.conllu import Block
-from ..runtime.executables import BACKENDS
 from ..runtime.model import open_version
 from ..specs.sentences import Sentence, Token
+from .options import backend_option
 
 _FILE_BATCH = 64
 
@@ -90,7 +90,7 @@ class _Job:
 @click.command()
 @click.argument("bundle")
 @click.argument("file", default="-")
-@click.option("--backend", type=click.Choice(BACKENDS, case_sensitive=False))
+@backend_option
 @click.option(
     "--segmenter",
     metavar="BUNDLE",

@@ -9,6 +9,9 @@ from typing import Any
 
 import click
 
+from ..runtime.model import locate
+from .options import tags_option
+
 
 def _measure(value: float | None) -> str:
     return "not finite" if value is None else f"{value:.3g}"
@@ -49,16 +52,19 @@ def _lines(report: Mapping[str, Any]) -> Iterator[str]:
         yield "Only the weights can be compared between these two kinds."
 
 
+def _local(location: str) -> Path:
+    return locate(location) if "://" in location else Path(location).expanduser()
+
+
 @click.command()
-@click.argument("a", type=click.Path(path_type=Path))
-@click.argument("b", type=click.Path(path_type=Path))
-@click.option("--tags", help="The meta graph of SavedModels, as a comma-separated list.")
+@click.argument("a")
+@click.argument("b")
+@tags_option
 @click.option("--json", "as_json", is_flag=True, help="Print JSON.")
-def command(a: Path, b: Path, tags: str | None, as_json: bool) -> None:
+def command(a: str, b: str, tags: tuple[str, ...] | None, as_json: bool) -> None:
     """Compare two checkpoints, SavedModels or bundles."""
     from ..stages.diff import compare
     from .inspect_files import join_lines
 
-    chosen = None if tags is None else tags.replace(",", " ").split()
-    report = compare(a.expanduser(), b.expanduser(), chosen)
+    report = compare(_local(a), _local(b), tags)
     click.echo(json.dumps(report) if as_json else join_lines(_lines(report)))

@@ -14,13 +14,14 @@ from ..backends.myelin.export_c import Export
 from ..backends.myelin.export_c_header import Entry
 from ..base.errors import ConfigError, ModelError, listed, printable
 from ..runtime.bundle import Bundle
+from ..runtime.model import locate
 from ..runtime.vectors import check_vector
 
 
 def _obstacle(bundle: Bundle, signature: str) -> str | None:
     plan = bundle.functions[signature]
     component = bundle.manifest["components"][plan.component]
-    if [segment.on_host for segment in plan.segments] != [False]:
+    if not plan.is_one_cell:
         return f"it runs {', '.join(component['host']) or 'some of its steps'} in Python"
     if "myelin" not in component["backends"]:
         return "it was not compiled by Myelin"
@@ -33,11 +34,7 @@ def _entries(bundle: Bundle, wanted: Sequence[str]) -> list[Entry]:
             f"{bundle.folder}: a DRAGNN model cannot be exported to C, since its features and "
             "transition systems run in Python. Use 'cellmill annotate' or cellmill.runtime"
         )
-    if unknown := [name for name in wanted if name not in bundle.functions]:
-        raise ConfigError(
-            f"{bundle.folder} has no signature {', '.join(map(repr, unknown))}. "
-            f"It has {', '.join(bundle.functions)}"
-        )
+    bundle.require_signatures(wanted)
     obstacles = {name: _obstacle(bundle, name) for name in bundle.functions}
     chosen = list(dict.fromkeys(wanted or bundle.functions))
     if problems := [f"{name}: {obstacles[name]}" for name in chosen if obstacles[name]]:
@@ -56,14 +53,14 @@ def _entries(bundle: Bundle, wanted: Sequence[str]) -> list[Entry]:
 
 
 @click.command()
-@click.argument("path", metavar="BUNDLE", type=click.Path(path_type=Path))
+@click.argument("path", metavar="BUNDLE")
 @click.argument("folder", metavar="DIR", type=click.Path(path_type=Path, file_okay=False))
 @click.option("--name", default="model", show_default=True, help="Begins each C and file name.")
 @click.option("--signature", "signatures", multiple=True, help="May be repeated. Default: all.")
 @click.option("--target", "level", help="As in myelin.targets. Default: this machine's.")
 @click.option("--weights-file", is_flag=True, help="Keep the weights out of the object file.")
 def command(
-    path: Path,
+    path: str,
     folder: Path,
     name: str,
     signatures: Sequence[str],
@@ -74,7 +71,7 @@ def command(
     if not re.fullmatch("[A-Za-z][A-Za-z0-9]*(_[A-Za-z0-9]+)*", name):
         raise ConfigError(f"--name must be letters and digits joined by single `_`, not {name!r}")
     target = targets.resolve((level or targets.default_target()).lower())
-    bundle, folder = Bundle(path), folder.expanduser()
+    bundle, folder = Bundle(locate(path)), folder.expanduser()
     entries = _entries(bundle, signatures)
     cells = {entry.cell: bundle.cell(entry.cell) for entry in entries}
     precision = bundle.manifest["myelin_weights"]

@@ -17,6 +17,7 @@ from ..formats.recognise import saved_model_file
 from ..formats.signatures import tensor_text
 from ..specs.discovery import find_master_spec
 from . import inspect_files
+from .options import tags_option
 
 
 def _tensors(tensors: Mapping[str, Any]) -> str:
@@ -25,29 +26,34 @@ def _tensors(tensors: Mapping[str, Any]) -> str:
 
 def _bundle_lines(bundle: Mapping[str, Any]) -> Iterator[str]:
     yield "Bundle, version {version} ({kind}, format {format_version})".format_map(bundle)
-    yield "\nComponents"
+    yield ""
+    yield "Components"
     for name, entry in bundle["components"].items():
         yield f"  {name}: {', '.join([*entry['backends'], 'reference'])}"
         yield from (f"    not on {backend}: {why}" for backend, why in entry["refused"].items())
         if entry["host"]:
             yield f"    on the host: {', '.join(entry['host'])}"
-    yield "\nSignatures"
+    yield ""
+    yield "Signatures"
     for name, signature in bundle["signatures"].items():
         yield f"  {name}({_tensors(signature['inputs'])}) -> {_tensors(signature['outputs'])}"
         if signature["state"]:
             yield f"    state: {', '.join(signature['state'])}"
-    yield "\nVariables"
+    yield ""
+    yield "Variables"
     for each in bundle["variables"]:
         if each["origin"] != "packed":
             yield f"  {each['name']}: {each['dtype']}{each['shape']}"
     report = bundle["verification"]
-    yield f"\nVerified to rtol {report['rtol']:g}, atol {report['atol']:g}"
+    yield ""
+    yield f"Verified to rtol {report['rtol']:g}, atol {report['atol']:g}"
     for row in report["comparisons"]:
         worst = max((errors["max_abs_error"] for errors in row["outputs"].values()), default=0)
         yield f"  {row['subject']} on {row['backend']} against {row['against']}: {worst:.1e}"
     for backend, states in report["artifacts"].items():
         yield from (f"  {backend} ({t}): {s}" for t, s in states.items() if s != "executed")
-    yield "\nBytes"
+    yield ""
+    yield "Bytes"
     yield from (f"  {name}: {size:,}" for name, size in bundle["sizes"].items())
 
 
@@ -75,7 +81,8 @@ def _conversion_lines(conversion: Mapping[str, Any]) -> Iterator[str]:
     if not conversion["converts"]:
         yield f"\nDoes not convert: {conversion['reason']}"
         return
-    yield "\nConverts"
+    yield ""
+    yield "Converts"
     for name, work in conversion["host"].items():
         yield f"  {name}: " + (f"on the host: {', '.join(work)}" if work else "all compiled")
     yield from (f"  warning: {warning}" for warning in conversion["warnings"])
@@ -92,17 +99,16 @@ def _describe_source(path: Path, tags: tuple[str, ...] | None) -> tuple[dict[str
 
 @click.command()
 @click.argument("path")
-@click.option("--tags", help="The meta graph to try converting, as a comma-separated list.")
+@tags_option
 @click.option("--json", "as_json", is_flag=True, help="Print JSON.")
-def command(path: str, tags: str | None, as_json: bool) -> None:
+def command(path: str, tags: tuple[str, ...] | None, as_json: bool) -> None:
     """Describe a bundle, SavedModel or checkpoint."""
     local = Path(path).expanduser()
     if "://" in path or is_bundle(local):
         description = _describe_bundle(path)
-        lines = list(_bundle_lines(description))
+        lines = [inspect_files.join_lines(_bundle_lines(description))]
     else:
-        chosen = None if tags is None else tuple(filter(None, map(str.strip, tags.split(","))))
         with tempfile.TemporaryDirectory(prefix="cellmill-") as scratch:
             model = unpack(local, Path(scratch) / "model") if is_archive(local) else local
-            description, lines = _describe_source(model, chosen)
+            description, lines = _describe_source(model, tags)
     click.echo(json.dumps(description) if as_json else printable("\n".join(lines)))

@@ -4,47 +4,34 @@ from __future__ import annotations
 
 import json
 import tempfile
-from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
 import click
 
-from ..backends.interface import Executable, Instance, Sizes
+from ..backends.interface import Executable
 from ..backends.myelin import compiler, loader, profiling
 from ..base.errors import ConfigError, printable
-from ..graph.dtypes import Array
 from ..runtime.bundle import Bundle
 from ..runtime.executables import open_runners, with_requests
 from ..runtime.function import FunctionRunner
-from ..runtime.signature import arguments
+from ..runtime.model import locate
+from ..runtime.recording import Log, Recorder
+from ..runtime.signature import arguments, default_signature
 from ..runtime.vectors import Call, read_vector
 from ..stages.cases import read_inputs
 
 
-class _Recorder:
-    """Stands in for a compiled cell, to learn what the host passes to it."""
-
-    def __init__(self, executable: Executable) -> None:
-        self._executable, self.target = executable, executable.target
-        self.call: Call | None = None
-
-    def run(self, inputs: Sequence[Array], sizes: Sizes) -> list[Array]:
-        outputs = self._executable.run(inputs, sizes)
-        self.call = Call(inputs, dict(sizes), outputs)
-        return outputs
-
-    def bind(self, sizes: Sizes) -> Instance:
-        return self._executable.bind(sizes)
-
-
 def _given_calls(bundle: Bundle, runner: FunctionRunner, source: Path) -> dict[str, Call]:
-    arrays, plan = read_inputs(source.expanduser()), runner.plan
-    recorders = {s.cell: _Recorder(cell) for s, cell in runner.steps if not s.on_host}
-    cells = [recorders.get(segment.cell, cell) for segment, cell in runner.steps]
+    """What the host passes to each compiled cell, for the inputs in a file."""
+    arrays, plan, log = read_inputs(source.expanduser()), runner.plan, Log()
+    cells = [
+        cell if segment.on_host else Recorder(segment.cell, bundle.cell(segment.cell), cell, log)
+        for segment, cell in runner.steps
+    ]
     states = [bundle.variable(name) for name in plan.states]
     FunctionRunner(plan, cells, runner.backend).call([*arguments(plan, arrays), *states])
-    return {name: recorder.call for name, recorder in recorders.items() if recorder.call}
+    return dict(log)
 
 
 def _measure(
@@ -61,14 +48,12 @@ def _measure(
 
 def _chosen(bundle: Bundle, signature: str | None, only_one: bool) -> list[str]:
     names = list(bundle.functions)
-    if signature is None and only_one and len(names) > 1:
-        signature = "serving_default"
-    if signature is not None and signature not in names:
-        raise ConfigError(
-            f"{bundle.folder} has no signature {signature!r}. "
-            f"Name one of {', '.join(names)} with --signature"
-        )
+    if signature is None and only_one:
+        signature = default_signature(names)
+        if signature is None:
+            raise ConfigError(f"{bundle.folder}: name one of {', '.join(names)} with --signature")
     if signature is not None:
+        bundle.require_signatures([signature])
         return [signature]
     components = bundle.manifest["components"]
     native = [n for n in names if "myelin" in components[bundle.functions[n].component]["backends"]]
@@ -85,7 +70,7 @@ def _show(entry: dict[str, Any]) -> None:
 
 
 @click.command()
-@click.argument("path", metavar="BUNDLE", type=click.Path(path_type=Path))
+@click.argument("path", metavar="BUNDLE")
 @click.option(
     "--input",
     "source",
@@ -103,7 +88,7 @@ def _show(entry: dict[str, Any]) -> None:
 )
 @click.option("--json", "as_json", is_flag=True, help="Print one line of JSON per cell.")
 def command(
-    path: Path,
+    path: str,
     source: Path | None,
     signature: str | None,
     threads: int,
@@ -111,7 +96,7 @@ def command(
     as_json: bool,
 ) -> None:
     """Time each fused step of a bundle's native code."""
-    bundle = Bundle(path)
+    bundle = Bundle(locate(path))
     names = _chosen(bundle, signature, source is not None)
     for name, runner in open_runners(bundle, "myelin", threads=threads, functions=names).items():
         given = None if source is None else _given_calls(bundle, runner, source)

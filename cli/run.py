@@ -2,18 +2,17 @@
 
 from __future__ import annotations
 
-import zipfile
 from pathlib import Path
 
 import click
 import numpy as np
 
 from ..base.errors import ConfigError, printable
-from ..formats.files import writing
+from ..formats import npz
 from ..graph.dtypes import Array
-from ..runtime.executables import BACKENDS
 from ..runtime.model import load
 from ..stages.cases import read_inputs
+from .options import backend_option
 
 
 def _storable(name: str, array: Array) -> Array:
@@ -28,15 +27,6 @@ def _storable(name: str, array: Array) -> Array:
             "Call the model from Python"
         )
     return np.array(array.tolist(), "S").reshape(array.shape)
-
-
-def _write_npz(path: Path, arrays: dict[str, Array]) -> None:
-    path.parent.mkdir(parents=True, exist_ok=True)
-    # Not numpy.savez, which takes outputs named `file` or `allow_pickle` for its own arguments.
-    with writing(path) as file, zipfile.ZipFile(file, "w") as archive:
-        for name, array in arrays.items():
-            with archive.open(f"{name}.npy", "w", force_zip64=True) as member:
-                np.lib.format.write_array(member, _storable(name, array), allow_pickle=False)
 
 
 @click.command()
@@ -56,13 +46,15 @@ def _write_npz(path: Path, arrays: dict[str, Array]) -> None:
     help="The .npz file to write, with an array per output.",
 )
 @click.option("--signature", help="Default: serving_default, or the only one.")
-@click.option("--backend", type=click.Choice(BACKENDS, case_sensitive=False))
+@backend_option
 def command(
     bundle: str, source: Path, target: Path, signature: str | None, backend: str | None
 ) -> None:
     """Run a bundle on arrays."""
     arrays = read_inputs(source.expanduser())
     outputs = load(bundle, backend).run(arrays, signature)
-    _write_npz(target.expanduser(), outputs)
+    with npz.writing_npz(target.expanduser()) as archive:
+        for name, array in outputs.items():
+            npz.write_member(archive, name, _storable(name, array))
     for name, array in outputs.items():
         click.echo(printable(f"{name}: {array.dtype}{list(array.shape)}"), err=True)

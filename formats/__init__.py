@@ -2,10 +2,10 @@
 
 from __future__ import annotations
 
-from importlib import import_module
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
 from ..base.errors import FormatError
+from ..base.lazy import lazy_names
 
 if TYPE_CHECKING:
     from .checkpoint_reader import CheckpointReader
@@ -29,24 +29,17 @@ __all__ = [
 ]
 
 # Each name is imported on first use, so that serving a bundle loads no protobuf.
-_MODULES = {
-    "ArrayVariableStore": "variable_store",
-    "CheckpointReader": "checkpoint_reader",
-    "CheckpointWriter": "checkpoint_writer",
-    "Fingerprint": "fingerprint",
-    "TensorResponse": "response",
-    "compute_fingerprint": "fingerprint",
-    "encode_tensor": "tensors",
-    "parse_tensor": "tensors",
-    "read_fingerprint": "fingerprint",
+_HOMES = {
+    "ArrayVariableStore": ".variable_store",
+    "CheckpointReader": ".checkpoint_reader",
+    "CheckpointWriter": ".checkpoint_writer",
+    "Fingerprint": ".fingerprint",
+    "TensorResponse": ".response",
+    "compute_fingerprint": ".fingerprint",
+    "encode_tensor": ".tensors",
+    "parse_tensor": ".tensors",
+    "read_fingerprint": ".fingerprint",
 }
 
 
-def __getattr__(name: str) -> Any:
-    if name not in _MODULES:
-        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
-    return getattr(import_module(f".{_MODULES[name]}", __name__), name)
-
-
-def __dir__() -> list[str]:
-    return __all__
+__getattr__ = lazy_names(__name__, _HOMES)

@@ -9,21 +9,19 @@ from __future__ import annotations
 import json
 import math
 import zipfile
-import zlib
-from collections.abc import Callable, Iterator, Mapping
-from contextlib import contextmanager
+from collections.abc import Callable, Mapping
 from functools import partial
 from pathlib import Path
-from tokenize import TokenError
 from typing import Any, TypeAlias
 
 import numpy as np
 
 from ..base.errors import FormatError, listed
+from . import npz
 from .checkpoint_reader import CheckpointReader
 from .checkpoint_writer import CheckpointWriter
 from .dtypes import STRING, Array, TensorType, as_tensor, checked_shape, type_named
-from .files import NotFoundError, PendingFile, located, map_file, writing
+from .files import NotFoundError, PendingFile, located, map_file, reading
 from .recognise import explain_pointer
 from .slices import is_unicode
 from .strings import decode_strings, encode_strings
@@ -49,19 +47,6 @@ _SAFETENSORS_TYPES = _PLAIN | {
     "F8_E4M3": "float8_e4m3fn",
     "F8_E5M2": "float8_e5m2",
 }
-_NPZ_DAMAGE = (
-    zipfile.BadZipFile,
-    zlib.error,
-    EOFError,
-    MemoryError,
-    OSError,
-    OverflowError,
-    RuntimeError,
-    SyntaxError,
-    TokenError,
-    TypeError,
-    ValueError,
-)
 
 
 def format_by_suffix(path: Path) -> str | None:
@@ -142,28 +127,17 @@ def _parse_notes(text: str | bytes, path: Path) -> dict[str, Any]:
         raise FormatError(f"{path}: its {_NOTES} notes are damaged: {cause}") from cause
 
 
-@contextmanager
-def _reading(place: object, damage: tuple[type[Exception], ...]) -> Iterator[None]:
-    """Turns a library's errors into ours."""
-    with located(place):
-        try:
-            yield
-        except FormatError:
-            raise
-        except damage as cause:
-            raise FormatError(f"is damaged or unsupported: {cause}") from cause
-
-
 def _open_npz(path: Path) -> Tensors:
-    with _reading(path, _NPZ_DAMAGE):
-        archive = zipfile.ZipFile(path)
-        members = archive.namelist()
+    archive = npz.open_npz(path)
+    members = archive.namelist()
+    with reading(path, npz.DAMAGE):
         text = archive.read(_NOTES) if _NOTES in members else "{}"
     notes = _parse_notes(text, path)
 
     def read(name: str, member: str) -> Tensor:
-        with _reading(f"{path}: tensor {name!r}", _NPZ_DAMAGE), archive.open(member) as file:
-            return _restored(np.lib.format.read_array(file, allow_pickle=False), notes.get(name))
+        array = npz.read_member(archive, member)
+        with located(f"{path}: tensor {name!r}"):
+            return _restored(array, notes.get(name))
 
     names = {
         member.removesuffix(".npy").replace(_NUL_SYMBOL, "\0"): member
@@ -186,10 +160,9 @@ def _write_npz(tensors: Tensors, path: Path) -> list[str]:
             array = array.astype(np.bytes_)
         elif kind.name not in _NPZ_TYPES:
             array, notes[name] = _disguised(array, kind)
-        with archive.open(f"{member}.npy", "w", force_zip64=True) as stream:
-            np.lib.format.write_array(stream, array, allow_pickle=False)
+        npz.write_member(archive, member, array)
 
-    with writing(path) as file, zipfile.ZipFile(file, "w") as archive:
+    with npz.writing_npz(path) as archive:
         _add_each(tensors, path, add)
         if notes:
             archive.writestr(zipfile.ZipInfo(_NOTES), json.dumps(notes))
@@ -200,7 +173,7 @@ def _open_safetensors(path: Path) -> Tensors:
     from safetensors import SafetensorError, safe_open
 
     # The library checks the header. Its own reading copies, and lacks the 8-bit floats.
-    with _reading(path, (SafetensorError, OSError, ValueError, RecursionError)):
+    with reading(path, (SafetensorError, OSError, ValueError, RecursionError)):
         safe_open(path, "numpy")
         data = map_file(path)
         start = 8 + int.from_bytes(data[:8], "little")
@@ -209,7 +182,7 @@ def _open_safetensors(path: Path) -> Tensors:
 
     def read(name: str) -> Tensor:
         entry = header[name]
-        with _reading(f"{path}: tensor {name!r}", (KeyError, TypeError)):
+        with reading(f"{path}: tensor {name!r}", (KeyError, TypeError)):
             kind = type_named(_SAFETENSORS_TYPES.get(entry["dtype"], entry["dtype"]))
             shape, (first, last) = checked_shape(entry["shape"]), entry["data_offsets"]
             values = view_values(data[start + first : start + last], kind, math.prod(shape))

@@ -30,6 +30,10 @@ class Location:
     """V1: the shards. V2: the index, and then the data shards that are present."""
 
 
+class NoCheckpointError(NotFoundError):
+    """Not even a part of a checkpoint is at a path."""
+
+
 def index_file(prefix: Path) -> Path:
     return Path(f"{prefix}.index")
 
@@ -53,7 +57,9 @@ def find_checkpoint(path: PathLike) -> Location:
         raise FormatError(foreign)
     if os.path.isfile(given):
         raise FormatError(f"{given}: is not a checkpoint, or is cut short")
-    raise NotFoundError(f"{given}: no checkpoint is there; give its prefix, a file or its folder")
+    raise NoCheckpointError(
+        f"{given}: no checkpoint is there; give its prefix, a file or its folder"
+    )
 
 
 def checkpoint_at(prefix: Path) -> Location | None:

@@ -13,7 +13,7 @@ from ..base.errors import FormatError
 from .checkpoint import Location, find_checkpoint
 from .checkpoint_v1 import V1Index
 from .checkpoint_v2 import V2Index
-from .dtypes import Array, Box, Shape, TensorType, boxes, view_box, without_spare_bits
+from .dtypes import Array, Box, Shape, TensorType, TensorTypes, boxes, view_box, without_spare_bits
 from .files import MappedFiles, PathLike, located
 from .recognise import explain_pointer
 from .slices import StoredTensor, box_shape, check_tiling, overlap, whole_box
@@ -112,6 +112,12 @@ class CheckpointReader:
                 self._files.release()
             parts.append((piece.box, piece.read().reshape(box_shape(piece.box))))
         return parts
+
+
+def tensor_types(reader: CheckpointReader | None) -> TensorTypes:
+    return (
+        {name: (reader.type_names[name], reader.shapes[name]) for name in reader} if reader else {}
+    )
 
 
 def _assemble(parts: _Parts, wanted: Box, kind: TensorType) -> Array:

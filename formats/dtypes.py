@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any, TypeAlias
@@ -15,6 +15,8 @@ from ..base.errors import FormatError
 Array: TypeAlias = np.ndarray[Any, np.dtype[Any]]
 Shape: TypeAlias = tuple[int, ...]
 Box: TypeAlias = tuple[slice, ...]
+# The name of the type, and the shape, of each tensor of a checkpoint.
+TensorTypes: TypeAlias = Mapping[str, tuple[str, Shape]]
 
 MAX_RANK = 64  # NumPy's limit
 _MAX_ELEMENTS = 2**58  # so that the size in bytes of any type fits 63 bits

@@ -69,6 +69,18 @@ def located(place: object) -> Iterator[None]:
         raise
 
 
+@contextmanager
+def reading(place: object, damage: tuple[type[Exception], ...]) -> Iterator[None]:
+    """Like `located`, and turns the errors in which a library reports damage into ours."""
+    with located(place):
+        try:
+            yield
+        except FormatError:
+            raise
+        except damage as cause:
+            raise FormatError(f"is damaged or unsupported: {cause}") from cause
+
+
 class PendingFile:
     """A file under a hidden name, until `commit` renames it or `discard` deletes it."""
 

@@ -2,23 +2,30 @@
 
 from __future__ import annotations
 
+import re
 from pathlib import Path, PurePosixPath
 from typing import Any
 
 from ..base.digests import remembered_digest
 from ..base.errors import FormatError, listed
 from ..base.files import json_digest, read_json
+from ..base.text import encoding_of
 
 FORMAT_VERSION = 1
 MANIFEST = "manifest.json"
 PROVENANCE = "provenance.json"
+CURRENT = "CURRENT"
 
 
 def is_bundle(path: Path) -> bool:
     """Whether `path` is a version folder, or an output folder that has versions."""
-    return (
-        (path / MANIFEST).is_file() or (path / "CURRENT").is_file() or (path / "versions").is_dir()
-    )
+    return (path / MANIFEST).is_file() or (path / CURRENT).is_file() or (path / "versions").is_dir()
+
+
+def number_in(current: bytes) -> int | None:
+    """The version that the contents of CURRENT name, however an editor or a shell saved them."""
+    text = current.decode(encoding_of(current), "replace").strip()
+    return int(text) if re.fullmatch("[0-9]{1,18}", text) else None
 
 
 def version_folder(path: Path) -> Path:
@@ -27,14 +34,12 @@ def version_folder(path: Path) -> Path:
         return path
     if path.name == MANIFEST and path.is_file():
         return path.parent
-    pointer = path / "CURRENT"
+    pointer = path / CURRENT
     if pointer.is_file():
-        number = pointer.read_text(encoding="utf-8-sig", errors="replace").strip()
-        if not number.isdecimal() or not (path / "versions" / number).is_dir():
-            raise FormatError(
-                f"{pointer}: names no version ({number[:40]!r}). Choose one with 'cellmill promote'"
-            )
-        return path / "versions" / number
+        folder = path / "versions" / str(number_in(pointer.read_bytes()))
+        if not folder.is_dir():
+            raise FormatError(f"{pointer}: names no version. Choose one with 'cellmill promote'")
+        return folder
     if (path / "versions").is_dir() or (path / "stages").is_dir():
         raise FormatError(f"{path}: has no current version. Convert a model, or promote a version")
     problem = f"has neither {MANIFEST} nor CURRENT" if path.exists() else "does not exist"

@@ -14,15 +14,14 @@ from dataclasses import dataclass, field
 
 from ..protos.graph_pb2 import AttrValue, FunctionDef, NameAttrList, NodeDef
 from ..protos.tensor_pb2 import DT_BFLOAT16, DT_DOUBLE, DT_FLOAT, DT_HALF, TensorProto
-from ..protos.tensorflow_pb2 import AssetFileDef, MetaGraphDef
-from .messages import parse_binary
-from .signatures import INIT_SIGNATURE, callable_signatures, tensor_names
+from ..protos.tensorflow_pb2 import MetaGraphDef
+from .saved_model import asset_files, init_ops, node_name
+from .signatures import callable_signatures, flatten_tensors
 
 SET_UP = "(set-up)"
 
 _FLOATS = (DT_FLOAT, DT_DOUBLE, DT_HALF, DT_BFLOAT16)
 _VARIABLE_OPS = ("VarHandleOp", "VariableV2", "Variable")
-_INIT_COLLECTIONS = ("saved_model_main_op", "legacy_init_op", "table_initializer")
 # These name things or say where they run. So does any attribute that begins with an underscore.
 _INCIDENTAL = frozenset({"config_proto", "container", "debug_name", "shared_name"})
 
@@ -41,29 +40,11 @@ def read_program(graph: MetaGraphDef, keys: Mapping[int, str]) -> Program:
     """`keys` gives the checkpoint key of each variable in the object graph."""
     reader = _Reader(graph, keys)
     for name, signature in callable_signatures(graph).items():
-        reader.add(name, tensor_names(signature.inputs), tensor_names(signature.outputs))
-    roots = []
-    if INIT_SIGNATURE in graph.signature_def:
-        roots += tensor_names(graph.signature_def[INIT_SIGNATURE].outputs)
-    for name in _INIT_COLLECTIONS:
-        if name in graph.collection_def:
-            roots += graph.collection_def[name].node_list.value
-    reader.add(SET_UP, [], roots)
+        sides = (flatten_tensors(side).values() for side in (signature.inputs, signature.outputs))
+        reader.add(name, *([info.name for info in side] for side in sides))
+    reader.add(SET_UP, [], init_ops(graph))
     reader.program.weights = list(dict.fromkeys(reader.program.weights))
     return reader.program
-
-
-def _node_name(tensor: str) -> str:
-    return tensor.removeprefix("^").partition(":")[0]
-
-
-def _asset_names(graph: MetaGraphDef) -> dict[str, str]:
-    """The file that each asset node stands for. The node itself may hold the exporter's path."""
-    assets = list(graph.asset_file_def)
-    if "saved_model_assets" in graph.collection_def:
-        packed = graph.collection_def["saved_model_assets"].any_list.value
-        assets += [parse_binary(AssetFileDef, item.value, "an asset") for item in packed]
-    return {_node_name(asset.tensor_info.name): asset.filename for asset in assets}
 
 
 def _variable_keys(graph: MetaGraphDef, keys: Mapping[int, str]) -> dict[str, str]:
@@ -77,7 +58,7 @@ def _variable_keys(graph: MetaGraphDef, keys: Mapping[int, str]) -> dict[str, st
         if "f" in node.attr and (bound := captures.get(node.attr["f"].func.name)):
             inputs = [name for name in node.input if not name.startswith("^")]
             pairs = zip(reversed(inputs), reversed(bound), strict=False)
-            found |= {_node_name(name): keys[item] for name, item in pairs if item in keys}
+            found |= {node_name(name): keys[item] for name, item in pairs if item in keys}
     return found
 
 
@@ -86,7 +67,7 @@ class _Reader:
         self.program = Program()
         self._nodes = {node.name: node for node in graph.graph_def.node}
         self._functions = {f.signature.name: f for f in graph.graph_def.library.function}
-        self._assets = _asset_names(graph)
+        self._assets = {node_name(tensor): file for tensor, file in asset_files(graph).items()}
         self._keys = _variable_keys(graph, keys)
         self._defaults = {
             (op.name, attr.name): attr.default_value
@@ -127,7 +108,7 @@ class _Reader:
         def edges(tensors: Iterable[str]) -> list[object]:
             found: list[object] = []
             for tensor in tensors:
-                name = _node_name(tensor)
+                name = node_name(tensor)
                 if tensor.removesuffix(":0") in fed:
                     found.append(("input", fed[tensor.removesuffix(":0")]))
                 elif name not in nodes:

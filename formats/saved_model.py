@@ -16,9 +16,12 @@ from .checkpoint import checkpoint_at
 from .files import NotFoundError, PathLike, map_file, user_path
 from .messages import parse_binary, parse_text
 from .recognise import explain_foreign, saved_model_file
+from .signatures import INIT_SIGNATURE
 
 MAX_TEXT_BYTES = 512 * 2**20
 _SERVING_TAGS = frozenset({"serve"})
+# A TensorFlow Hub module has no main op, only initialisers of tables.
+_INIT_COLLECTIONS = ("saved_model_main_op", "legacy_init_op", "table_initializer")
 
 
 @dataclass(frozen=True)
@@ -64,6 +67,30 @@ def read_saved_model(path: PathLike) -> SavedModel:
         raise FormatError(f"{file}: holds no graph; it is empty, or not part of a SavedModel")
     variables = checkpoint_at(file.parent / "variables" / "variables")
     return SavedModel(file, proto, variables.prefix if variables else None)
+
+
+def node_name(tensor: str) -> str:
+    """The node of a tensor or of a control input."""
+    return tensor.removeprefix("^").partition(":")[0]
+
+
+def init_ops(graph: tensorflow_pb2.MetaGraphDef) -> list[str]:
+    """What TensorFlow's loader runs after it has restored the variables."""
+    if INIT_SIGNATURE in graph.signature_def:
+        return [info.name for info in graph.signature_def[INIT_SIGNATURE].outputs.values()]
+    for name in _INIT_COLLECTIONS:
+        if name in graph.collection_def:
+            return list(graph.collection_def[name].node_list.value)
+    return []
+
+
+def asset_files(graph: tensorflow_pb2.MetaGraphDef) -> dict[str, str]:
+    """The file in `assets` that each tensor stands for. Its node may hold the exporter's path."""
+    assets = list(graph.asset_file_def)
+    if not assets and "saved_model_assets" in graph.collection_def:
+        packed = graph.collection_def["saved_model_assets"].any_list.value
+        assets = [parse_binary(tensorflow_pb2.AssetFileDef, x.value, "an asset") for x in packed]
+    return {asset.tensor_info.name: asset.filename for asset in assets}
 
 
 def _text_to_binary(file: Path) -> bytes:

@@ -2,9 +2,10 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from typing import Any
 
+from ..protos.tensor_pb2 import DT_INT64
 from ..protos.tensorflow_pb2 import MetaGraphDef, SignatureDef, TensorInfo
 from .tensors import dtype_name, shape_from_proto
 
@@ -39,21 +40,30 @@ def _describe(tensors: Mapping[str, TensorInfo]) -> dict[str, Any]:
     return described
 
 
-def tensor_names(tensors: Mapping[str, TensorInfo]) -> list[str]:
-    """The graph's tensors behind a signature's inputs or outputs, in the order of their names."""
-    names = []
-    pending = [tensors[name] for name in sorted(tensors, reverse=True)]
-    while pending:
-        info = pending.pop()
-        if info.HasField("composite_tensor"):
-            pending += reversed(info.composite_tensor.components)
-        elif info.HasField("coo_sparse"):
-            sparse = info.coo_sparse
-            names += [sparse.indices_tensor_name, sparse.values_tensor_name]
-            names.append(sparse.dense_shape_tensor_name)
-        else:
-            names.append(info.name)
-    return names
+def _flattened(name: str, info: TensorInfo) -> Iterator[tuple[str, TensorInfo]]:
+    """A sparse or ragged tensor is passed as the dense tensors that it consists of."""
+    if info.HasField("coo_sparse"):
+        rank = [] if info.tensor_shape.unknown_rank else [len(info.tensor_shape.dim)]
+        for part, shape in (
+            ("indices", [-1, *(rank or [-1])]),
+            ("values", [-1]),
+            ("dense_shape", rank or [-1]),
+        ):
+            dense = TensorInfo(name=getattr(info.coo_sparse, f"{part}_tensor_name"))
+            dense.dtype = info.dtype if part == "values" else DT_INT64
+            for size in shape:
+                dense.tensor_shape.dim.add(size=size)
+            yield f"{name}/{part}", dense
+    elif info.HasField("composite_tensor"):
+        for place, component in enumerate(info.composite_tensor.components):
+            yield from _flattened(f"{name}/{place}", component)
+    else:
+        yield name, info
+
+
+def flatten_tensors(infos: Mapping[str, TensorInfo]) -> dict[str, TensorInfo]:
+    """A signature's inputs or outputs as dense tensors, under their names before any alias."""
+    return dict(part for name in sorted(infos) for part in _flattened(name, infos[name]))
 
 
 def tensor_text(described: Mapping[str, Any]) -> str:

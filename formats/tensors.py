@@ -171,7 +171,3 @@ def check_message_size(size: int) -> None:
 def encode_tensor(value: Any, type_name: str | None = None) -> bytes:
     """An array as a serialized TensorProto. `type_name` selects a quantized type."""
     return b"".join(tensor_parts(value, type_name))
-
-
-def tensor_to_proto(value: Any) -> TensorProto:
-    return TensorProto.FromString(encode_tensor(value))

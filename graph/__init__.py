@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
-import importlib
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
+
+from ..base.lazy import lazy_names
 
 if TYPE_CHECKING:
     from .host import host_function
@@ -20,8 +21,5 @@ _HOMES = {
 }
 
 
-def __getattr__(name: str) -> Any:
-    # Serving imports this package, and must not pay for the importer.
-    if name not in _HOMES:
-        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
-    return getattr(importlib.import_module(_HOMES[name], __name__), name)
+# Serving imports this package, and must not pay for the importer.
+__getattr__ = lazy_names(__name__, _HOMES)

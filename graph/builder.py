@@ -12,8 +12,8 @@ import numpy as np
 
 from . import dtypes, primitives, sizes
 from .dtypes import Array
-from .emitter import Emitter, ShapeError, Type
-from .ir import Graph, Value
+from .emitter import Emitter, ShapeError
+from .ir import Graph, Value, types_of
 from .sizes import Dim, Size
 
 Operand = Value | int | float | bool | Size
@@ -28,10 +28,6 @@ def axis_of(axis: int, rank: int) -> int:
 
 def replaced(items: Sequence[Any], index: int, *new: Any) -> tuple[Any, ...]:
     return (*items[:index], *new, *items[index + 1 :])
-
-
-def _types(values: Results) -> list[Type]:
-    return [(value.dtype, value.shape) for value in values]
 
 
 def _is_unit(dim: Dim, other: Dim) -> bool:
@@ -346,11 +342,11 @@ class Builder(Emitter):
         x, weights = self._pair(x, weights)
         if not sizes.is_static(weights.shape):
             raise ShapeError(f"a convolution's filter must have a fixed shape, not {weights}")
-        *window, depth, width = sizes.evaluate_shape(weights.shape, {})
+        *window, depth, width = weights.fixed_shape
         if groups < 1 or width % groups:
             raise ShapeError(f"{width} filters do not divide into {groups} groups")
         x = self.coerce(x, (*x.shape[:-1], depth * groups), "a convolution's channels")
-        spans = [(w - 1) * d + 1 for w, d in zip(window, dilations, strict=True)]
+        spans = primitives.spans(window, dilations)
         return self.emit(
             "conv",
             [x, weights],
@@ -385,7 +381,7 @@ class Builder(Emitter):
         if isinstance(real.shape[-1], Size):
             raise ShapeError("a Fourier transform must have a fixed length")
         parts = [real, self.coerce(imaginary, real.shape, "a Fourier transform")]
-        return self.emit_many("fft", parts, _types(parts), inverse=inverse)
+        return self.emit_many("fft", parts, types_of(parts), inverse=inverse)
 
     # Control flow and the host
 
@@ -414,11 +410,11 @@ class Builder(Emitter):
             return [*self.like(following, carries, "a loop's values"), *rows]
 
         row_types = [(x.dtype, x.shape[1:]) for x in xs]
-        graph = self.subgraph([("int64", ()), *_types(carries), *row_types], step)
+        graph = self.subgraph([("int64", ()), *types_of(carries), *row_types], step)
         results = self.emit_many(
             "scan",
             [*([] if trips is None else [self.cast(trips, "int64")]), *carries, *xs],
-            [*_types(carries), *((y.dtype, (length, *y.shape)) for y in graph.outputs[count:])],
+            [*types_of(carries), *((y.dtype, (length, *y.shape)) for y in graph.outputs[count:])],
             body=graph,
             length=length,
             carries=count,
@@ -433,7 +429,7 @@ class Builder(Emitter):
         test: Callable[[Results], Value],
         body: Callable[[Results], Results],
     ) -> Results:
-        types = _types(carries)
+        types = types_of(carries)
         return self.emit_many(
             "while",
             carries,
@@ -452,7 +448,7 @@ class Builder(Emitter):
         first: Graph = self.subgraph([], then)
         second = self.subgraph([], lambda: self.like(otherwise(), first.outputs, "branches"))
         return self.emit_many(
-            "cond", [condition], _types(first.outputs), then=first, otherwise=second, binds=()
+            "cond", [condition], types_of(first.outputs), then=first, otherwise=second, binds=()
         )
 
     def host(

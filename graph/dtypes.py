@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from functools import cache
 from typing import Any, TypeAlias
 
@@ -9,7 +10,8 @@ import numpy as np
 
 Array: TypeAlias = np.ndarray[Any, np.dtype[Any]]
 
-FLOATS = frozenset({"float16", "bfloat16", "float32", "float64"})
+HALVES = frozenset({"float16", "bfloat16"})
+FLOATS = HALVES | {"float32", "float64"}
 SIGNED = frozenset({"int8", "int16", "int32", "int64"})
 UNSIGNED = frozenset({"uint8", "uint16", "uint32", "uint64"})
 INTEGERS = SIGNED | UNSIGNED
@@ -36,3 +38,12 @@ def to_numpy(name: str) -> np.dtype[Any]:
 @cache
 def name_of(dtype: np.dtype[Any]) -> str:
     return "string" if dtype.kind in "OSU" else dtype.name
+
+
+def zero(name: str) -> Any:
+    """What an element of this type holds where nothing was written."""
+    return b"" if name == "string" else 0
+
+
+def zeros(shape: Sequence[int], name: str) -> Array:
+    return np.full(shape, zero(name), to_numpy(name))

@@ -140,7 +140,7 @@ class Emitter:
             if unknown := [each for each in node.inputs if self.constant_value(each) is None]:
                 pending += unknown
                 continue
-            elements = self._evaluated + sum(map(folding.count, node.outputs))
+            elements = self._evaluated + sum(each.fixed_size for each in node.outputs)
             if elements > MAX_EVALUATED_ELEMENTS:
                 return None
             self._evaluated = elements
@@ -159,7 +159,7 @@ class Emitter:
 
     def known_sizes(self, value: Value) -> Array | None:
         """A small integer tensor as an object array of `int`, `Size` or None (data-dependent)."""
-        if value in self._evaluable and folding.count(value) <= folding.MAX_ELEMENTS:
+        if value in self._evaluable and value.fixed_size <= folding.MAX_ELEMENTS:
             self.evaluate(value)
         return folding.as_sizes(value, self._known.get(value))
 
@@ -172,7 +172,7 @@ class Emitter:
 
     def learn(self, scalar: Value, dim: Dim) -> None:
         """Records that an integer equals a size, until the innermost open graph ends."""
-        self._known[scalar] = np.full(sizes.evaluate_shape(scalar.shape, {}), dim, object)
+        self._known[scalar] = np.full(scalar.fixed_shape, dim, object)
         self._learned.append(scalar)
 
     def linear(self, scalar: Value) -> Linear:

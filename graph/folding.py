@@ -7,7 +7,6 @@ the data.
 
 from __future__ import annotations
 
-import math
 import operator
 from collections.abc import Callable, Sequence
 from typing import Any
@@ -23,11 +22,6 @@ MAX_ELEMENTS = 4096
 _MAX_SYMBOLIC = 64
 _MOVES = {"broadcast", "reshape", "transpose", "slice", "concat", "gather"}
 _COUNTS = {"int32", "int64", "bool"}
-
-
-def count(value: Value) -> int:
-    """The number of elements of a value whose shape is static."""
-    return math.prod(sizes.evaluate_shape(value.shape, {}))
 
 
 def _at_most(left: Dim, right: Dim) -> bool | None:
@@ -83,11 +77,11 @@ def as_sizes(value: Value, known: Array | None) -> Array | None:
     """Knowledge of a small integer tensor as an object array, even if nothing is known."""
     if value.dtype not in dtypes.INTEGERS | {"bool"} or not sizes.is_static(value.shape):
         return None
-    if count(value) > (_MAX_SYMBOLIC if known is None else MAX_ELEMENTS):
+    if value.fixed_size > (_MAX_SYMBOLIC if known is None else MAX_ELEMENTS):
         return None
     if known is not None:
         return known.astype(object)
-    return np.full(sizes.evaluate_shape(value.shape, {}), None, object)
+    return np.full(value.fixed_shape, None, object)
 
 
 def is_constant(value: Value, known: Array | None) -> bool:
@@ -133,7 +127,7 @@ def fold(node: Node, known: Sequence[Array | None]) -> Array | None:
         return None
     if not sizes.is_static(node.dims()):
         return None
-    if count(node.output) > MAX_ELEMENTS:
+    if node.output.fixed_size > MAX_ELEMENTS:
         return None
     if all(map(is_constant, node.inputs, known)):
         return kernels.compute(node, [k for k in known if k is not None], {})[0]

@@ -7,7 +7,8 @@ of the graphs around it.
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Iterator, Mapping
+import math
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any, Literal
@@ -28,8 +29,26 @@ class Value:
     def rank(self) -> int:
         return len(self.shape)
 
+    @property
+    def fixed_shape(self) -> tuple[int, ...]:
+        """The shape of a value that is known to have no symbols."""
+        return sizes.evaluate_shape(self.shape, {})
+
+    @property
+    def fixed_size(self) -> int:
+        return math.prod(self.fixed_shape)
+
     def __repr__(self) -> str:
         return f"{self.dtype}[{', '.join(map(str, self.shape))}]"
+
+
+def symbols_of(values: Iterable[Value]) -> list[str]:
+    """The symbols in the shapes of some values, in order of first appearance."""
+    return sizes.symbols(dim for value in values for dim in value.shape)
+
+
+def types_of(values: Iterable[Value]) -> list[tuple[str, Shape]]:
+    return [(value.dtype, value.shape) for value in values]
 
 
 @dataclass(frozen=True, eq=False, slots=True)
@@ -54,6 +73,11 @@ class Node:
     def operands(self) -> list[Value]:
         """The inputs, and the outer values that its sub-graphs use."""
         return [*self.inputs, *(value for graph in self.graphs for value in graph.captures)]
+
+    def with_graphs(self, change: Callable[[Graph], Graph]) -> Node:
+        """The node with each of its sub-graphs changed."""
+        attrs = {name: change(x) if isinstance(x, Graph) else x for name, x in self.attrs.items()}
+        return Node(self.op, self.inputs, self.outputs, attrs)
 
     def dims(self) -> Iterator[Dim]:
         """The sizes in its outputs and attributes, sub-graphs included."""

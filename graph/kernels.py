@@ -10,14 +10,13 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.lib.stride_tricks import sliding_window_view
 
-from . import dtypes
+from . import dtypes, primitives
 from .dtypes import Array
 from .ir import Node
 from .sizes import evaluate, evaluate_shape, is_static
 
 _UFUNCS: dict[str, Any] = {"add": np.add, "mul": np.multiply, "max": np.maximum, "min": np.minimum}
 _MAX_PATCH_ELEMENTS = 1 << 22
-_HALVES = ("float16", "bfloat16")
 # Arithmetic on 16-bit floats is done in float32 and rounded once.
 _EXACT = {"bitcast", "constant", "broadcast", "reshape", "transpose", "slice", "gather"}
 
@@ -46,11 +45,6 @@ def identity(kind: str, dtype: str) -> Any:
         return math.inf if kind == "min" else -math.inf
     limits = np.iinfo(dtypes.to_numpy(dtype))
     return limits.max if kind == "min" else limits.min
-
-
-def zeros(shape: Sequence[int], dtype: str) -> Array:
-    """Zeros, or empty strings."""
-    return np.full(shape, b"" if dtype == "string" else 0, dtypes.to_numpy(dtype))
 
 
 def _divide(a: Array, b: Array) -> Any:
@@ -125,7 +119,7 @@ def _pad(call: _Call, x: Array, value: Array) -> Any:
 def _gather(call: _Call, x: Any, indices: Array) -> Any:
     axis = call.attrs["axis"]
     if not x.shape[axis]:
-        return zeros(call.shape, call.dtype)
+        return dtypes.zeros(call.shape, call.dtype)
     if indices.dtype == np.uint64:
         indices = np.minimum(indices, x.shape[axis])
     # Indexing, unlike `take`, does not first copy an operand that is strided or unaligned.
@@ -157,7 +151,7 @@ def _reduce(call: _Call, x: Array) -> Any:
 
 def _arg(call: _Call, x: Array) -> Any:
     if not x.size:
-        return zeros(call.shape, "int64")
+        return dtypes.zeros(call.shape, "int64")
     return (np.argmax if call.attrs["kind"] == "max" else np.argmin)(x, call.attrs["axis"])
 
 
@@ -172,7 +166,7 @@ def _windows(
 ) -> Any:
     """A view [batch, *output positions, *window, channels] of the padded input."""
     strides, space = call.attrs["strides"], call.shape[1:-1]
-    spans = [(width - 1) * dilation + 1 for width, dilation in zip(window, dilations, strict=True)]
+    spans = primitives.spans(window, dilations)
     padding = [
         (low, max(0, (out - 1) * stride + span - size - low))
         for low, out, stride, span, size in zip(
@@ -260,13 +254,11 @@ def prepare(node: Node, *, cast: bool = True) -> Kernel:
     """
     first, is_single = node.outputs[0], len(node.outputs) == 1
     dtype = dtypes.to_numpy(first.dtype) if cast else None
-    widened = [] if node.op in _EXACT else [value.dtype in _HALVES for value in node.inputs]
+    widened = [] if node.op in _EXACT else [value.dtype in dtypes.HALVES for value in node.inputs]
     widens = any(widened)
     elementwise, structured = _ELEMENTWISE.get(node.op), _STRUCTURED.get(node.op)
     fixed = (
-        _Call(node.attrs, first.dtype, evaluate_shape(first.shape, {}), {})
-        if is_static(node.dims())
-        else None
+        _Call(node.attrs, first.dtype, first.fixed_shape, {}) if is_static(node.dims()) else None
     )
 
     def kernel(operands: Sequence[Array], sizes: Mapping[str, int]) -> list[Array]:

@@ -9,7 +9,7 @@ from __future__ import annotations
 from dataclasses import dataclass
 
 from . import dtypes, sizes
-from .ir import Cell, Constraint, Graph, Node, Value
+from .ir import Cell, Constraint, Graph, Node, Value, symbols_of
 
 # These have no operands, so each segment that needs one gets a copy.
 _SOURCES = ("constant", "variable", "size", "iota")
@@ -123,8 +123,7 @@ def partition(cell: Cell) -> Plan:
         outputs = tuple(v for n in members for v in n.outputs if last_use.get(v, index) > index)
         part = Graph(inputs, _with_sources(members, sources), outputs)
         if on_host:
-            bound = {name for node in part.walk() for name in node.attrs.get("binds", ())}
-            constraints = [c for c in cell.constraints if bound.intersection(c.symbols)]
+            constraints = [c for c in cell.constraints if part.binds.intersection(c.symbols)]
         else:
             used = set(sizes.symbols(part.dims()))
             constraints = [c for c in cell.constraints if used.issuperset(c.symbols)]
@@ -132,7 +131,7 @@ def partition(cell: Cell) -> Plan:
         segments.append(Segment(segment_cell, on_host, tuple(slots[value] for value in inputs)))
         for value in outputs:
             slots[value] = len(slots)
-    given = set(sizes.symbols(dim for value in graph.inputs for dim in value.shape))
+    given = set(symbols_of(graph.inputs))
     return Plan(
         tuple(segments),
         tuple(slots[value] for value in graph.outputs),

@@ -10,7 +10,7 @@ import numpy as np
 from ..base.errors import ModelError
 from . import dtypes, sizes
 from .dtypes import Array
-from .ir import Cell, Constraint, Graph, Node, Value
+from .ir import Cell, Constraint, Graph, Node, Value, symbols_of, types_of
 from .rewrite import prune, rewrite
 from .sizes import Dim, Size
 
@@ -27,8 +27,7 @@ def simplify(cell: Cell, lift: Callable[[Array], str]) -> Cell:
 def prune_cell(cell: Cell) -> Cell:
     """Drops dead nodes, and the constraints on symbols that nothing defines any more."""
     graph = prune(cell.graph, [name for c in cell.constraints for name in c.symbols])
-    defined = {name for node in graph.walk() for name in node.attrs.get("binds", ())}
-    defined.update(sizes.symbols(graph.dims()))
+    defined = graph.binds.union(sizes.symbols(graph.dims()))
     return Cell(graph, tuple(c for c in cell.constraints if defined.issuperset(c.symbols)))
 
 
@@ -47,7 +46,7 @@ def _substituted(cell: Cell, values: dict[str, Dim]) -> Cell:
 
 def unify_sizes(cell: Cell) -> Cell:
     """Replaces each input size that must equal an expression of the others."""
-    free = sizes.symbols(dim for value in cell.graph.inputs for dim in value.shape)
+    free = symbols_of(cell.graph.inputs)
     solved: dict[str, Dim] = {}
     for constraint in cell.constraints:
         if constraint.relation != "==":
@@ -139,7 +138,7 @@ def merge_duplicates(graph: Graph) -> Graph:
         if node.op in ("reshape", "broadcast") and node.inputs[0].shape == node.output.shape:
             return node.inputs
         _, seen = scopes.setdefault(id(nodes), (nodes, {}))
-        types = tuple((value.dtype, value.shape) for value in node.outputs)
+        types = tuple(types_of(node.outputs))
         key = (node.op, node.inputs, types, _hashable(sorted(node.attrs.items())))
         if seen.setdefault(key, node) is node:
             nodes.append(node)
@@ -177,9 +176,8 @@ def widen(cell: Cell) -> Cell:
                 for value in node.outputs:
                     nodes += cast(value, value_of(value))
                 continue
-            attrs = {k: convert(v) if isinstance(v, Graph) else v for k, v in node.attrs.items()}
             inputs, outputs = tuple(map(value_of, node.inputs)), tuple(map(value_of, node.outputs))
-            nodes.append(Node(node.op, inputs, outputs, attrs))
+            nodes.append(Node(node.op, inputs, outputs, node.with_graphs(convert).attrs))
         return Graph(
             tuple(map(value_of, graph.inputs)), tuple(nodes), tuple(map(value_of, graph.outputs))
         )

@@ -7,6 +7,8 @@ writes out of bounds, whatever its operands hold: an index that must be valid is
 
 from __future__ import annotations
 
+from collections.abc import Sequence
+
 FLOAT_UNARY = frozenset(
     {"floor", "ceil", "round", "sqrt", "exp", "expm1", "log", "log1p"}  # round: half to even
     | {"tanh", "sigmoid", "erf", "erfc", "sin", "cos"}
@@ -89,3 +91,8 @@ ATTRIBUTES: dict[str, tuple[str, ...]] = {
     # A function of `graph.host`, by name, with its settings as (name, value) pairs.
     "host": ("function", "settings", "binds"),
 }
+
+
+def spans(window: Sequence[int], dilations: Sequence[int]) -> list[int]:
+    """How far a dilated window reaches along each axis."""
+    return [(width - 1) * dilation + 1 for width, dilation in zip(window, dilations, strict=True)]

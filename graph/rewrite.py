@@ -6,7 +6,7 @@ from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 from . import sizes
-from .ir import Graph, Node, Value
+from .ir import Graph, Node, Value, symbols_of
 from .sizes import Dim, Size
 
 # Gets a node whose operands are already rewritten, and the list to append replacements to.
@@ -61,7 +61,7 @@ def rewrite(
 def prune(graph: Graph, symbols: Sequence[str] = ()) -> Graph:
     """Drops the nodes that no output, check or size depends on, `symbols` included."""
     live = set(graph.outputs)
-    needed = {*symbols, *sizes.symbols(dim for value in graph.outputs for dim in value.shape)}
+    needed = {*symbols, *symbols_of(graph.outputs)}
     kept = []
     for node in reversed(graph.nodes):
         if not (
@@ -72,11 +72,7 @@ def prune(graph: Graph, symbols: Sequence[str] = ()) -> Graph:
         ):
             continue
         if node.graphs:
-            attrs = {
-                name: prune(item, symbols) if isinstance(item, Graph) else item
-                for name, item in node.attrs.items()
-            }
-            node = Node(node.op, node.inputs, node.outputs, attrs)
+            node = node.with_graphs(lambda inner: prune(inner, symbols))
         kept.append(node)
         live.update(node.operands)
         needed.update(sizes.symbols(node.dims()))

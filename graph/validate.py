@@ -2,15 +2,11 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 
 from ..base.errors import CellmillError
 from . import primitives
-from .ir import Graph, Node, Value
-
-
-def _types(values: Sequence[Value]) -> list[tuple[str, object]]:
-    return [(value.dtype, value.shape) for value in values]
+from .ir import Graph, Node, Value, types_of
 
 
 def _elementwise(node: Node) -> bool:
@@ -59,28 +55,28 @@ def _matmul(node: Node) -> bool:
 def _scan(node: Node) -> bool:
     body, count, length = node.attrs["body"], node.attrs["carries"], node.attrs["length"]
     operands = node.inputs[1:] if node.attrs["bounded"] else node.inputs
-    carries = _types(operands[:count])
+    carries = types_of(operands[:count])
     rows = (*body.inputs[1 + count :], *body.outputs[count:])
     stacks = [(row.dtype, (length, *row.shape)) for row in rows]
     return (
-        carries == _types(body.inputs[1 : 1 + count])
-        and carries == _types(body.outputs[:count]) == _types(node.outputs[:count])
-        and stacks == _types((*operands[count:], *node.outputs[count:]))
+        carries == types_of(body.inputs[1 : 1 + count])
+        and carries == types_of(body.outputs[:count]) == types_of(node.outputs[:count])
+        and stacks == types_of((*operands[count:], *node.outputs[count:]))
     )
 
 
 def _while(node: Node) -> bool:
     body, test = node.attrs["body"], node.attrs["test"]
     carried = (node.inputs, body.inputs, body.outputs, test.inputs)
-    return _types(test.outputs) == [("bool", ())] and (
-        bool(node.attrs["binds"]) or all(_types(v) == _types(node.outputs) for v in carried)
+    return types_of(test.outputs) == [("bool", ())] and (
+        bool(node.attrs["binds"]) or all(types_of(v) == types_of(node.outputs) for v in carried)
     )
 
 
 def _cond(node: Node) -> bool:
-    return _types(node.inputs) == [("bool", ())] and (
+    return types_of(node.inputs) == [("bool", ())] and (
         bool(node.attrs["binds"])
-        or all(_types(branch.outputs) == _types(node.outputs) for branch in node.graphs)
+        or all(types_of(branch.outputs) == types_of(node.outputs) for branch in node.graphs)
     )
 
 

@@ -4,7 +4,9 @@ from __future__ import annotations
 
 import importlib
 import sys
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
+
+from ..base.lazy import lazy_names
 
 if TYPE_CHECKING:
     from .api import convert, convert_all
@@ -31,13 +33,11 @@ __all__ = [
     "convert",
     "convert_all",
 ]
-_MODULES = {"convert": "api", "convert_all": "api", "Result": "result"}
 
 
-def __getattr__(name: str) -> Any:
-    if name not in __all__:
-        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
-    return getattr(importlib.import_module(f".{_MODULES.get(name, 'tasks')}", __name__), name)
+_HOMES = dict.fromkeys(__all__, ".tasks")
+_HOMES |= {"convert": ".api", "convert_all": ".api", "Result": ".result"}
+__getattr__ = lazy_names(__name__, _HOMES)
 
 
 # `luigi --module cellmill.pipeline` needs the tasks registered. Others need not pay for Luigi.

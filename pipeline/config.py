@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from typing import Annotated, Any, ClassVar, Literal
+from typing import Annotated, Any, ClassVar
 
 from pydantic import (
     AfterValidator,
@@ -14,6 +14,7 @@ from pydantic import (
     model_validator,
 )
 
+from ..backends.myelin.abi import WEIGHT_TYPES, WeightType
 from ..backends.myelin.targets import TARGETS
 from ..backends.xla.platforms import PLATFORMS
 from . import fields
@@ -75,10 +76,9 @@ class MyelinConfig(Section):
     shorthand = "components"
 
     components: Components = Field("all", description="all, none or a list.")
-    weights: Annotated[
-        Literal["float32", "float16", "bfloat16", "int8"],
-        choice("float32", "float16", "bfloat16", "int8"),
-    ] = Field("float32", description="How the packed weights are stored.")
+    weights: Annotated[WeightType, choice(*WEIGHT_TYPES)] = Field(
+        "float32", description="How the packed weights are stored."
+    )
     targets: Annotated[Words, AfterValidator(_known_targets)] = Field(
         (), description="Processors to compile for. Default: this machine's level."
     )
@@ -122,7 +122,9 @@ class TransformConfig(Section):
 class VerifyConfig(Section):
     """The comparison of compiled code with the reference."""
 
-    cases: LocalPaths = Field((), description=".npz files of inputs and outputs, folders or globs.")
+    cases: LocalPaths = Field(
+        (), description="Expected results: .npz or CoNLL-U files, folders or globs."
+    )
     rtol: Tolerance = Field(1e-4, description="The relative tolerance.")
     atol: Tolerance = Field(1e-4, description="The absolute tolerance.")
     tensorflow: fields.Python = Field(

@@ -58,11 +58,9 @@ class Entry:
     def _error(self, problems: list[tuple[KeyPath, str]]) -> ConfigError:
         lines = [
             ": ".join(filter(None, [self._where(path), ".".join(map(str, path)), problem]))
-            for path, problem in problems[:_MOST_PROBLEMS]
+            for path, problem in problems
         ]
-        if len(problems) > _MOST_PROBLEMS:
-            lines.append(f"and {len(problems) - _MOST_PROBLEMS} more")
-        return ConfigError(listed("the config is not valid:", lines))
+        return ConfigError(listed("the config is not valid:", lines, _MOST_PROBLEMS))
 
     def _where(self, path: KeyPath) -> str:
         where, value = self.origin, typing.cast(Any, self.values)

@@ -29,6 +29,8 @@ from .follow import follow
 from .locations import is_url
 from .storage import work_folder
 
+_CASE_SUFFIXES = (".npz", ".conllu")
+
 
 @dataclass(frozen=True)
 class Job:
@@ -153,7 +155,7 @@ def resolve_job(entry: Entry, *, publish: bool = True, as_of: str = "") -> Job:
         gate=gate,
         gate_key=json_digest(as_json([dataclasses.asdict(gate), gate_code, gate_data])),
         user_stages=user_stages,
-        plugins={"load": modules, "transform": transformers},
+        plugins={"load": modules, "transform": transformers, "verify": modules},
         inputs=inputs,
         output=config.output,
         work=work_folder(config.output, config.work),
@@ -171,11 +173,17 @@ def _case_files(config: Config, problems: Problems) -> tuple[Path, ...]:
         matches = glob.glob(str(pattern.relative_to(home)), root_dir=home, recursive=True)
         found = []
         for match in [pattern] if pattern == home else sorted(home / name for name in matches):
-            found += sorted(match.glob("[!.]*.npz")) if match.is_dir() else [match]
+            found += _cases_in(match) if match.is_dir() else [match]
         if not found:
-            problems.append((("verify", "cases", index), f"no .npz file matches {pattern}"))
+            problems.append(
+                (("verify", "cases", index), f"no .npz or .conllu file matches {pattern}")
+            )
         cases += found
     return tuple(dict.fromkeys(cases))
+
+
+def _cases_in(folder: Path) -> list[Path]:
+    return sorted(path for path in folder.glob("[!.]*") if path.suffix.lower() in _CASE_SUFFIXES)
 
 
 def _tensorflow_python(config: Config, problems: Problems) -> Path | None:

@@ -6,10 +6,10 @@ import datetime
 from collections.abc import Mapping
 from typing import Any
 
+from ..base.files import json_bytes
 from .job import Job
 from .report_page import render
 from .result import Result
-from .storage import encoded
 from .versions import Versions
 
 REPORT_FORMAT = 1
@@ -43,5 +43,5 @@ def write_report(name: str, job: Job, result: Result, details: Mapping[str, Any]
         "model": model or None,
     }
     store = Versions(job.output).store
-    store.write(name.removesuffix(".html") + ".json", encoded(report))
+    store.write(name.removesuffix(".html") + ".json", json_bytes(report))
     store.write(name, render(report).encode())

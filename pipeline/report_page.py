@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
+from ..formats.signatures import tensor_text
 from .markup import Markup, tag
 from .report_graph import draw
 from .result import headline
@@ -75,10 +76,6 @@ def _size(count: float) -> str:
             return f"{count:.4g} {unit}"
         count /= 1024
     return f"{count:.4g} GiB"
-
-
-def _type(tensor: Json) -> str:
-    return f"{tensor['dtype']}[{', '.join(map(str, tensor['shape']))}]"
 
 
 def _summary(report: Json) -> list[object]:
@@ -180,14 +177,18 @@ def _interface(model: Json) -> list[object]:
 
 
 def _tensors(tensors: Json) -> Markup:
-    return tag("code", "\n".join(f"{name}: {_type(tensor)}" for name, tensor in tensors.items()))
+    return tag(
+        "code", "\n".join(f"{name}: {tensor_text(tensor)}" for name, tensor in tensors.items())
+    )
 
 
 def _sizes(model: Json) -> list[object]:
     total = sum(model["sizes"].values())
     parts = sorted(model["sizes"].items(), key=lambda part: -part[1])
     largest = sorted(model["variables"], key=lambda variable: -variable["size"])[:_MOST_VARIABLES]
-    variables = [(v["name"], tag("code", _type(v)), v["origin"], _size(v["size"])) for v in largest]
+    variables = [
+        (v["name"], tag("code", tensor_text(v)), v["origin"], _size(v["size"])) for v in largest
+    ]
     return [
         tag("h2", f"Sizes: {_size(total)} in all"),
         _table(["Part", "Size", ""], [(name, _size(n), _bar(n / total)) for name, n in parts]),

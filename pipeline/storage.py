@@ -11,7 +11,7 @@ from pathlib import Path
 from typing import Any
 
 from ..base.errors import FormatError
-from ..base.files import files_under, json_digest, sync, sync_tree
+from ..base.files import files_under, json_bytes, json_digest, sync, sync_tree
 from ..formats.manifest import MANIFEST, PROVENANCE, check_files, read_manifest, version_of
 from ..runtime.remote import RemotePath, cache_root, fetch
 from .locations import is_url
@@ -21,10 +21,6 @@ READ_ONLY = 0o444
 _LOCK_POLL_SECONDS = 0.1
 _ABANDONED_LOCK_SECONDS = 60
 _ABANDONED_UPLOAD_SECONDS = 24 * 3600
-
-
-def encoded(value: Any) -> bytes:
-    return json.dumps(value, indent=1).encode() + b"\n"
 
 
 def work_folder(output: str, chosen: Path | None = None) -> Path:
@@ -75,7 +71,7 @@ class LocalStore:
             if twin := find_twin():
                 return twin
             number = next_number()
-            (bundle / PROVENANCE).write_bytes(encoded({"version": number, **provenance}))
+            (bundle / PROVENANCE).write_bytes(json_bytes({"version": number, **provenance}))
             (bundle / PROVENANCE).chmod(READ_ONLY)
             sync(bundle / PROVENANCE)
             sync(bundle)
@@ -144,7 +140,7 @@ class RemoteStore:
     ) -> int:
         number = next_number()
         while not _create(
-            self._version(number) / PROVENANCE, encoded({"version": number, **provenance})
+            self._version(number) / PROVENANCE, json_bytes({"version": number, **provenance})
         ):
             number += 1
         version = self._version(number)

@@ -13,8 +13,9 @@ from pathlib import Path
 from typing import Any
 
 from ..base.errors import ConfigError, FormatError
-from ..formats.manifest import MANIFEST, PROVENANCE
-from .storage import encoded, open_store
+from ..base.files import json_bytes
+from ..formats.manifest import CURRENT, MANIFEST, PROVENANCE, number_in
+from .storage import open_store
 
 STATE_FILE = "cellmill-state.json"
 STATE_FORMAT = 1
@@ -69,13 +70,14 @@ class Versions:
 
     def current(self) -> int | None:
         """The number in CURRENT. An emptied one counts as absent."""
-        text = (self._read("CURRENT") or b"").strip()
-        if text and not text.isdigit():
+        data = self._read(CURRENT) or b""
+        number = number_in(data)
+        if number is None and data.strip():
             raise ConfigError(
                 f"{self.output}/CURRENT: holds no version number, so it may not be cellmill's. "
                 "Choose another output, or delete that file"
             )
-        return int(text) if text else None
+        return number
 
     def state(self) -> State:
         data, where = self._read(STATE_FILE), f"{self.output}/{STATE_FILE}"
@@ -98,7 +100,7 @@ class Versions:
     def save(self, state: State) -> None:
         """The caller has the lock."""
         values = {"format_version": STATE_FORMAT, **dataclasses.asdict(state)}
-        self.store.write(STATE_FILE, encoded(values))
+        self.store.write(STATE_FILE, json_bytes(values))
 
     def names_in(self, folder: str) -> list[str]:
         try:
@@ -153,7 +155,7 @@ class Versions:
 
     def _point(self, state: State, number: int) -> None:
         self.save(state)
-        self.store.write("CURRENT", f"{number}\n".encode())
+        self.store.write(CURRENT, f"{number}\n".encode())
 
     def require(self) -> list[int]:
         """The versions of what a user named as an output."""

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
 from ..base.errors import (
     CellmillError,
@@ -12,6 +12,7 @@ from ..base.errors import (
     ModelError,
     VerificationError,
 )
+from ..base.lazy import lazy_names
 
 if TYPE_CHECKING:
     from ..specs.sentences import Token
@@ -30,14 +31,7 @@ __all__ = [
 ]
 
 
-def __getattr__(name: str) -> Any:
-    # The pipeline reads manifests through this package, and should not pay for NumPy.
-    if name in ("Model", "load"):
-        from . import model
-
-        return getattr(model, name)
-    if name == "Token":
-        from ..specs.sentences import Token
-
-        return Token
-    raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+# The pipeline reaches remote storage through this package, and should not pay for NumPy.
+__getattr__ = lazy_names(
+    __name__, {"Model": ".model", "load": ".model", "Token": "..specs.sentences"}
+)

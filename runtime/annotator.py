@@ -139,17 +139,3 @@ class Annotator:
             component: {name: table.matrix for name, table in result.layers.items()}
             for component, result in results.items()
         }
-
-
-def sample_calls(
-    spec: MasterSpec, bundle_folder: Path, functions: Mapping[str, FunctionRunner]
-) -> dict[str, list[list[Array]]]:
-    """Arguments for each function, as they arise on sentences drawn from the lexicons."""
-    from .annotator_samples import Recorder, sample_sentences
-
-    recorders = {name: Recorder(function) for name, function in functions.items()}
-    annotator = Annotator(spec, bundle_folder, cast("Mapping[str, FunctionRunner]", recorders))
-    sentences = sample_sentences(spec, bundle_folder)
-    annotator.annotate(sentences)
-    annotator.annotate(sentences[-1:])
-    return {name: recorder.sample() for name, recorder in recorders.items()}

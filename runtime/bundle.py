@@ -2,17 +2,22 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterable
 from functools import cached_property
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from ..backends.interface import Artifact
+from ..base.errors import ConfigError
 from ..base.files import read_json
 from ..formats.manifest import check_files, read_manifest, version_folder, version_of
 from ..formats.mapped_variables import MappedVariables
 from ..graph.dtypes import Array
 from ..graph.ir import Cell
 from .program import read_cell, read_functions
+
+if TYPE_CHECKING:
+    from ..protos.dragnn_pb2 import MasterSpec
 
 
 class Bundle:
@@ -31,6 +36,20 @@ class Bundle:
     @cached_property
     def _store(self) -> MappedVariables:
         return MappedVariables(self.folder / "ArrayVariableStoreData", self.manifest["variables"])
+
+    @cached_property
+    def master_spec(self) -> MasterSpec:
+        """The completed spec, which the runtime follows. The one at the top is for upstream."""
+        from ..specs.text import read_master_spec
+
+        return read_master_spec(self.folder / "cells" / "MasterSpec")
+
+    def require_signatures(self, names: Iterable[str]) -> None:
+        if unknown := [name for name in names if name not in self.functions]:
+            raise ConfigError(
+                f"{self.folder} has no signature {', '.join(map(repr, unknown))}. "
+                f"It has {', '.join(self.functions)}"
+            )
 
     def variable(self, name: str) -> Array:
         return self._store[name]

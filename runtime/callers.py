@@ -10,7 +10,7 @@ from ..backends.interface import Variables
 from ..base.errors import InputError
 from ..graph.dtypes import Array
 from .function import FunctionRunner, Shapes
-from .signature import arguments, describe
+from .signature import arguments, with_signature
 
 # Above this, copying in and out of an instance costs more than the general path's bookkeeping.
 _MAX_COPIED_BYTES = 1 << 17
@@ -99,8 +99,7 @@ class Caller:
                 self._state.call(runner, arrays) if runner.plan.states else runner.call(arrays)
             )
         except InputError as error:
-            signature = describe(self._name, runner.plan)
-            raise InputError(f"{error}\nThe signature is {signature}") from error
+            raise InputError(with_signature(error, self._name, runner.plan)) from error
         if self._binds:
             self._keep_instance(arrays, results, spare)
         return dict(zip(runner.output_names, results, strict=True))

@@ -71,10 +71,7 @@ def _compile_native(bundle: Bundle, cell: str, folder: Path) -> Artifact:
 def _export_here(bundle: Bundle, cell: str, folder: Path) -> Artifact:
     from ..backends.xla import compiler, loader
 
-    result = compiler.compile_cells({cell: bundle.cell(cell)}, folder, [loader.platform()])[cell]
-    if not isinstance(result, Artifact):
-        raise result
-    return result
+    return compiler.compile_cell(bundle.cell(cell), folder, cell, [loader.platform()])
 
 
 def with_requests(bundle: Bundle, artifact: Artifact) -> Variables:
@@ -82,14 +79,11 @@ def with_requests(bundle: Bundle, artifact: Artifact) -> Variables:
     made: dict[str, Array] = {}
     for request in artifact.requests:
         if request.name not in bundle.manifest["variables"]:
-            from ..backends.myelin import recipes
+            from ..backends.myelin import loader, recipes
 
-            dtype = to_numpy(request.dtype)
-            size = int(np.prod(request.shape)) * dtype.itemsize
-            raw = np.empty(size + 64, np.uint8)
-            flat = raw[-raw.ctypes.data % 64 :][:size].view(dtype)
-            chunks = [chunk.reshape(-1) for chunk in recipes.evaluate(request, bundle.variable)]
-            made[request.name] = np.concatenate(chunks, out=flat).reshape(request.shape)
+            array = made[request.name] = loader.allocate(request.shape, to_numpy(request.dtype))
+            if array.size:
+                np.concatenate([*recipes.evaluate(request, bundle.variable)], out=array.reshape(-1))
     return lambda name: made[name] if name in made else bundle.variable(name)
 
 

@@ -5,17 +5,15 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import TYPE_CHECKING, cast
 
-import numpy as np
-
-from ..backends.interface import Executable, Instance, Variables
+from ..backends.interface import Executable, Instance
 from ..base.errors import InputError
-from ..graph.dtypes import Array, to_numpy
-from ..graph.sizes import Size, evaluate, evaluate_shape, symbols
+from ..graph.dtypes import Array, zeros
+from ..graph.ir import symbols_of
+from ..graph.sizes import Size, evaluate, evaluate_shape
 from .program import FunctionPlan, SegmentPlan
 
 if TYPE_CHECKING:
     from ..backends.reference import Interpreter
-    from ..graph.model import Function
 
 Shapes = tuple[tuple[int, ...], ...]
 
@@ -29,7 +27,7 @@ class FunctionRunner:
         self.plan, self.backend = plan, backend
         self.input_names, self.output_names = tuple(plan.inputs), tuple(plan.outputs)
         self.arguments = [*plan.inputs.items(), *plan.states.items()]
-        self.is_one_cell = [segment.on_host for segment in plan.segments] == [False]
+        self.is_one_cell = plan.is_one_cell
         self.steps = list(zip(plan.segments, executables, strict=True))
         self._sizes: dict[Shapes, dict[str, int]] = {}
 
@@ -91,10 +89,6 @@ class FunctionRunner:
         return _CellInstance(self, segment, executable.bind(sizes), sizes)
 
 
-def _blank(dtype: str, shape: tuple[int, ...]) -> Array:
-    return np.full(shape, b"" if dtype == "string" else 0, to_numpy(dtype))
-
-
 class _CellInstance:
     """The back end's own buffers, in the function's order."""
 
@@ -103,7 +97,7 @@ class _CellInstance:
     ) -> None:
         used = dict(zip(segment.inputs, cell.inputs, strict=True))
         self.inputs: Sequence[Array] = [
-            used[slot] if slot in used else _blank(value.dtype, evaluate_shape(value.shape, sizes))
+            used[slot] if slot in used else zeros(evaluate_shape(value.shape, sizes), value.dtype)
             for slot, (_, value) in enumerate(runner.arguments)
         ]
         first = len(self.inputs)
@@ -121,12 +115,12 @@ class _SegmentedInstance:
     def __init__(self, runner: FunctionRunner, sizes: dict[str, int]) -> None:
         self._runner = runner
         results = [*runner.plan.outputs.values(), *runner.plan.states.values()]
-        unbound = dict.fromkeys(symbols(dim for value in results for dim in value.shape), 0)
+        unbound = dict.fromkeys(symbols_of(results), 0)
         self.inputs: Sequence[Array] = [
-            _blank(value.dtype, evaluate_shape(value.shape, sizes)) for _, value in runner.arguments
+            zeros(evaluate_shape(value.shape, sizes), value.dtype) for _, value in runner.arguments
         ]
         self._results = [
-            _blank(v.dtype, tuple(max(0, n) for n in evaluate_shape(v.shape, {**unbound, **sizes})))
+            zeros([max(0, n) for n in evaluate_shape(v.shape, {**unbound, **sizes})], v.dtype)
             for v in results
         ]
         self.outputs: Sequence[Array] = self._results
@@ -137,21 +131,3 @@ class _SegmentedInstance:
                 self._results[index][...] = result
             else:
                 self._results[index] = result
-
-
-def reference_runner(function: Function, variables: Variables) -> FunctionRunner:
-    """Runs a function that is in no bundle, as one uncut cell."""
-    from ..backends.reference import Interpreter
-
-    graph, names = function.cell.graph, [*function.inputs, *function.states]
-    given = set(symbols(dim for value in graph.inputs for dim in value.shape))
-    plan = FunctionPlan(
-        function.component,
-        dict(zip(function.inputs, graph.inputs, strict=False)),
-        dict(zip(function.outputs, graph.outputs, strict=False)),
-        dict(zip(function.states, graph.inputs[len(function.inputs) :], strict=True)),
-        tuple(c for c in function.cell.constraints if given.issuperset(c.symbols)),
-        (SegmentPlan("", True, tuple(range(len(names)))),),
-        tuple(range(len(names), len(names) + len(graph.outputs))),
-    )
-    return FunctionRunner(plan, [Interpreter(function.cell, variables)], "reference")

@@ -8,9 +8,10 @@ from typing import Any, NoReturn
 from ..backends.interface import Variables
 from ..base.errors import InputError
 from ..graph.dtypes import Array
-from ..graph.sizes import Size, evaluate_shape, symbols
+from ..graph.ir import symbols_of
+from ..graph.sizes import Size, evaluate_shape
 from .function import FunctionRunner
-from .signature import as_array, check_names, describe
+from .signature import as_array, check_names, describe, with_signature
 
 
 def _argument_shapes(
@@ -18,7 +19,7 @@ def _argument_shapes(
 ) -> list[tuple[int, ...]]:
     """The given shapes, and for the rest those that follow from them. A free size is 1."""
     check_names(runner.plan, given, partial=True)
-    sizes = dict.fromkeys(symbols(dim for _, v in runner.arguments for dim in v.shape), 1)
+    sizes = dict.fromkeys(symbols_of(value for _, value in runner.arguments), 1)
     shapes = {name: tuple(map(int, shape)) for name, shape in given.items()}
     for name, shape in shapes.items():
         if min(shape, default=0) < 0:
@@ -50,7 +51,7 @@ class Instance(dict[str, Array]):
         try:
             self._bound = runner.bind(_argument_shapes(runner, shapes))
         except InputError as error:
-            raise InputError(f"{error}\nThe signature is {self._signature}") from error
+            raise InputError(with_signature(error, name, runner.plan)) from error
         self.inputs = dict(zip(runner.input_names, self._bound.inputs, strict=False))
         self.outputs: dict[str, Array] = {}
         self._states = self._bound.inputs[len(self.inputs) :]

@@ -15,7 +15,7 @@ from .bundle import Bundle
 from .callers import Caller, State
 from .executables import open_runners
 from .instance import Instance
-from .signature import Signature, describe, signature_of
+from .signature import Signature, default_signature, describe, signature_of
 
 if TYPE_CHECKING:
     from ..specs.sentences import Token
@@ -29,19 +29,17 @@ class Version:
         self.bundle = bundle
         self.runners = open_runners(bundle, backend, compile=compile, threads=threads)
         self.state = State(bundle.variable)
-        self.callers: dict[str | None, Caller] = {}
         self.annotator: Annotator | None = None
-        self.default: str | None = None
+        self.default = default_signature(self.runners)
         if bundle.manifest["kind"] == "dragnn":
-            from ..specs.text import read_master_spec
             from . import annotator
 
-            spec = read_master_spec(bundle.folder / "cells" / "MasterSpec")
-            self.annotator = annotator.Annotator(spec, bundle.folder, self.runners)
-        for name, runner in self.runners.items():
-            self.callers[name] = Caller(name, runner, self.state)
-            if name == "serving_default" or len(self.runners) == 1:
-                self.default, self.callers[None] = name, self.callers[name]
+            self.annotator = annotator.Annotator(bundle.master_spec, bundle.folder, self.runners)
+        self.callers: dict[str | None, Caller] = {
+            name: Caller(name, runner, self.state) for name, runner in self.runners.items()
+        }
+        if self.default is not None:
+            self.callers[None] = self.callers[self.default]
 
     def resolve(self, signature: str | None) -> str:
         """The signature that a caller means."""
@@ -136,6 +134,10 @@ class Model:
 
     def __repr__(self) -> str:
         return f"<Model {self._location!r}, version {self.version}, on {self.backend}>"
+
+
+def annotator_of(model: Model) -> Annotator | None:
+    return model._live.annotator
 
 
 def load(

@@ -35,6 +35,11 @@ class FunctionPlan:
     def compiled_cells(self) -> list[str]:
         return [segment.cell for segment in self.segments if not segment.on_host]
 
+    @property
+    def is_one_cell(self) -> bool:
+        """Whether it is a single compiled cell, with no work for the host."""
+        return [segment.on_host for segment in self.segments] == [False]
+
     def to_json(self) -> dict[str, Any]:
         groups = {"inputs": self.inputs, "outputs": self.outputs, "states": self.states}
         return {

@@ -17,7 +17,7 @@ from typing import Any
 from ..base.digests import folder_digests
 from ..base.errors import ConfigError, FormatError
 from ..base.files import json_digest, read_json, write_json
-from ..formats.manifest import MANIFEST, PROVENANCE, check_files, read_manifest
+from ..formats.manifest import CURRENT, MANIFEST, PROVENANCE, check_files, number_in, read_manifest
 
 # A cached copy is dropped once another from the same place is used and it has lain idle this long.
 _IDLE_SECONDS = 24 * 3600
@@ -202,9 +202,9 @@ def fetch(url: str) -> Path:
 def _version_at(place: RemotePath) -> RemotePath:
     if (place / MANIFEST).is_file():
         return place
-    if not (place / "CURRENT").is_file():
+    if not (place / CURRENT).is_file():
         raise FormatError(f"has neither {MANIFEST} nor CURRENT. Give what 'cellmill convert' wrote")
-    number = (place / "CURRENT").read_bytes().strip()
-    if not number.isdigit():
+    number = number_in((place / CURRENT).read_bytes())
+    if number is None:
         raise FormatError("CURRENT names no version. Choose one with 'cellmill promote'")
-    return place / "versions" / number.decode()
+    return place / "versions" / str(number)

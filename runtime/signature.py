@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from dataclasses import dataclass
 from typing import Any
 
@@ -43,6 +43,17 @@ def describe(name: str, plan: FunctionPlan) -> str:
         for values in (plan.inputs, plan.outputs)
     )
     return printable(f"{name}({inputs}) -> {outputs}")
+
+
+def with_signature(error: Exception, name: str, plan: FunctionPlan) -> str:
+    return f"{error}\nThe signature is {describe(name, plan)}"
+
+
+def default_signature(names: Collection[str]) -> str | None:
+    """The one that a caller gets who names none."""
+    if len(names) == 1:
+        return next(iter(names))
+    return "serving_default" if "serving_default" in names else None
 
 
 def _as_strings(given: Any) -> Array:

@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
-import importlib
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
+
+from ..base.lazy import lazy_names
 
 if TYPE_CHECKING:
     from .attributes import Attributes
@@ -12,8 +13,5 @@ if TYPE_CHECKING:
 __all__ = ["Attributes", "Network", "Unit", "register_unit"]
 
 
-def __getattr__(name: str) -> Any:
-    # Serving a bundle needs none of these.
-    if name not in __all__:
-        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
-    return getattr(importlib.import_module(".network", __name__), name)
+# Serving a bundle needs none of these.
+__getattr__ = lazy_names(__name__, dict.fromkeys(__all__, ".network"))

@@ -7,8 +7,7 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from ..base.errors import ConfigError, listed
-from ..formats.checkpoint import find_checkpoint
-from ..formats.files import NotFoundError
+from ..formats.checkpoint import NoCheckpointError, find_checkpoint
 
 _EXPORTED = ("assets.extra/master_spec", "assets/master_spec")
 _SPEC_NAME = re.compile(
@@ -36,9 +35,7 @@ def find_dragnn_checkpoint(folder: Path) -> Path | None:
     """The prefix of the folder's checkpoint."""
     try:
         return find_checkpoint(folder).prefix
-    except NotFoundError as error:
-        if "no checkpoint is there" not in str(error):
-            raise
+    except NoCheckpointError:
         return None
 
 

@@ -8,6 +8,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from ..base.errors import ModelError
+from ..formats.dtypes import TensorTypes
 from ..graph.model import Function, ImportedModel
 from ..protos.dragnn_pb2 import ComponentSpec, MasterSpec
 from . import cells, checks, units  # noqa: F401  (importing `units` registers them)
@@ -20,7 +21,7 @@ from .network import UNITS, Unit
 from .resources import BundledFiles, ComponentResources, Finder
 from .subgraphs import SubgraphUnit, find_cell_spec
 from .text import read_master_spec
-from .weights import Types, Weights
+from .weights import Weights
 
 if TYPE_CHECKING:
     from ..protos.tensorflow_pb2 import GraphDef
@@ -194,7 +195,7 @@ def _model(functions: dict[str, Function], weights: Weights, faults: Faults) -> 
 
 
 def load_dragnn(
-    spec_path: Path, variables: Types, graph: GraphDef | None, allowed_dirs: Sequence[Path]
+    spec_path: Path, variables: TensorTypes, graph: GraphDef | None, allowed_dirs: Sequence[Path]
 ) -> tuple[MasterSpec, ImportedModel]:
     """The completed spec, with its resources' paths in a bundle, and the model's functions."""
     spec, weights, faults = read_master_spec(spec_path), Weights(variables, graph), Faults()
@@ -225,7 +226,7 @@ def load_dragnn(
 
 
 def load_step_cells(
-    spec: MasterSpec, variables: Types, graph: GraphDef | None, names: Collection[str]
+    spec: MasterSpec, variables: TensorTypes, graph: GraphDef | None, names: Collection[str]
 ) -> ImportedModel:
     """One step of each named component, with upstream's inputs. The spec must have its sizes."""
     weights, faults, functions = Weights(variables, graph), Faults(), {}

@@ -8,12 +8,12 @@ from dataclasses import dataclass, field
 from typing import TypeVar
 
 from ..base.errors import ModelError
+from ..graph.activations import softmax
 from ..graph.builder import Builder
 from ..graph.ir import Value
 from ..graph.model import Variable
 from ..graph.sizes import Dim, Size
 from ..protos.dragnn_pb2 import ComponentSpec
-from .activations import softmax
 from .attributes import Attributes
 from .faults import Faults
 from .weights import Weights

@@ -2,19 +2,20 @@
 
 from __future__ import annotations
 
-import math
 from collections.abc import Collection, Mapping
 
 from ..base.errors import ModelError
 from ..formats.messages import parse_binary
+from ..formats.saved_model import node_name
 from ..formats.tensors import dtype_name, shape_from_proto, tensor_from_proto
 from ..graph.builder import Builder
-from ..graph.ir import Cell, Graph, Value
+from ..graph.ir import Cell, Value, types_of
 from ..graph.rewrite import rewrite
+from ..graph.sizes import is_static
 from ..protos.dragnn_pb2 import CellSubgraphSpec, ComponentSpec
 from ..protos.tensorflow_pb2 import GraphDef
 from .network import Unit
-from .weights import Weights, node_name
+from .weights import Weights
 
 _MAX_IDENTITIES = 16
 
@@ -91,9 +92,9 @@ def _outside_its_loop(feeds: Collection[str], fetches: list[str], weights: Weigh
 
 
 def _count(value: Value) -> int:
-    if not all(isinstance(dim, int) for dim in value.shape):
+    if not is_static(value.shape):
         raise ModelError("its exported cell has sizes that are not fixed")
-    return math.prod(dim for dim in value.shape if isinstance(dim, int))
+    return value.fixed_size
 
 
 def _placeholder(tensor: str, weights: Weights) -> tuple[str, tuple[int | None, ...]]:
@@ -107,11 +108,8 @@ def _placeholder(tensor: str, weights: Weights) -> tuple[str, tuple[int | None, 
 def _inline(b: Builder, cell: Cell, arguments: list[Value]) -> list[Value]:
     values = dict(zip(cell.graph.inputs, arguments, strict=True))
     for node in cell.graph.nodes:
-        attrs = {
-            name: rewrite(item, values=values) if isinstance(item, Graph) else item
-            for name, item in node.attrs.items()
-        }
-        types = [(value.dtype, value.shape) for value in node.outputs]
+        attrs = node.with_graphs(lambda inner: rewrite(inner, values=values)).attrs
+        types = types_of(node.outputs)
         results = b.emit_many(node.op, [values[value] for value in node.inputs], types, **attrs)
         values.update(zip(node.outputs, results, strict=True))
     return [values[value] for value in cell.graph.outputs]

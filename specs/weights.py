@@ -2,27 +2,23 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
 from functools import cached_property
 from typing import TYPE_CHECKING
 
+from ..formats.dtypes import TensorTypes
+from ..formats.saved_model import node_name
 from ..graph.model import Variable
 
 if TYPE_CHECKING:
     from ..protos.tensorflow_pb2 import GraphDef, NodeDef
 
 AVERAGE = "/ExponentialMovingAverage"
-Types = Mapping[str, tuple[str, tuple[int, ...]]]
-
-
-def node_name(tensor: str) -> str:
-    return tensor.removeprefix("^").partition(":")[0]
 
 
 class Weights:
     """A checkpoint's dtypes and shapes, the source's graph, and the variables used so far."""
 
-    def __init__(self, variables: Types, graph: GraphDef | None) -> None:
+    def __init__(self, variables: TensorTypes, graph: GraphDef | None) -> None:
         self.types, self.graph = variables, graph
         self.used: dict[str, Variable] = {}
         self.nodes: dict[str, NodeDef] = {node.name: node for node in graph.node} if graph else {}

@@ -2,12 +2,13 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import asdict
 from pathlib import Path
 
 from ..backends.interface import Artifact, CannotCompile
 from ..base.files import write_json
+from ..graph.ir import Cell
 from ..runtime.program import read_cell
 from .catalog import Done, myelin_targets, selected_cells
 from .isolation import call_isolated
@@ -31,25 +32,32 @@ def _write_results(results: Results, out: Path) -> None:
     write_json(out / "artifacts.json", {"artifacts": artifacts, "refused": refused})
 
 
-def compile_myelin(options: Options, source: Source, done: Done, out: Path) -> None:
+def _each(loaded: Path, names: Sequence[str], compile: Callable[[Cell, str], Artifact]) -> Results:
+    """Compiles each cell that can be compiled, and says of the others why not."""
     results: dict[str, Artifact | CannotCompile] = {}
-    for name in _cells("myelin", options.myelin.components, done["load"]):
-        from ..backends.myelin.compiler import compile_cell
-
-        cell, targets = read_cell(done["load"], name), myelin_targets(options)
+    for name in names:
         try:
-            results[name] = compile_cell(
-                cell, out, name, targets=targets, weights=options.myelin.weights
-            )
+            results[name] = compile(read_cell(loaded, name), name)
         except CannotCompile as refusal:
             results[name] = refusal
-    _write_results(results, out)
+    return results
+
+
+def compile_myelin(options: Options, source: Source, done: Done, out: Path) -> None:
+    def compile(cell: Cell, name: str) -> Artifact:
+        from ..backends.myelin.compiler import compile_cell
+
+        targets, weights = myelin_targets(options), options.myelin.weights
+        return compile_cell(cell, out, name, targets=targets, weights=weights)
+
+    names = _cells("myelin", options.myelin.components, done["load"])
+    _write_results(_each(done["load"], names, compile), out)
 
 
 def _export(loaded: Path, names: Sequence[str], out: Path, platforms: Sequence[str]) -> Results:
-    from ..backends.xla.compiler import compile_cells
+    from ..backends.xla.compiler import compile_cell
 
-    return compile_cells({name: read_cell(loaded, name) for name in names}, out, platforms)
+    return _each(loaded, names, lambda cell, name: compile_cell(cell, out, name, platforms))
 
 
 def compile_xla(options: Options, source: Source, done: Done, out: Path) -> None:

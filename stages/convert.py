@@ -14,8 +14,7 @@ from .weights import RawWeights
 
 
 def read_requests(done: Done) -> list[Request]:
-    entries = read_json(done["myelin"] / "requests.json")
-    return [Request(**{**entry, "shape": tuple(entry["shape"])}) for entry in entries]
+    return list(map(Request.from_json, read_json(done["myelin"] / "requests.json")))
 
 
 def convert(options: Options, source: Source, done: Done, out: Path) -> None:

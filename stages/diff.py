@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import partial
 from pathlib import Path
@@ -51,7 +51,7 @@ class _Side:
     assets: dict[str, str] | None = None
 
 
-def compare(first: Path, second: Path, tags: list[str] | None = None) -> dict[str, Any]:
+def compare(first: Path, second: Path, tags: Sequence[str] | None = None) -> dict[str, Any]:
     """How `second` differs from `first`, as JSON. An aspect is null unless both have it."""
     old, new = _open(first, tags), _open(second, tags)
     report: dict[str, Any] = {
@@ -70,7 +70,7 @@ def compare(first: Path, second: Path, tags: list[str] | None = None) -> dict[st
     return {"changed": any(aspect["changed"] for aspect in aspects if aspect), **report}
 
 
-def _open(path: Path, tags: list[str] | None) -> _Side:
+def _open(path: Path, tags: Sequence[str] | None) -> _Side:
     if saved_model_file(path):
         return _open_saved_model(path, tags)
     if is_bundle(path):
@@ -90,7 +90,7 @@ def _open_checkpoint(reader: CheckpointReader) -> _Side:
     return _Side("checkpoint", _without_graph(checkpoint_tensors(reader)), opaque=opaque)
 
 
-def _open_saved_model(path: Path, tags: list[str] | None) -> _Side:
+def _open_saved_model(path: Path, tags: Sequence[str] | None) -> _Side:
     def read_constant(proto: TensorProto) -> Tensor:
         return tensor_from_proto(proto), type_numbered(proto.dtype)
 

@@ -16,6 +16,7 @@ from ..formats.manifest import read_manifest
 from ..formats.signatures import tensor_text
 from ..graph import dtypes
 from ..runtime.bundle import Bundle
+from ..runtime.signature import default_signature
 from .isolation import call_isolated
 from .options import GateOptions, MetricOptions
 
@@ -84,6 +85,18 @@ def _signature_breaks(old: Mapping[str, Any], new: Mapping[str, Any]) -> Iterato
                 yield f"changes the {side} {name!r} {types}"
 
 
+def _default_breaks(old: Mapping[str, Any], new: Mapping[str, Any]) -> Iterator[str]:
+    """What changes for callers that name no signature."""
+    before, after = default_signature(old), default_signature(new)
+    if before is None or before not in new or before == after:
+        return
+    if after is None:
+        yield "callers that name no signature would now have to"
+    else:
+        faults = _signature_breaks(old[before], new[after])
+        yield from (f"the new default signature, {after!r}, {fault}" for fault in faults)
+
+
 def _predictions(folder: Path) -> frozenset[str]:
     from ..runtime.model import open_version
 
@@ -109,9 +122,7 @@ def _broken_callers(candidate: Path, current: Path) -> Iterator[str]:
             else:
                 faults = _signature_breaks(signature, new["signatures"][name])
                 yield from (f"the signature {name!r} {fault}" for fault in faults)
-        names = list(new["signatures"])
-        if len(old["signatures"]) == 1 and len(names) > 1 and "serving_default" not in names:
-            yield "callers that name no signature would now have to"
+        yield from _default_breaks(old["signatures"], new["signatures"])
 
 
 def _scores(bundle: Path, metrics: Sequence[MetricOptions], plugins: Sequence[str]) -> list[float]:

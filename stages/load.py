@@ -11,7 +11,7 @@ from typing import Any
 from ..base.errors import ConfigError
 from ..base.files import write_json
 from ..base.plugins import resolve
-from ..formats.checkpoint_reader import CheckpointReader
+from ..formats.checkpoint_reader import CheckpointReader, tensor_types
 from ..formats.fingerprint import compute_fingerprint, fingerprint_disagreements
 from ..formats.messages import parse_binary
 from ..formats.saved_model import SavedModel, read_saved_model
@@ -47,7 +47,7 @@ def _import_dragnn(
         data, where = source.training_graph.read_bytes(), str(source.training_graph)
         graph = parse_binary(tensorflow_pb2.MetaGraphDef, data, where).graph_def
     location = source.exported or source.weights
-    tensors = retarget.tensors_of(CheckpointReader(location)) if location else {}
+    tensors = tensor_types(CheckpointReader(location) if location else None)
     if source.exported is None:
         tensors = retarget.under_model_names(tensors, options.rename)
     return load_dragnn(spec, tensors, graph, resource_dirs(options))

@@ -12,9 +12,9 @@ from ..base.errors import ConfigError
 from ..base.plugins import resolve
 from ..graph.dtypes import Array
 from ..runtime.bundle import Bundle
-from ..runtime.model import Model, load
+from ..runtime.model import Model, annotator_of, load
 from ..runtime.signature import as_array
-from .cases import read_npz
+from .cases import read_npz, with_prefix
 from .options import MetricOptions
 
 if TYPE_CHECKING:
@@ -47,7 +47,7 @@ _TOKEN_METRICS: dict[str, tuple[str, Callable[[Token, Token], bool]]] = {
 
 def _token_score(model: Model, metric: MetricOptions) -> float:
     needs, agree = _TOKEN_METRICS[metric.name]
-    annotator = model._live.annotator
+    annotator = annotator_of(model)
     if annotator is None or needs not in annotator.predicts:
         raise ConfigError(f"the metric {metric.name} needs a DRAGNN model that predicts {needs}s")
     hits = [agree(gold, found) for gold, found in annotated_pairs(model, metric.data)]
@@ -58,7 +58,7 @@ def _token_score(model: Model, metric: MetricOptions) -> float:
 
 def _predictions_and_labels(model: Model, metric: MetricOptions) -> tuple[Array, Array]:
     arrays = read_npz(metric.data)
-    inputs = {key[3:]: x for key, x in arrays.items() if key.startswith("in/")}
+    inputs = with_prefix(arrays, "in/")
     labels = {key.removeprefix("out/"): x for key, x in arrays.items() if not key.startswith("in/")}
     if not inputs or not labels:
         raise ConfigError(f"{metric.data}: needs the keys in/<input> and out/<output> or labels")

@@ -7,6 +7,8 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, Literal
 
+from ..backends.myelin.abi import WeightType
+
 Components = Literal["all"] | tuple[str, ...]
 
 
@@ -30,7 +32,7 @@ class SourceOptions:
 @dataclass(frozen=True)
 class MyelinOptions:
     components: Components = "all"
-    weights: Literal["float32", "float16", "bfloat16", "int8"] = "float32"
+    weights: WeightType = "float32"
     targets: tuple[str, ...] = ()  # empty: the highest named level that this machine runs
 
 

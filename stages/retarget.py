@@ -9,7 +9,8 @@ from collections.abc import Iterator, Mapping
 import numpy as np
 
 from ..base.errors import ConfigError, ModelError, listed
-from ..formats.checkpoint_reader import CheckpointReader
+from ..formats.checkpoint_reader import CheckpointReader, tensor_types
+from ..formats.dtypes import TensorTypes
 from ..formats.saved_model import SavedModel
 from ..formats.tensors import dtype_name, tensor_from_proto
 from ..graph import dtypes
@@ -17,13 +18,7 @@ from ..graph.dtypes import Array
 from ..graph.model import ImportedModel, Variable
 from .options import SourceOptions
 
-Tensors = dict[str, tuple[str, tuple[int, ...]]]
-
 _MAX_SUGGESTIONS = 40
-
-
-def tensors_of(reader: CheckpointReader) -> Tensors:
-    return {name: (dtype, tuple(reader.shapes[name])) for name, dtype in reader.type_names.items()}
 
 
 def _apply(name: str, old: str, new: str) -> str | None:
@@ -43,13 +38,13 @@ def _renamed(name: str, rename: Mapping[str, str]) -> str:
     return next((result for result in results if result is not None), name)
 
 
-def under_model_names(tensors: Tensors, rename: Mapping[str, str]) -> Tensors:
+def under_model_names(tensors: TensorTypes, rename: Mapping[str, str]) -> TensorTypes:
     """A checkpoint's tensors, also under the names that the model knows them by."""
     backwards = {new: old for old, new in rename.items()}
-    return tensors | {_renamed(name, backwards): kind for name, kind in tensors.items()}
+    return {**tensors} | {_renamed(name, backwards): kind for name, kind in tensors.items()}
 
 
-def _near_matches(key: str, variable: Variable, tensors: Tensors, taken: set[str]) -> list[str]:
+def _near_matches(key: str, variable: Variable, tensors: TensorTypes, taken: set[str]) -> list[str]:
     free = [name for name in tensors if name not in taken]
     alike = [name for name in free if tensors[name] == (variable.dtype, variable.shape)]
     return difflib.get_close_matches(key, alike, 3, 0) or difflib.get_close_matches(key, free, 3)
@@ -59,7 +54,7 @@ def match_variables(
     variables: Mapping[str, Variable], reader: CheckpointReader, rename: Mapping[str, str]
 ) -> dict[str, str]:
     """The key in `reader` of each variable that comes from a checkpoint."""
-    tensors = tensors_of(reader)
+    tensors = tensor_types(reader)
     wanted = {name: v.key for name, v in variables.items() if v.key is not None}
     idle = [old for old in rename if all(_apply(key, old, "") is None for key in wanted.values())]
     keys = {name: _renamed(key, rename) for name, key in wanted.items()}

@@ -8,13 +8,12 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from ..base.errors import ModelError
-from ..formats.checkpoint_reader import CheckpointReader
+from ..formats.checkpoint_reader import CheckpointReader, tensor_types
 from ..formats.recognise import saved_model_file
 from ..formats.saved_model import read_saved_model
 from ..formats.variable_store import ArrayVariableStoreWriter
 from ..graph.dtypes import Array
 from ..graph.model import Function, ImportedModel
-from ..graph.sizes import evaluate_shape
 from ..protos.dragnn_pb2 import MasterSpec
 from ..specs.faults import Faults
 from ..specs.loading import load_step_cells
@@ -53,7 +52,7 @@ def _cell_file(step: Step, component: str) -> str:
 
 
 def _layers(function: Function) -> Layers:
-    widths = (evaluate_shape(value.shape, {})[-1] for value in function.cell.graph.outputs)
+    widths = (value.fixed_shape[-1] for value in function.cell.graph.outputs)
     return dict(zip(function.outputs, widths, strict=True))
 
 
@@ -101,7 +100,7 @@ def convert(flags: Flags) -> list[str]:
     model = read_saved_model(flags.saved_model_dir)
     spec = read_master_spec(flags.master_spec_file)
     checkpoint = CheckpointReader(model.folder / "variables" / "variables")
-    types = {key: (dtype, checkpoint.shapes[key]) for key, dtype in checkpoint.type_names.items()}
+    types = tensor_types(checkpoint)
 
     faults = Faults()
     refusal = (

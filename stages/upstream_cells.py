@@ -16,7 +16,6 @@ from ..graph.dtypes import FLOATS, Array
 from ..graph.ir import Cell, Node, Value
 from ..graph.model import Function
 from ..graph.rewrite import prune, rewrite
-from ..graph.sizes import evaluate_shape
 from ..protos.dragnn_pb2 import CellSubgraphSpec, ComponentSpec
 from .upstream_flow import run_flow, to_flow
 
@@ -81,7 +80,7 @@ def _sample_inputs(function: Function, component: ComponentSpec) -> Iterator[lis
     }
 
     def sample(name: str, value: Value) -> Array:
-        shape = evaluate_shape(value.shape, {})
+        shape = value.fixed_shape
         if value.dtype in FLOATS:
             return random.uniform(-1, 1, shape).astype(value.dtype)
         limit = max(vocabularies[name.partition("_index_")[0]], 1)

@@ -15,7 +15,6 @@ from ..graph import kernels, primitives
 from ..graph.dtypes import Array
 from ..graph.ir import Node, Value
 from ..graph.model import Function
-from ..graph.sizes import evaluate_shape
 
 # The primitives that are one operation of Myelin's, with the same operands.
 _OPERATIONS = {
@@ -27,14 +26,6 @@ _OPERATIONS = {
     "select": "Cond",
 }
 _REDUCTIONS = {"add": "Sum", "max": "Max", "min": "Min"}
-
-
-def _shape(value: Value) -> tuple[int, ...]:
-    return evaluate_shape(value.shape, {})
-
-
-def _size(value: Value) -> int:
-    return math.prod(_shape(value))
 
 
 class _FlowBuilder:
@@ -79,7 +70,7 @@ class _FlowBuilder:
         return self._emit("Add", [self._constant(np.zeros((1, width))), name], 1, width)
 
     def _row(self, value: Value) -> str:
-        name, width = self._operand(value), _size(value)
+        name, width = self._operand(value), value.fixed_size
         return name if self.variables[name].shape == (1, width) else self._copy(name, width)
 
     def _joined(self, rows: Sequence[str]) -> str:
@@ -98,13 +89,13 @@ class _FlowBuilder:
         if value.dtype == "int32":
             self._ids[value] = [self._alias(self._add("Placeholder", "int32", (1,)), alias)]
         else:
-            row = self._add("Placeholder", "float", (1, _size(value)))
+            row = self._add("Placeholder", "float", (1, value.fixed_size))
             self._rows[value] = self._alias(row, alias)
 
     def output(self, name: str, value: Value) -> None:
         row = self._row(value)
         if row not in self.operations:
-            row = self._rows[value] = self._copy(row, _size(value))
+            row = self._rows[value] = self._copy(row, value.fixed_size)
         # Unless it is marked, Myelin fuses away an output that another operation reads.
         operation = self.operations[row]
         self.operations[row] = replace(operation, attrs={**operation.attrs, "output": "true"})
@@ -141,9 +132,9 @@ class _FlowBuilder:
             self._ids[node.output] = [name for value in node.inputs for name in self._ids[value]]
         elif node.op == "lt" and self._is_zero(last):
             # Upstream's runtime never passes a negative id, and Myelin cannot compare integers.
-            self._constants[node.output] = np.zeros(_shape(node.output), bool)
+            self._constants[node.output] = np.zeros(node.output.fixed_shape, bool)
         elif node.op == "gather" and first in self._constants and node.attrs["axis"] == 0:
-            matrix = self._constants[first].reshape(_shape(first)[0], -1)
+            matrix = self._constants[first].reshape(first.fixed_shape[0], -1)
             table, width = self._constant(matrix), matrix.shape[1]
             rows = [self._emit("Gather", [table, name], 1, width) for name in self._ids[last]]
             self._rows[node.output] = self._joined(rows)
@@ -166,16 +157,20 @@ class _FlowBuilder:
         return self._emit("Relu" if is_relu else _OPERATIONS[node.op], inputs, *shape)
 
     def _structured(self, node: Node) -> str:
-        first, last, width = node.inputs[0], node.inputs[-1], _size(node.output)
-        if node.op == "reshape" or (node.op == "broadcast" and _size(first) == 1):
+        first, last, width = node.inputs[0], node.inputs[-1], node.output.fixed_size
+        if node.op == "reshape" or (node.op == "broadcast" and first.fixed_size == 1):
             return self._rows[first]
         if node.op == "concat" and _is_one_run(node):
             return self._joined([self._row(value) for value in node.inputs])
         if node.op == "slice" and _is_one_run(node):
-            start = np.ravel_multi_index(node.attrs["starts"], _shape(first))
+            start = np.ravel_multi_index(node.attrs["starts"], first.fixed_shape)
             window = [self._constant(pair, "int32") for pair in ([0, start], [1, width])]
             return self._emit("Slice", [self._row(first), *window], 1, width)
-        if node.op == "matmul" and last in self._constants and _size(last) == _size(first) * width:
+        if (
+            node.op == "matmul"
+            and last in self._constants
+            and last.fixed_size == first.fixed_size * width
+        ):
             matrix = self._constant(self._constants[last].reshape(-1, width))
             return self._emit("MatMul", [self._row(first), matrix], 1, width)
         if node.op == "reduce" and node.attrs["kind"] in _REDUCTIONS and width == 1:
@@ -186,7 +181,9 @@ class _FlowBuilder:
 def _is_one_run(node: Node) -> bool:
     """Whether a reshape, concat or slice moves whole runs of memory, one for each operand."""
     axis = node.attrs.get("axis", -1 if node.op == "slice" else 0)
-    return math.prod(_shape(node.output)[:axis]) == 1 and set(node.attrs.get("steps", ())) <= {1}
+    return math.prod(node.output.fixed_shape[:axis]) == 1 and set(node.attrs.get("steps", ())) <= {
+        1
+    }
 
 
 def to_flow(function: Function) -> Flow:

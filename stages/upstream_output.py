@@ -61,8 +61,7 @@ def check_output(folder: Path, inputs: Sequence[Path]) -> None:
             f"--output_dir {folder} would be replaced, but holds files that no conversion wrote. "
             "Move them, or give another folder:"
         )
-        more = [f"and {len(names) - _SHOWN_FILES} more"] if names[_SHOWN_FILES:] else []
-        raise ConfigError(listed(heading, [*names[:_SHOWN_FILES], *more]))
+        raise ConfigError(listed(heading, names, _SHOWN_FILES))
 
 
 @contextmanager

@@ -9,6 +9,8 @@ After the words named below, a frame holds the value of each size symbol, and th
 each input, output and variable. Arrays are contiguous, and no output overlaps another array.
 """
 
+from typing import Literal, get_args
+
 VERSION = 1
 
 ARENA = 0  # aligned memory with any contents, for one call at a time
@@ -22,6 +24,9 @@ TOO_LARGE = 1 << 48
 
 # Packed weights come in panels of this many columns: a cache line of float32.
 PANEL = 16
+# What packed weights can be stored as.
+WeightType = Literal["float32", "float16", "bfloat16", "int8"]
+WEIGHT_TYPES: tuple[str, ...] = get_args(WeightType)
 
 
 def aligned(size: int) -> int:

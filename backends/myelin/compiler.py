@@ -13,12 +13,11 @@ from ...graph.ir import Cell
 from ...graph.serialize import type_to_json
 from ..interface import Artifact, CannotCompile, Request
 from . import abi, objects
+from .abi import WEIGHT_TYPES
 from .codegen.driver import Program
 from .passes.optimise import optimise
 from .schedule import arena, copies, fusion, lowering
 from .targets import Target, default_target, resolve
-
-WEIGHT_TYPES = ("float32", "float16", "bfloat16", "int8")
 
 
 class Lowered(NamedTuple):

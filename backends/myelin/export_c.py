@@ -15,6 +15,7 @@ from ...graph.ir import Cell
 from ..interface import Artifact, Variables
 from . import abi, compiler, loader, objects, recipes
 from .export_c_header import TAG_BYTES, Code, Entry, Header, Weights
+from .mathlib_ir import byte_array
 from .targets import Target
 
 # Embedded weights pass through LLVM as text, which takes many times their size in memory.
@@ -45,8 +46,7 @@ class Export:
         for key in dict.fromkeys(needed):
             dtype, shape = self._type(key)
             self._offsets[key] = self._size
-            self._size += math.prod(shape) * dtype.itemsize
-            self._size += -self._size % abi.ALIGNMENT
+            self._size += abi.aligned(math.prod(shape) * dtype.itemsize)
         described = [each.ir for each in self._lowered.values()], self._offsets, self._size
         self._tag = hashlib.sha256(repr(described).encode()).digest()[:TAG_BYTES]
 
@@ -76,9 +76,8 @@ class Export:
         with weights_file.open("wb") as file:
             file.writelines(self._weights())
         if embed:
-            escaped = "\\" + weights_file.read_bytes().hex("\\")
-            data = f'constant [{self._size} x i8] c"{escaped}", align {abi.ALIGNMENT}'
-            modules.append(f"@{self._name}_weights = {data}")
+            data = byte_array(weights_file.read_bytes())
+            modules.append(f"@{self._name}_weights = constant {data}, align {abi.ALIGNMENT}")
         code = {
             key: Code(*(each.info[part] for part in ("prefix", "symbols", "variables", "checks")))
             for key, each in self._lowered.items()

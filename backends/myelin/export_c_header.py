@@ -6,8 +6,8 @@ import re
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 
-from ...graph import dtypes, sizes
-from ...graph.ir import Constraint, Value
+from ...graph import dtypes
+from ...graph.ir import Constraint, Value, symbols_of
 from ...graph.sizes import Atom, Dim, Size
 from . import abi
 from .targets import Target
@@ -86,11 +86,7 @@ def _type(value: Value) -> str:
 
 
 def _bytes(value: Value) -> int:
-    return sizes.evaluate(sizes.product(value.shape), {}) * dtypes.to_numpy(value.dtype).itemsize
-
-
-def _aligned(count: int) -> int:
-    return count + -count % abi.ALIGNMENT
+    return value.fixed_size * dtypes.to_numpy(value.dtype).itemsize
 
 
 class Header:
@@ -181,7 +177,7 @@ static inline int64_t {name}__floordiv(int64_t a, int64_t b) {{
             return ""
         fields, copies = [], []
         for key, value in self._states.items():
-            field, count = self._fields[key], max(1, sizes.evaluate(sizes.product(value.shape), {}))
+            field, count = self._fields[key], max(1, value.fixed_size)
             fields.append(f"  {_type(value)} {field}[{count}];\n")
             start = f"(const char *)weights + {self._weights.offsets[key]}"
             copies.append(f"  memcpy(state->{field}, {start}, {_bytes(value)});\n")
@@ -213,7 +209,7 @@ static inline int {self._name}_reset(const void *weights, {self._name}_state *st
         made = list(names["out"].values())
         for value in entry.states.values():
             made.append(f"(memory + {at})")
-            at += _aligned(_bytes(value))
+            at += abi.aligned(_bytes(value))
         arrays = [given[place] for place in entry.operands]
         arrays += [array for _, array in sorted(zip(entry.results, made, strict=True))]
         words = ["0"] * abi.FIXED_WORDS
@@ -227,7 +223,7 @@ static inline int {self._name}_reset(const void *weights, {self._name}_state *st
         helper = function.replace(f"{name}_run", f"{name}__measure", 1)
         arrays = {"in": entry.inputs, "out": entry.outputs}
         names = {side: identifiers(values, side) for side, values in arrays.items()}
-        symbols = sizes.symbols(dim for value in entry.inputs.values() for dim in value.shape)
+        symbols = symbols_of(entry.inputs.values())
         counts = [f"int64_t {symbol}" for symbol in symbols]
 
         parameters = ["const void *weights", "void *workspace", "size_t workspace_bytes"]
@@ -242,7 +238,7 @@ static inline int {self._name}_reset(const void *weights, {self._name}_state *st
         keeps, at = [], 0
         for key, value in entry.states.items():
             keeps.append(f"memcpy(state->{self._fields[key]}, memory + {at}, {_bytes(value)});")
-            at += _aligned(_bytes(value))
+            at += abi.aligned(_bytes(value))
         measuring = [
             *self._size_checks(entry, symbols),
             f"const int64_t frame[] = {{{', '.join(['0'] * abi.FIXED_WORDS + [*code.symbols])}}};",

@@ -49,7 +49,7 @@ def _types(stored: Sequence[Any]) -> list[tuple[np.dtype[Any], list[str | Dim]]]
     ]
 
 
-def _allocate(shape: Sequence[int], dtype: np.dtype[Any]) -> Array:
+def allocate(shape: Sequence[int], dtype: np.dtype[Any]) -> Array:
     """Zeros that start on a cache line. Pages that nothing touches take no memory."""
     count = math.prod(shape) * dtype.itemsize
     try:
@@ -80,7 +80,7 @@ class _Frame:
         needed = executable.measure(self.words)
         if self._arena is None or needed > len(self._arena):
             self._arena = None
-            self._arena = _allocate([needed], np.dtype(np.uint8))
+            self._arena = allocate([needed], np.dtype(np.uint8))
             self.words[abi.ARENA] = _address(self._arena)
 
 
@@ -93,7 +93,7 @@ class NativeInstance:
         self.inputs: Sequence[Array]
         self.outputs: Sequence[Array]
         self.inputs, self.outputs = (
-            tuple(_allocate(*layout) for layout in side) for side in executable.layouts(sizes)
+            tuple(allocate(*layout) for layout in side) for side in executable.layouts(sizes)
         )
         self._frame = _Frame(executable)
         self._frame.point_at([*self.inputs, *self.outputs], sizes)

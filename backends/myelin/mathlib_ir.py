@@ -24,6 +24,12 @@ def suffix(element: str, lanes: int) -> str:
     return scalar if lanes == 1 else f"v{lanes}{scalar}"
 
 
+def byte_array(data: bytes) -> str:
+    """The type and contents of a constant."""
+    escaped = "\\" + data.hex("\\") if data else ""
+    return f'[{len(data)} x i8] c"{escaped}"'
+
+
 def rounded(number: float, element: str) -> float:
     return struct.unpack("f", struct.pack("f", number))[0] if element == "float" else number
 
@@ -60,8 +66,7 @@ class Body:
 
     def table(self, data: bytes) -> str:
         name = f"{self._symbol}.table{len(self.tables)}"
-        escaped = "".join(f"\\{byte:02X}" for byte in data)
-        self.tables.append(f'{name} = private constant [{len(data)} x i8] c"{escaped}"')
+        self.tables.append(f"{name} = private constant {byte_array(data)}")
         return name
 
     def call(self, symbol: str, *operands: Term) -> Term:

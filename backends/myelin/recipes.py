@@ -18,7 +18,8 @@ from typing import TypeAlias
 
 import numpy as np
 
-from ...graph import dtypes, kernels, primitives, sizes
+from ...formats.dtypes import boxes
+from ...graph import dtypes, kernels, primitives
 from ...graph.dtypes import Array
 from ...graph.ir import Node, Value
 from ...graph.serialize import cell_from_json
@@ -30,10 +31,6 @@ CHUNK = 1 << 22
 _INT8_LIMIT = 127
 
 Window: TypeAlias = Sequence[range]
-
-
-def _shape(value: Value) -> tuple[int, ...]:
-    return sizes.evaluate_shape(value.shape, {})
 
 
 def _cut(array: Array, window: Window) -> Array:
@@ -68,7 +65,7 @@ class _Recipe:
         self._makers = {node.output: node for node in graph.nodes}
         self._variables = variables
         self._result = graph.outputs[0]
-        self.shape = _shape(self._result)
+        self.shape = self._result.fixed_shape
 
     def part(self, window: Window) -> Array:
         return self._part(self._result, window)
@@ -80,12 +77,12 @@ class _Recipe:
             yield self.part([*window, columns]).reshape(-1, len(columns))
 
     def _whole(self, value: Value) -> Array:
-        return self._part(value, [range(dim) for dim in _shape(value)])
+        return self._part(value, [range(dim) for dim in value.fixed_shape])
 
     def _part(self, value: Value, window: Window) -> Array:
         node, shape = self._makers[value], tuple(map(len, window))
         if 0 in shape:
-            return kernels.zeros(shape, value.dtype)
+            return dtypes.zeros(shape, value.dtype)
         if node.op == "variable":
             return _cut(self._variables(node.attrs["name"]), window)
         if node.op in primitives.ELEMENTWISE:
@@ -115,7 +112,7 @@ class _Recipe:
         axis, start, parts = node.attrs["axis"], 0, []
         wanted = window[axis] if window[axis].step > 0 else window[axis][::-1]
         for operand in node.inputs:
-            stop = start + _shape(operand)[axis]
+            stop = start + operand.fixed_shape[axis]
             first, last = (len(range(wanted.start, at, wanted.step)) for at in (start, stop))
             inside = wanted[first:last]
             own = range(inside.start - start, inside.stop - start, inside.step)
@@ -131,12 +128,7 @@ def _blocks(start: int, stop: int, size: int) -> Iterator[range]:
 
 def _windows(shape: Sequence[int], limit: int) -> Iterator[list[range]]:
     """Consecutive windows of at most `limit` elements, which cover the shape."""
-    row = math.prod(shape[1:])
-    if math.prod(shape) <= limit:
-        yield [range(dim) for dim in shape]
-        return
-    for rows in _blocks(0, shape[0], max(1, limit // row)):
-        yield from ([rows, *rest] for rest in _windows(shape[1:], limit))
+    return ([range(axis.start, axis.stop) for axis in box] for box in boxes(tuple(shape), limit))
 
 
 def _scales(recipe: _Recipe, columns: range) -> Array:

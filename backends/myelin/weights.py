@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import hashlib
 import json
-import math
 from typing import NamedTuple
 
 from ...graph import kernels, primitives, sizes
@@ -29,10 +28,6 @@ class _Origin(NamedTuple):
     variable: bool
 
 
-def _elements(value: Value) -> int:
-    return math.prod(sizes.evaluate_shape(value.shape, {}))
-
-
 class Weights:
     def __init__(self, graph: Graph | None = None) -> None:
         self._origins: dict[Value, _Origin] = {}
@@ -42,7 +37,7 @@ class Weights:
     def __contains__(self, value: Value) -> bool:
         """Whether a recipe can make the value, and it is worth its room in the store."""
         origin = self._origins.get(value)
-        return origin is not None and _elements(value) <= max(_SMALL, _MAX_GROWTH * origin.distinct)
+        return origin is not None and value.fixed_size <= max(_SMALL, _MAX_GROWTH * origin.distinct)
 
     def makes(self, node: Node) -> bool:
         """Whether the node depends on nothing but weights and constants."""
@@ -59,10 +54,10 @@ class Weights:
             return
         operands = [self._origins[value] for value in node.inputs]
         if not recipes.is_windowed(node, [operand.node for operand in operands]) and any(
-            _elements(value) > recipes.CHUNK for value in (*node.inputs, node.output)
+            value.fixed_size > recipes.CHUNK for value in (*node.inputs, node.output)
         ):
             return
-        distinct = _elements(node.output)
+        distinct = node.output.fixed_size
         if node.op in VIEWS or node.op in primitives.ELEMENTWISE:
             distinct = min(distinct, max(operand.distinct for operand in operands))
         origin = _Origin(
@@ -88,5 +83,5 @@ class Weights:
         cell = cell_to_json(Cell(Graph((), tuple(nodes), (value,))))
         recipe = {"cell": cell, "layout": layout, "groups": groups}
         digest = hashlib.sha256(json.dumps([recipe, dtype], sort_keys=True).encode()).hexdigest()
-        shape = recipes.shape_of(sizes.evaluate_shape(value.shape, {}), layout, groups)
+        shape = recipes.shape_of(value.fixed_shape, layout, groups)
         return Request(f"myelin/{digest[:32]}", dtype, shape, recipe)

@@ -116,7 +116,7 @@ class Interpreter:
         if node.attrs["bounded"]:
             steps = steps[: max(0, int(operands.pop(0)))]
         carries, xs = operands[:count], operands[count:]
-        ys = [kernels.zeros(evaluate_shape(y.shape, sizes), y.dtype) for y in node.outputs[count:]]
+        ys = [dtypes.zeros(evaluate_shape(y.shape, sizes), y.dtype) for y in node.outputs[count:]]
         for step in steps:
             arguments = [np.array(step, np.int64), *carries, *(x[step, ...] for x in xs)]
             results = self._graph(node.attrs["body"], arguments, values, sizes)

@@ -9,7 +9,7 @@ and then an int32 status if `info["checks"]` lists any messages.
 from __future__ import annotations
 
 import threading
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
 
@@ -71,16 +71,3 @@ def compile_cell(cell: Cell, folder: Path, name: str, platforms: Sequence[str]) 
         "checks": check_messages(cell),
     }
     return Artifact(tuple(files), info)
-
-
-def compile_cells(
-    cells: Mapping[str, Cell], folder: Path, platforms: Sequence[str]
-) -> dict[str, Artifact | CannotCompile]:
-    """Exports each cell that can be exported, and says of the others why not."""
-    results: dict[str, Artifact | CannotCompile] = {}
-    for name, cell in cells.items():
-        try:
-            results[name] = compile_cell(cell, folder, name, platforms)
-        except CannotCompile as refusal:
-            results[name] = refusal
-    return results

@@ -14,7 +14,7 @@ import numpy as np
 from jax import lax
 from jax.core import max_dim
 
-from ...graph import dtypes
+from ...graph import dtypes, primitives
 from ...graph.builder import replaced
 from ...graph.ir import Node
 from ...graph.kernels import identity
@@ -192,7 +192,7 @@ def _conv(call: _Call, x: jax.Array, weights: jax.Array) -> jax.Array:
     if 0 in weights.shape:
         return zeros(call.shape, call.dtype)
     window, dilations = weights.shape[:-2], call.attrs["dilations"]
-    spans = [(width - 1) * gap + 1 for width, gap in zip(window, dilations, strict=True)]
+    spans = primitives.spans(window, dilations)
     space = "XYZ"[: len(window)]
     return lax.conv_general_dilated(
         _padded(call, x, spans, x.dtype.type(0)),

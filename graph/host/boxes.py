@@ -2,14 +2,15 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 
 import numpy as np
 
 from ...base.errors import InputError
-from .. import kernels
+from .. import dtypes
 from ..dtypes import Array
 from . import Kernel, host_function
+from ._arrays import lengths_of, objects, splits_of
 
 
 @host_function("boxes.parts")
@@ -51,7 +52,7 @@ def _opened(boxes: Array, dtype: str, rank: int) -> list[Array]:
         raise InputError(f"the elements of a list must have rank {rank}")
     if len(boxes) and not written:
         raise InputError("an element of a list is read before it is written")
-    blank = kernels.zeros(written[0].shape if written else (), dtype)
+    blank = dtypes.zeros(written[0].shape if written else (), dtype)
     return [box.array if isinstance(box, _Box) else blank for box in boxes]
 
 
@@ -62,7 +63,7 @@ def _stack(dtype: str, element: tuple[int | None, ...]) -> Kernel:
         if len({array.shape for array in arrays}) > 1:
             raise InputError("the elements of a list must have one shape to be stacked")
         empty = (0, *(size or 0 for size in element))
-        return [np.stack(arrays) if arrays else kernels.zeros(empty, dtype)]
+        return [np.stack(arrays) if arrays else dtypes.zeros(empty, dtype)]
 
     return stack
 
@@ -74,7 +75,7 @@ def _concat(dtype: str, element: tuple[int | None, ...]) -> Kernel:
         if len({array.shape[1:] for array in arrays}) > 1:
             raise InputError("the elements of a list may differ only in length to be joined")
         empty = (0, *(size or 0 for size in element[1:]))
-        joined = np.concatenate(arrays) if arrays else kernels.zeros(empty, dtype)
+        joined = np.concatenate(arrays) if arrays else dtypes.zeros(empty, dtype)
         return [joined, np.array([len(array) for array in arrays], np.int64)]
 
     return concat
@@ -98,27 +99,17 @@ class _Ragged:
         return len(self.splits[0]) - 1 if self.splits else len(self.values)
 
 
-def _boxes(items: Sequence[_Ragged]) -> Array:
-    return np.fromiter(items, object, len(items))
-
-
 @host_function("boxes.from_ragged")
 def _from_ragged(split: bool) -> Kernel:
     def from_ragged(*parts: Array) -> Sequence[Array]:
         whole = _Ragged(parts[:-1], parts[-1])
         for level, splits in enumerate(whole.splits):
-            rows = len(_Ragged(whole.splits[level + 1 :], whole.values))
-            if splits[:1].tolist() != [0] or splits[-1] != rows or (np.diff(splits) < 0).any():
-                raise InputError("the row splits of a ragged tensor must rise from 0 to its length")
+            lengths_of(splits, len(_Ragged(whole.splits[level + 1 :], whole.values)))
         if split:
-            return [_boxes([whole.row(index) for index in range(len(whole))])]
-        return [_boxes([whole]).reshape(())]
+            return [objects(map(whole.row, range(len(whole))))]
+        return [objects([whole], ())]
 
     return from_ragged
-
-
-def _row_splits(lengths: Iterable[int]) -> Array:
-    return np.cumsum([0, *lengths])
 
 
 @host_function("boxes.to_ragged")
@@ -132,11 +123,11 @@ def _to_ragged(dtype: str, ragged_rank: int, inner: tuple[int | None, ...]) -> K
         if len({row.values.shape[1:] for row in rows}) > 1:
             raise InputError("the rows of a ragged tensor may differ only in their ragged axes")
         splits = [
-            _row_splits(length for row in rows for length in np.diff(row.splits[level]))
+            splits_of([length for row in rows for length in np.diff(row.splits[level])])
             for level in range(depth)
         ]
-        nothing = kernels.zeros((0, *(size or 0 for size in inner)), dtype)
+        nothing = dtypes.zeros((0, *(size or 0 for size in inner)), dtype)
         values = np.concatenate([row.values for row in rows]) if rows else nothing
-        return [_row_splits(map(len, rows)), *splits, values]
+        return [splits_of([len(row) for row in rows]), *splits, values]
 
     return to_ragged

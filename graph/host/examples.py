@@ -109,7 +109,7 @@ def _sequence(feature: _Feature, maps: Sequence[Any], *, required: bool) -> list
     wrong = np.flatnonzero(lengths != math.prod(feature.shape))
     if len(wrong):
         raise feature.wrong_count(rows[wrong[0]] or (), int(places[wrong[0], 0]))
-    fill = b"" if feature.dtype == "string" else 0
+    fill = dtypes.zero(feature.dtype)
     return [_padded(values.reshape(len(rows), *feature.shape), steps, fill), steps]
 
 

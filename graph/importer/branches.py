@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
-from .. import dtypes, folding, kernels, sizes
+from .. import dtypes, kernels, sizes
 from ..builder import Builder
 from ..ir import Constraint, Graph, Node, Value
 from ..rewrite import prune
@@ -128,7 +128,7 @@ def _is_slight(node: Node) -> bool:
         node.op in kernels.COMPUTABLE
         and sizes.is_static(node.dims())
         and all(sizes.is_static(value.shape) for value in node.inputs[node.op == "slice" :])
-        and all(folding.count(value) <= _MAX_SLIGHT_ELEMENTS for value in node.outputs)
+        and all(value.fixed_size <= _MAX_SLIGHT_ELEMENTS for value in node.outputs)
     )
 
 

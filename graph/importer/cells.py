@@ -7,6 +7,8 @@ from collections.abc import Mapping, Sequence
 from typing import TYPE_CHECKING
 
 from ...base.errors import ModelError, listed, printable
+from ...formats.checkpoint_reader import CheckpointReader, tensor_types
+from ...formats.dtypes import TensorTypes
 from ...protos import tensorflow_pb2 as pb
 from .. import dtypes
 from ..ir import Cell, Graph, Value
@@ -17,13 +19,12 @@ from .frames import structured
 from .items import Complex, Handle, Item, Missing, Refusal, Saved
 from .library import Library
 from .program import Body, Call, Ref, parse_ref, read_nodes
-from .resources import Resources, Stored
+from .resources import Resources
 from .signatures import Input, Signature, SignatureReader
 from .tracer import Tracer
 from .values import from_value, to_value
 
 if TYPE_CHECKING:
-    from ...formats.checkpoint_reader import CheckpointReader
     from ...formats.saved_model import SavedModel
 
 _MAX_LISTED = 200
@@ -34,11 +35,9 @@ class UnsupportedModelError(ModelError):
 
     def __init__(self, problems: Sequence[str]) -> None:
         self.problems = list(problems)
-        shown = self.problems[:_MAX_LISTED]
-        if len(problems) > len(shown):
-            shown.append(f"and {len(problems) - len(shown):,} more")
         advice = "Choose other signatures, or register the missing ops (see docs/extending.md)."
-        super().__init__(f"{listed('the model cannot be converted:', shown)}\n{advice}")
+        message = listed("the model cannot be converted:", problems, _MAX_LISTED)
+        super().__init__(f"{message}\n{advice}")
 
     def __reduce__(self) -> tuple[type, tuple[list[str]]]:
         return type(self), (self.problems,)
@@ -166,11 +165,10 @@ def import_saved_model(
     nodes, library = read_nodes(meta_graph.graph_def.node), Library(meta_graph.graph_def)
     reader = SignatureReader(nodes, shapes or {}, aliases or {})
     chosen = reader.read(meta_graph, signatures)
-    stored: Stored = {}
-    if checkpoint is not None:
-        stored = {key: (checkpoint.type_names[key], s) for key, s in checkpoint.shapes.items()}
     is_flat = not meta_graph.HasField("object_graph_def")
-    resources = Resources(stored, folder=saved_model.folder, shares_by_name=is_flat)
+    resources = Resources(
+        tensor_types(checkpoint), folder=saved_model.folder, shares_by_name=is_flat
+    )
     loading.load(meta_graph, nodes, library, resources)
     cutter = _Cutter(nodes, library, resources, loading.asset_feeds(meta_graph))
     functions = cutter.functions(chosen)
@@ -182,7 +180,7 @@ def import_subgraph(
     graph_def: pb.GraphDef,
     feeds: Mapping[str, tuple[str, Sequence[int | None]]],
     fetches: Sequence[str],
-    variables: Stored,
+    variables: TensorTypes,
 ) -> tuple[Cell, dict[str, Variable]]:
     """The cell between tensors of a flat graph. Variables are named by their checkpoint keys."""
     resources = Resources(variables, names_by_key=True)

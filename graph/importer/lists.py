@@ -8,17 +8,13 @@ from __future__ import annotations
 
 import dataclasses
 from collections.abc import Sequence
-from typing import Any
 
 from .. import sizes
 from ..builder import Builder
+from ..dtypes import zero
 from ..ir import Value
 from ..sizes import Dim
 from .items import PartialShape, Refusal, TensorList
-
-
-def zero(dtype: str) -> Any:
-    return b"" if dtype == "string" else 0
 
 
 def blank(b: Builder, dtype: str) -> Value:

@@ -9,6 +9,7 @@ from __future__ import annotations
 from collections.abc import Callable, Mapping
 
 from ...formats.messages import parse_binary
+from ...formats.saved_model import asset_files, init_ops
 from ...protos import tensorflow_pb2 as pb
 from ..ir import Value
 from .frames import structured
@@ -18,27 +19,11 @@ from .program import Body, Call, Ref, parse_ref
 from .resources import Resources
 from .tracer import Tracer
 
-_INIT_SIGNATURE = "__saved_model_init_op"
-# A TensorFlow Hub module has no main op, only initialisers of tables.
-_INIT_COLLECTIONS = ("saved_model_main_op", "legacy_init_op", "table_initializer")
-
 
 def asset_feeds(meta_graph: pb.MetaGraphDef) -> dict[Ref, bytes]:
     """The tensors that name assets, each with its path from the model's folder."""
-    assets = list(meta_graph.asset_file_def)
-    if not assets and "saved_model_assets" in meta_graph.collection_def:
-        packed = meta_graph.collection_def["saved_model_assets"].any_list.value
-        assets = [parse_binary(pb.AssetFileDef, each.value, "an asset") for each in packed]
-    return {parse_ref(a.tensor_info.name): f"assets/{a.filename}".encode() for a in assets}
-
-
-def _init_ops(meta_graph: pb.MetaGraphDef) -> list[str]:
-    if _INIT_SIGNATURE in meta_graph.signature_def:
-        return [info.name for info in meta_graph.signature_def[_INIT_SIGNATURE].outputs.values()]
-    for name in _INIT_COLLECTIONS:
-        if name in meta_graph.collection_def:
-            return list(meta_graph.collection_def[name].node_list.value)
-    return []
+    files = asset_files(meta_graph).items()
+    return {parse_ref(tensor): f"assets/{file}".encode() for tensor, file in files}
 
 
 def _saved_by_name(meta_graph: pb.MetaGraphDef) -> Callable[[str], Saved]:
@@ -67,7 +52,7 @@ def load(
         resources.find_saved = _saved_by_name(meta_graph)
     tracer = Tracer(library, resources, is_loading=True)
     arguments = [tracer.b.constant(path, "string") for path in feeds.values()]
-    for ops in ([saver.restore_op_name], _init_ops(meta_graph)):
+    for ops in ([saver.restore_op_name], init_ops(meta_graph)):
         targets = [parse_ref(name).node for name in ops if name]
         tracer.run(structured(Body("", nodes, list(feeds), [], targets)), arguments, ())
     for handle, item in tracer.state.items():

@@ -11,7 +11,7 @@ from dataclasses import dataclass, replace
 
 from .. import sizes
 from ..emitter import Linear, Mark, Type
-from ..ir import Graph, Value
+from ..ir import Graph, Value, types_of
 from ..rewrite import prune
 from ..sizes import Dim, Size
 from . import lists, scans
@@ -213,7 +213,7 @@ class Loop:
         last = b.emit_many(
             "while",
             leaves(self._first[place] for place in places),
-            [(value.dtype, value.shape) for value in now],
+            types_of(now),
             test=b.extend(test.graph, lambda: leaves(test.after[:1])),
             body=b.extend(
                 step,

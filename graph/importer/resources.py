@@ -3,11 +3,12 @@
 from __future__ import annotations
 
 import os
-from collections.abc import Callable, Hashable, Mapping
+from collections.abc import Callable, Hashable
 from pathlib import Path
 from typing import TypeVar
 
 from ...base.errors import printable
+from ...formats.dtypes import TensorTypes
 from .. import dtypes
 from ..builder import Builder
 from ..dtypes import Array
@@ -17,14 +18,12 @@ from .items import Handle, Item, Missing, Refusal, Saved, Table
 from .values import from_value
 
 _Resource = TypeVar("_Resource", Handle, Table)
-# The dtype and shape of each tensor of a checkpoint.
-Stored = Mapping[str, tuple[str, tuple[int, ...]]]
 
 
 class Resources:
     def __init__(
         self,
-        stored: Stored,
+        stored: TensorTypes,
         *,
         folder: Path | None = None,
         shares_by_name: bool = True,

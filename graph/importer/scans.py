@@ -10,11 +10,11 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
 from ..builder import Builder, replaced
+from ..dtypes import zero
 from ..emitter import Linear
-from ..ir import Graph, Node, Value
+from ..ir import Graph, Node, Value, types_of
 from ..rewrite import prune
 from ..sizes import Dim, maximum
-from .lists import zero
 
 
 def _sequence(b: Builder, source: Value, axis: int, line: Linear, length: Dim, safe: bool) -> Value:
@@ -151,7 +151,7 @@ def emit_until(
         return [b.add(index, 1), *kept, *filled]
 
     start = [b.constant(0, "int64"), *(first[place] for place in fixed), *blanks]
-    types = [(value.dtype, value.shape) for value in start]
+    types = types_of(start)
     step = prune(b.extend(step, outputs))
     _require_windows(b, step)
     trips, *results = b.emit_many("while", start, types, test=opened(test), body=step, binds=())
@@ -202,7 +202,7 @@ def _emit(
     results = b.emit_many(
         "scan",
         [*([] if trips is None else [trips]), *carries, *reads.values()],
-        [*((value.dtype, value.shape) for value in carries), *stacks],
+        [*types_of(carries), *stacks],
         body=graph,
         length=length,
         carries=len(kept),

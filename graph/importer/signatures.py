@@ -2,15 +2,14 @@
 
 from __future__ import annotations
 
-import re
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
-from fnmatch import fnmatchcase
 
 from ...base.errors import ConfigError, ModelError, listed, printable
+from ...base.names import alias_of, matching_patterns, natural_order
+from ...formats.signatures import callable_signatures, flatten_tensors
 from ...formats.tensors import dtype_name, shape_from_proto
 from ...protos import tensorflow_pb2 as pb
-from ...protos.tensor_pb2 import DT_INT64
 from .program import Call, Ref, parse_ref
 
 Sizes = tuple[int | None, ...]
@@ -27,38 +26,6 @@ class Input:
 class Signature:
     inputs: dict[str, Input]
     outputs: dict[str, Ref]
-
-
-def _natural(name: str) -> list[tuple[int, str]]:
-    """Orders `dense_9` before `dense_10`, so that a rebuilt model keeps its order."""
-    parts = re.split(r"([0-9]+)", name)
-    return [(len(part) if place % 2 else 0, part) for place, part in enumerate(parts)]
-
-
-def _flattened(name: str, info: pb.TensorInfo) -> Iterator[tuple[str, pb.TensorInfo]]:
-    """A sparse or ragged tensor is passed as the dense tensors that it consists of."""
-    if info.HasField("coo_sparse"):
-        rank = [] if info.tensor_shape.unknown_rank else [len(info.tensor_shape.dim)]
-        for part, shape in (
-            ("indices", [-1, *(rank or [-1])]),
-            ("values", [-1]),
-            ("dense_shape", rank or [-1]),
-        ):
-            dense = pb.TensorInfo(name=getattr(info.coo_sparse, f"{part}_tensor_name"))
-            dense.dtype = info.dtype if part == "values" else DT_INT64
-            for size in shape:
-                dense.tensor_shape.dim.add(size=size)
-            yield f"{name}/{part}", dense
-    elif info.HasField("composite_tensor"):
-        for place, component in enumerate(info.composite_tensor.components):
-            yield from _flattened(f"{name}/{place}", component)
-    else:
-        yield name, info
-
-
-def flatten_tensors(infos: Mapping[str, pb.TensorInfo]) -> dict[str, pb.TensorInfo]:
-    """A signature's inputs or outputs as dense tensors, under their names before any alias."""
-    return dict(part for name in sorted(infos) for part in _flattened(name, infos[name]))
 
 
 class SignatureReader:
@@ -80,9 +47,8 @@ class SignatureReader:
     def read(
         self, meta_graph: pb.MetaGraphDef, chosen: Sequence[str] | None
     ) -> dict[str, Signature]:
-        defined = meta_graph.signature_def
-        # Names such as __saved_model_init_op are no signatures, but a place to name an op.
-        names = sorted(name for name in defined if not name.startswith("__saved_model_"))
+        defined = callable_signatures(meta_graph)
+        names = list(defined)
         if not names:
             raise ModelError(
                 "the model has no signatures. Export it with model.export(path), "
@@ -108,16 +74,17 @@ class SignatureReader:
     def _renamed(self, infos: Mapping[str, pb.TensorInfo]) -> dict[str, tuple[str, pb.TensorInfo]]:
         renamed: dict[str, tuple[str, pb.TensorInfo]] = {}
         for old, info in flatten_tensors(infos).items():
-            matches = [p for p in self._aliases if p == old or fnmatchcase(old, p)]
+            matches = matching_patterns(old, self._aliases)
             self._unused -= {f"aliases: {pattern!r}" for pattern in matches}
             self._seen[old] = None
-            new = self._aliases[old if old in matches else matches[0]] if matches else old
+            new = alias_of(old, self._aliases)
             if new in renamed:
                 self._problems.append(
                     f"aliases: {renamed[new][0]!r} and {old!r} both become {new!r}"
                 )
             renamed[new] = old, info
-        return {name: renamed[name] for name in sorted(renamed, key=_natural)}
+        # So that a rebuilt model, whose layers have other numbers, keeps its order.
+        return {name: renamed[name] for name in sorted(renamed, key=natural_order)}
 
     def _input(self, name: str, original: str, info: pb.TensorInfo) -> Input:
         ref, dtype = parse_ref(info.name), dtype_name(info.dtype)

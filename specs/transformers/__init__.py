@@ -1,5 +1,5 @@
 """Rewrites a MasterSpec for upstream's runtime, which picks its code by the builder's name."""
 
-from .loop import Transformer, register_transformer, transform
+from .loop import Transformer, transform
 
-__all__ = ["Transformer", "register_transformer", "transform"]
+__all__ = ["Transformer", "transform"]

@@ -16,23 +16,13 @@ Transformer: TypeAlias = Callable[[ComponentSpec], object]
 
 MAX_ROUNDS = 1000
 
-_REGISTRY: dict[str, Transformer] = {
-    "ClearDropout": builtin.clear_dropout,
-    "SelectBest": builtin.select_best,
-    "Sequence": builtin.use_sequences,
-    "Stateless": builtin.make_stateless,
-}
-
-
-def register_transformer(name: str) -> Callable[[Transformer], Transformer]:
-    """A decorator that adds a transformer. Registered ones run in the order of their names."""
-
-    def register(transformer: Transformer) -> Transformer:
-        if _REGISTRY.setdefault(name, transformer) is not transformer:
-            raise ConfigError(f"a transformer named {name!r} is already registered")
-        return transformer
-
-    return register
+# In the order of upstream's names for them.
+_BUILT_IN: tuple[Transformer, ...] = (
+    builtin.clear_dropout,
+    builtin.select_best,
+    builtin.use_sequences,
+    builtin.make_stateless,
+)
 
 
 def transform(
@@ -46,7 +36,7 @@ def transform(
 
     One that is in both lists is named as Myelin's. In each round, `extra` runs last.
     """
-    transformers = [*(_REGISTRY[name] for name in sorted(_REGISTRY)), *extra]
+    transformers = [*_BUILT_IN, *extra]
     result = MasterSpec()
     result.CopyFrom(spec)
     for component in result.component:

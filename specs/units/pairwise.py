@@ -5,10 +5,10 @@ from __future__ import annotations
 from collections.abc import Mapping
 
 from ...base.errors import ModelError
+from ...formats.saved_model import node_name
 from ...graph.ir import Value
 from ..attributes import Attributes
 from ..network import Network, Unit, register_unit
-from ..weights import node_name
 
 _EDITIONS = ("2017", "2018")
 

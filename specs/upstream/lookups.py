@@ -8,6 +8,7 @@ from __future__ import annotations
 from collections.abc import Mapping
 
 from ...base.errors import ModelError
+from ...formats.dtypes import TensorTypes
 from ...formats.variable_store import Format
 from ...protos.dragnn_pb2 import ComponentSpec, LinkedFeatureChannel, MasterSpec
 from ..attributes import Attributes
@@ -15,7 +16,7 @@ from ..components import place_of
 from ..faults import Faults, unknown
 from ..names import unit_name
 from ..transformers import selection, traits
-from ..weights import Types, Weights
+from ..weights import Weights
 from . import variables
 from .variables import Derive, StoredVariable
 
@@ -30,7 +31,7 @@ _LSTM_WIDTH_MULTIPLE = 8
 
 
 def look_up_variables(
-    spec: MasterSpec, checkpoint: Types, cell_layers: Mapping[str, Layers], faults: Faults
+    spec: MasterSpec, checkpoint: TensorTypes, cell_layers: Mapping[str, Layers], faults: Faults
 ) -> list[StoredVariable]:
     """`spec` has been transformed. `cell_layers` has the layers of each compiled component."""
     # Upstream takes a variable's moving average wherever there is one, whatever the graph reads.

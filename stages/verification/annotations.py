@@ -14,7 +14,6 @@ from ...runtime.bundle import Bundle
 from ...runtime.conllu import read_file
 from ...runtime.function import FunctionRunner
 from ...specs.sentences import Token
-from ...specs.text import read_master_spec
 from .findings import Findings
 
 # What the model predicts, and the field of a token that shows it, packed or not.
@@ -32,11 +31,10 @@ def check_annotations(
     paths: Sequence[Path],
     findings: Findings,
 ) -> None:
-    spec = read_master_spec(bundle.folder / "cells" / "MasterSpec")
-    annotator = Annotator(spec, bundle.folder, runners)
+    annotator = Annotator(bundle.master_spec, bundle.folder, runners)
     fields = [name for kind, name in _FIELDS.items() if kind in annotator.predicts]
     for path in paths:
-        if path.suffix == ".npz":
+        if path.suffix.lower() == ".npz":
             raise ConfigError(f"{path}: the cases of a DRAGNN model are CoNLL-U files")
         blocks = [block for block in read_file(path) if block.words]
         if not blocks:

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import re
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -11,14 +10,15 @@ from typing import Any, Literal
 import numpy as np
 
 from ...base.errors import ConfigError, InputError, ModelError
+from ...base.names import alias_of, natural_order
 from ...formats.messages import parse_binary
 from ...formats.records import read_records
 from ...formats.tensors import tensor_from_proto
 from ...graph import dtypes
 from ...graph.dtypes import Array
 from ...runtime.bundle import Bundle
-from ...runtime.signature import arguments, as_array, describe
-from ..cases import aliased, read_case
+from ...runtime.signature import arguments, as_array, with_signature
+from ..cases import read_case
 
 # TensorFlow Serving refuses a warm-up file with more.
 _MAX_WARMUP_RECORDS = 1000
@@ -35,13 +35,9 @@ class Sample:
     expected: dict[str, Array] = field(default_factory=dict)
 
 
-def _natural(path: Path) -> list[Any]:
-    return [int(part) if part.isdecimal() else part for part in re.split(r"(\d+)", str(path))]
-
-
 def case_samples(bundle: Bundle, paths: Sequence[Path], aliases: Mapping[str, str]) -> list[Sample]:
     samples = []
-    for path in sorted(paths, key=_natural):
+    for path in sorted(paths, key=lambda path: natural_order(str(path))):
         case = read_case(path, bundle.functions, aliases)
         plan = bundle.functions[case.signature]
         try:
@@ -51,8 +47,7 @@ def case_samples(bundle: Bundle, paths: Sequence[Path], aliases: Mapping[str, st
                 for name, array in case.outputs.items()
             }
         except (InputError, ValueError) as error:
-            signature = describe(case.signature, plan)
-            raise ConfigError(f"{path}: {error}\nThe signature is {signature}") from error
+            raise ConfigError(f"{path}: {with_signature(error, case.signature, plan)}") from error
         samples.append(Sample("case", path.name, case.signature, inputs, expected))
     return samples
 
@@ -104,7 +99,7 @@ def warmup_samples(
                 continue
             plan = bundle.functions[name]
             try:
-                inputs = arguments(plan, aliased(tensors, plan.inputs, aliases))
+                inputs = arguments(plan, {alias_of(key, aliases): x for key, x in tensors.items()})
             except InputError as error:
                 raise ModelError(f"{path}: {label} does not fit {name!r}: {error}") from error
             samples.append(Sample("warm-up", label, name, inputs))

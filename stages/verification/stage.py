@@ -124,14 +124,11 @@ class _Round:
 
 
 def _refuse(problems: list[str], options: Options, report: dict[str, Any]) -> VerificationError:
-    shown = problems[:_MAX_PROBLEMS_SHOWN]
-    if len(problems) > len(shown):
-        shown.append(f"and {len(problems) - len(shown)} more")
     verify, weights = options.verify, options.myelin.weights
     heading = (
         f"verification failed (rtol {verify.rtol:g}, atol {verify.atol:g}); nothing was published:"
     )
-    message = listed(heading, shown)
+    message = listed(heading, problems, _MAX_PROBLEMS_SHOWN)
     if weights != "float32":
         message += f"\n{weights} weights lose precision: set verify.rtol and verify.atol to suit"
     error = VerificationError(message)

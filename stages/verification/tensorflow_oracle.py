@@ -14,13 +14,14 @@ import numpy as np
 
 from ...base.errors import ConfigError, VerificationError
 from ...base.files import read_json
+from ...base.names import alias_of
 from ...formats.checkpoint_reader import CheckpointReader
 from ...formats.checkpoint_writer import CheckpointWriter
 from ...formats.saved_model import read_saved_model
+from ...formats.signatures import flatten_tensors
 from ...graph import dtypes
 from ...graph.dtypes import Array
 from ...runtime.bundle import Bundle
-from ..cases import aliased
 from ..options import SourceOptions
 from ..source import Source
 from .samples import Sample
@@ -38,11 +39,9 @@ def _unpack(dtype: str, shape: tuple[int, ...], data: Any) -> Array:
     return flat.reshape(shape)
 
 
-def _tensor_names(infos: Mapping[str, Any]) -> dict[str, str]:
-    """The graph's tensor for each name. A sparse or composite one has a name for each part."""
-    from ...graph.importer.signatures import flatten_tensors
-
-    return {name: info.name for name, info in flatten_tensors(infos).items()}
+def _tensor_names(infos: Mapping[str, Any], aliases: Mapping[str, str]) -> dict[str, str]:
+    """The graph's tensor for each of the bundle's names."""
+    return {alias_of(name, aliases): info.name for name, info in flatten_tensors(infos).items()}
 
 
 def _with_new_weights(source: Source, folder: Path, loaded: Path, scratch: Path) -> Path:
@@ -115,8 +114,8 @@ def tensorflow_results(
             bundle.functions[sample.function],
             meta_graph.signature_def[sample.function],
         )
-        feeds = aliased(_tensor_names(signature.inputs), plan.inputs, options.aliases)
-        fetches = aliased(_tensor_names(signature.outputs), plan.outputs, options.aliases)
+        feeds = _tensor_names(signature.inputs, options.aliases)
+        fetches = _tensor_names(signature.outputs, options.aliases)
         packed = {feeds[name]: _pack(x) for name, x in zip(plan.inputs, sample.inputs, strict=True)}
         groups.setdefault(sample.origin, []).append((packed, fetches))
     with tempfile.TemporaryDirectory(prefix="cellmill-") as scratch:

@@ -3,21 +3,20 @@
 from __future__ import annotations
 
 from collections.abc import Hashable, Iterator, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 
 import numpy as np
 
-from ...backends.interface import BufferedInstance, Instance, Sizes
 from ...backends.reference import Interpreter
 from ...base.errors import ConfigError, InputError, VerificationError
-from ...graph import sizes
 from ...graph.dtypes import Array
-from ...graph.ir import Cell, Constraint, Value
+from ...graph.ir import Constraint, Value, symbols_of
 from ...graph.passes import widen
 from ...runtime.bundle import Bundle
 from ...runtime.callers import State
 from ...runtime.comparison import compare
 from ...runtime.function import FunctionRunner
+from ...runtime.recording import Log, Recorder
 from ...runtime.vectors import Call
 from ..options import VerifyOptions
 from .generation import ATTEMPTS, Generator, index_limits
@@ -26,6 +25,7 @@ from .sizing import choose_sizes
 
 # An input is fit for testing if float32 rounding takes up no more of the tolerance than this.
 _ROUNDING_SHARE = 0.25
+_MOST_ANNOTATION_CALLS = 12  # of each cell, roughly
 
 
 @dataclass(frozen=True)
@@ -36,26 +36,6 @@ class Trial:
     call: Call
 
 
-@dataclass
-class _Recorder:
-    """A compiled cell on the reference back end, which logs its calls."""
-
-    name: str
-    cell: Cell
-    interpreter: Interpreter
-    log: list[tuple[str, Call]]
-    target: str = field(default="numpy")
-
-    def run(self, inputs: Sequence[Array], sizes: Sizes) -> list[Array]:
-        outputs = self.interpreter.run(inputs, sizes)
-        given = {name: sizes[name] for name in self.cell.symbols}
-        self.log.append((self.name, Call([np.array(x) for x in inputs], given, outputs)))
-        return outputs
-
-    def bind(self, sizes: Sizes) -> Instance:
-        return BufferedInstance(self, self.cell, sizes)
-
-
 class Truth:
     """With `screened`, generated inputs are kept only where they do not magnify rounding."""
 
@@ -64,22 +44,22 @@ class Truth:
         self.trials: list[Trial] = []
         self.uncalled: list[str] = []  # signatures for which no valid inputs were found
         self._bundle, self._options, self._screened = bundle, options, screened
-        self._log: list[tuple[str, Call]] = []
-        self._recorders: dict[str, _Recorder] = {}
+        self._log: Log = []
+        self._recorders: dict[str, Recorder] = {}
         self.runners = {name: self._runner(name) for name in bundle.functions}
 
     def _runner(self, function: str) -> FunctionRunner:
         plan, bundle = self._bundle.functions[function], self._bundle
-        cells: list[Interpreter | _Recorder] = []
+        cells: list[Interpreter | Recorder] = []
         for segment in plan.segments:
             name, cell = segment.cell, bundle.cell(segment.cell)
             if not segment.on_host and name not in self._recorders:
                 interpreter = Interpreter(cell, bundle.variable)
-                self._recorders[name] = _Recorder(name, cell, interpreter, self._log)
+                self._recorders[name] = Recorder(name, cell, interpreter, self._log)
             cells.append(self._recorders.get(name) or Interpreter(cell, bundle.variable))
         return FunctionRunner(plan, cells, "reference")
 
-    def _keep(self, label: str, generated: bool, calls: Sequence[tuple[str, Call]]) -> None:
+    def _keep(self, label: str, generated: bool, calls: Log) -> None:
         self.trials += [Trial(cell, label, generated, call) for cell, call in calls]
 
     def add(self, samples: Sequence[Sample]) -> None:
@@ -127,16 +107,16 @@ class Truth:
             generator = Generator(attempt, parts, self._bundle.variable)
             yield [generator.array(v, values, limits.get(i)) for i, v in enumerate(inputs)], values
 
-    def _fitness(self) -> int:
-        """How good a test the logged calls are: 2 is good, 1 has NaN results, 0 is unusable."""
-        if self._screened and not all(self.is_stable(cell, call) for cell, call in self._log):
+    def _fitness(self, calls: Log) -> int:
+        """How good a test some calls are: 2 is good, 1 has NaN results, 0 is unusable."""
+        if self._screened and not all(self.is_stable(cell, call) for cell, call in calls):
             return 0
-        return 2 if all(is_free_of_nan(call.outputs) for _, call in self._log) else 1
+        return 2 if all(is_free_of_nan(call.outputs) for _, call in calls) else 1
 
     def _generate(self, function: str, state: State, large: bool) -> None:
         plan, runner = self._bundle.functions[function], self.runners[function]
         inputs = list(plan.inputs.values())
-        names = sizes.symbols(dim for value in inputs for dim in value.shape)
+        names = symbols_of(inputs)
         cells = {segment.cell: segment.inputs for segment in plan.segments}
         best = None
         for arrays, _ in self._candidates(inputs, cells, names, plan.constraints, large):
@@ -145,7 +125,7 @@ class Truth:
                 results = runner.call([*arrays, *state.values(plan.states)])
             except InputError:
                 continue
-            fitness = self._fitness()
+            fitness = self._fitness(self._log)
             if fitness == 2 or (fitness and best is None):
                 best = (arrays, results, list(self._log))
             if fitness == 2:
@@ -171,17 +151,21 @@ class Truth:
                 self.uncalled += names
 
     def add_annotations(self) -> None:
-        """The calls that a DRAGNN model makes on sentences drawn from its lexicons."""
-        from ...runtime.annotator import sample_calls
-        from ...specs.text import read_master_spec
+        """Some of the calls that a DRAGNN model makes on sentences drawn from its lexicons."""
+        from ...runtime.annotator import Annotator
+        from .sentences import sample_sentences
 
-        spec = read_master_spec(self._bundle.folder / "cells" / "MasterSpec")
-        for function, calls in sample_calls(spec, self._bundle.folder, self.runners).items():
-            for index, arrays in enumerate(calls):
-                self._log.clear()
-                self.runners[function].call(arrays)
-                if self._fitness():
-                    self._keep(f"generated call {index} of {function!r}", True, self._log)
+        spec, folder = self._bundle.master_spec, self._bundle.folder
+        annotator, sentences = Annotator(spec, folder, self.runners), sample_sentences(spec, folder)
+        self._log.clear()
+        annotator.annotate(sentences)
+        annotator.annotate(sentences[-1:])
+        for name in self._recorders:
+            calls = [logged for logged in self._log if logged[0] == name]
+            # An odd stride meets both the shifts and the arcs of a parser.
+            for index, logged in enumerate(calls[:: len(calls) // _MOST_ANNOTATION_CALLS | 1]):
+                if self._fitness([logged]):
+                    self._keep(f"generated call {index} of {name}", True, [logged])
 
     def cover(self, cells: Sequence[str]) -> None:
         """Feeds directly each of these cells that no sample has given anything to compute."""
@@ -208,6 +192,6 @@ class Truth:
                     self._recorders[name].run(arrays, values)
                 except InputError:
                     continue
-                if self._fitness():
+                if self._fitness(self._log):
                     self._keep(f"generated inputs of {name}", True, self._log)
                     break

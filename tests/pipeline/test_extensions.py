@@ -4,7 +4,7 @@ import sys
 from pathlib import Path
 
 import pytest
-from conversions import STAGES, cellmill, luigi, numbers, ran, results, seed_of
+from conversions import STAGES, cellmill, luigi, numbers, ran, results, seed_of, write_config
 from shared_data import ROOT
 
 from cellmill.base.errors import ConfigError, FormatError, GateError
@@ -89,3 +89,14 @@ def test_a_failing_stage_is_named(tmp_path, config, out, monkeypatch):
     with pytest.raises(Exception, match=r"faulty_stage:Upload failed: ZeroDivisionError"):
         convert(config, ["stages=faulty_stage:Upload"])
     assert not (out / "CURRENT").exists()
+
+
+def test_a_changed_plugin_is_verified_again(tmp_path, model, monkeypatch):
+    """It may hold a host function, whose results no stored file shows."""
+    module = tmp_path / "host_functions.py"
+    module.write_text("")
+    monkeypatch.syspath_prepend(tmp_path)
+    config = write_config(tmp_path)
+    convert(config, ["source.plugins=host_functions"])
+    module.write_text("# changed\n")
+    assert ran(convert(config, ["source.plugins=host_functions"])) == ["load", "verify"]

@@ -23,6 +23,7 @@ from conversions import (
 from cellmill.base.errors import ConfigError, FormatError, GateError
 from cellmill.cli.main import main
 from cellmill.pipeline import convert
+from cellmill.pipeline.versions import Versions
 from cellmill.runtime import load
 from cellmill.stages import catalog, gate
 
@@ -217,3 +218,13 @@ def test_the_gate_scores_against_the_current_version(tmp_path, train, out):
     with pytest.raises(GateError, match="above the limit"):
         train(1, floor)
     assert (train(2, floor)["published"], seed_of(out)) == (True, 2)
+
+
+@pytest.mark.parametrize("encoding", ["utf-8-sig", "utf-16"])
+def test_current_may_be_written_by_a_windows_shell(tmp_path, model, encoding):
+    config, output = write_config(tmp_path), tmp_path / "out"
+    convert(config)
+    export(model, 2)
+    convert(config)
+    (output / "CURRENT").write_text("1\r\n", encoding)
+    assert load(output).version == Versions(str(output)).current() == 1

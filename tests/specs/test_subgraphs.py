@@ -5,7 +5,7 @@ import pytest
 from dragnn_models import component, fixed, interpreted, link, random_weights, write_spec
 
 from cellmill.base.errors import ModelError
-from cellmill.formats.tensors import tensor_to_proto
+from cellmill.formats import encode_tensor
 from cellmill.protos.dragnn_pb2 import CellSubgraphSpec
 from cellmill.protos.tensorflow_pb2 import GraphDef
 
@@ -33,7 +33,7 @@ def exported_graph():
         for size in shape or ():
             added.attr["shape"].shape.dim.add(size=size)
         if value is not None:
-            added.attr["value"].tensor.CopyFrom(tensor_to_proto(value))
+            added.attr["value"].tensor.ParseFromString(encode_tensor(value))
         return added
 
     for name, (dtype, shape) in INPUTS.items():

@@ -3,7 +3,7 @@ from pathlib import Path
 
 import numpy as np
 import pytest
-from flat_models import convert_model, dense_formula, dense_model, dense_weights
+from flat_models import FlatModel, convert_model, dense_formula, dense_model, dense_weights
 from shared_data import SHARED, TAGGER, needs_shared
 
 from cellmill.stages.gate import check
@@ -112,3 +112,23 @@ def test_token_metrics_equal_the_originals(tmp_path, model, expected):
     options = GateOptions(metrics=tuple(MetricOptions(name, corpus) for name in expected))
     values = {row["name"]: row["value"] for row in check(bundle, None, options).report["metrics"]}
     assert values == pytest.approx(expected, abs=5e-5)
+
+
+@pytest.mark.parametrize(
+    ("name", "output", "refusals"),
+    [
+        ("serving_default", "y", []),
+        ("serving_default", "z", ["the new default signature, 'serving_default', has lost the"]),
+        ("other", "y", ["callers that name no signature would now have to"]),
+    ],
+)
+def test_a_second_signature_must_not_break_callers_that_name_none(tmp_path, name, output, refusals):
+    model, bundles = FlatModel(), []
+    value = model.math("Tanh", model.input("x", [2]))
+    for signature, key in (("serve", "y"), (name, output)):
+        model.signature(["x"], {key: value}, signature)
+        folder = model.save(tmp_path / signature)
+        bundles.append(Path(convert_model(folder, tmp_path / f"{signature}.out")["bundle"]))
+    found = check(bundles[1], bundles[0], GateOptions()).refusals
+    assert len(found) == len(refusals)
+    assert all(wanted in refusal for wanted, refusal in zip(refusals, found, strict=True))

@@ -18,8 +18,7 @@ from cellmill.backends.interface import CannotLoad
 from cellmill.backends.myelin import compiler, recipes
 from cellmill.backends.myelin.targets import default_target, resolve
 from cellmill.base.errors import ConfigError, VerificationError
-from cellmill.formats import CheckpointReader
-from cellmill.formats.tensors import tensor_to_proto
+from cellmill.formats import CheckpointReader, encode_tensor
 from cellmill.formats.wire import crc32c, masked
 from cellmill.graph.ir import Cell, Node
 from cellmill.graph.rewrite import rewrite
@@ -176,7 +175,7 @@ def test_warm_up_requests_are_run(model, tmp_path):
 
     before = calls("without")
     log = serving_pb2.PredictionLog()
-    log.predict_log.request.inputs["x"].CopyFrom(tensor_to_proto(np.ones((4, 6), np.float32)))
+    log.predict_log.request.inputs["x"].ParseFromString(encode_tensor(np.ones((4, 6), np.float32)))
     (model / "assets.extra").mkdir()
     (model / "assets.extra/tf_serving_warmup_requests").write_bytes(record(log) * 3)
     assert calls("with") == before + 3
@@ -249,3 +248,23 @@ def test_narrow_weights_are_held_to_the_stated_tolerance(tmp_path, weights, tole
     assert_refused(model, tmp_path / "strict", f"{weights} weights lose precision", myelin=myelin)
     verify = {"rtol": tolerance, "atol": tolerance}
     assert convert_model(model, tmp_path / "out", myelin=myelin, verify=verify)["published"]
+
+
+def test_cases_follow_the_aliases_as_the_model_does(tmp_path):
+    """An exact name beats a glob that comes before it."""
+    model = FlatModel()
+    difference = model.math("Sub", model.input("a", [2]), model.input("ab", [2]))
+    model.signature(["a", "ab"], {"y": difference})
+    a, ab = np.float32([5, 7]), np.float32([1, 2])
+    np.savez(tmp_path / "case.npz", **{"in/a": a, "in/ab": ab, "out/y": a - ab})
+    source, cases = {"aliases": {"a*": "left", "ab": "right"}}, [tmp_path / "case.npz"]
+    folder = model.save(tmp_path / "model")
+    result = convert_model(folder, tmp_path / "out", source, verify={"cases": cases})
+    assert load(result["bundle"]).run({"left": a, "right": ab})["y"].tolist() == [4, 5]
+
+
+def test_a_folder_of_cases_may_hold_conllu_files(tmp_path):
+    (tmp_path / "cases").mkdir()
+    (tmp_path / "cases" / "wrong.CONLLU").write_text("1\tThe\t_\t_\tNO-SUCH-TAG" + "\t_" * 5)
+    cases = {"cases": tmp_path / "cases"}
+    assert_refused(TAGGER, tmp_path / "out", r"wrong\.CONLLU:1.*NO-SUCH-TAG", verify=cases)

@@ -6,10 +6,10 @@ from pathlib import Path
 
 import numpy as np
 from shared_data import ROOT
+from uncut import reference_runner
 
 from cellmill.formats import CheckpointWriter
 from cellmill.runtime.annotator import Annotator
-from cellmill.runtime.function import reference_runner
 from cellmill.specs.loading import load_dragnn
 from cellmill.specs.sentences import Token
 

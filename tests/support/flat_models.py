@@ -2,9 +2,8 @@
 
 import numpy as np
 
-from cellmill.formats import CheckpointWriter
+from cellmill.formats import CheckpointWriter, encode_tensor
 from cellmill.formats.dtypes import type_of
-from cellmill.formats.tensors import tensor_to_proto
 from cellmill.pipeline import convert
 from cellmill.protos import tensorflow_pb2
 
@@ -34,7 +33,7 @@ class FlatModel:
             if isinstance(value, type):
                 node.attr[key].type = _number(value)
             elif isinstance(value, np.ndarray):
-                node.attr[key].tensor.CopyFrom(tensor_to_proto(value))
+                node.attr[key].tensor.ParseFromString(encode_tensor(value))
             elif isinstance(value, tuple):
                 _set_shape(node.attr[key].shape, value)
             else:

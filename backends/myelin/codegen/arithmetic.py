@@ -9,7 +9,7 @@ import numpy as np
 
 from ....graph import dtypes
 from .. import mathlib
-from ..schedule.expressions import HALVES, Constant, constant
+from ..schedule.expressions import Constant, constant
 from .writer import SCALARS, Function, Vector, llvm_type
 
 _LIBRARY = {*mathlib.UNARY, *mathlib.BINARY}
@@ -132,11 +132,11 @@ class Arithmetic(Function):
     def cast(self, x: Vector, dtype: str) -> Vector:
         if x.dtype == dtype:
             return x
-        if x.dtype in HALVES:
+        if x.dtype in dtypes.HALVES:
             return self.call(
                 self._library.function(f"from_{x.dtype}", dtype, x.lanes), x, dtype=dtype
             )
-        if dtype in HALVES:
+        if dtype in dtypes.HALVES:
             return self.call(
                 self._library.function(f"to_{dtype}", x.dtype, x.lanes), x, dtype=dtype
             )

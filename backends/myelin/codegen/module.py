@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from ..mathlib import MathLibrary
+from ..mathlib_ir import byte_array
 from ..targets import Target
 
 # Zeros for the widest load, which stands in for a row of an empty table.
@@ -32,8 +33,7 @@ class Module:
     def constant(self, data: bytes) -> str:
         if data not in self._names:
             name = self._names[data] = f"@table.{len(self._names)}"
-            escaped = "\\" + data.hex("\\") if data else ""
-            self.add(f'{name} = private constant [{len(data)} x i8] c"{escaped}", align 64')
+            self.add(f"{name} = private constant {byte_array(data)}, align 64")
         return self._names[data]
 
     def text(self) -> str:

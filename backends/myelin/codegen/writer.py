@@ -7,6 +7,8 @@ from contextlib import contextmanager
 from dataclasses import dataclass, field
 from typing import NamedTuple, TypeAlias
 
+from ..mathlib_ir import type_text
+
 # An i64: a number known now, or the name of a register.
 Index: TypeAlias = int | str
 
@@ -21,7 +23,7 @@ SCALARS = {
 
 
 def llvm_type(dtype: str, lanes: int) -> str:
-    return SCALARS[dtype] if lanes == 1 else f"<{lanes} x {SCALARS[dtype]}>"
+    return type_text(SCALARS[dtype], lanes)
 
 
 class Vector(NamedTuple):

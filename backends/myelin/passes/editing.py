@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections import Counter
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from typing import Any
 
 from ....graph.ir import Graph, Node, Value
@@ -29,12 +29,6 @@ def spread(nodes: list[Node], x: Value, shape: Sequence[Dim]) -> Value:
     """Repeats `x` along new leading axes."""
     padded = emit(nodes, "reshape", [x], (1,) * (len(shape) - x.rank) + x.shape)
     return emit(nodes, "broadcast", [padded], shape)
-
-
-def with_graphs(node: Node, change: Callable[[Graph], Graph]) -> Node:
-    """The node with each of its sub-graphs changed."""
-    attrs = {name: change(x) if isinstance(x, Graph) else x for name, x in node.attrs.items()}
-    return Node(node.op, node.inputs, node.outputs, attrs)
 
 
 def count_uses(graph: Graph) -> Counter[Value]:

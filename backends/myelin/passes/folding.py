@@ -9,7 +9,7 @@ from typing import NamedTuple
 from ....graph import sizes
 from ....graph.ir import Graph, Node, Value
 from ..weights import Weights
-from .editing import count_uses, emit, spread, with_graphs
+from .editing import count_uses, emit, spread
 
 # An embedding table is multiplied by the next layer's weights if the result is no larger than this.
 _MAX_FOLDED_TABLE = 1 << 17
@@ -38,7 +38,7 @@ class _Folder:
         for node in graph.nodes:
             start = len(nodes)
             if node.graphs:
-                nodes.append(with_graphs(self._with_ids(node), self.fold))
+                nodes.append(self._with_ids(node).with_graphs(self.fold))
             elif (result := self._scale(node, affine, nodes) or self._embed(node, nodes)) is None:
                 nodes.append(node)
             else:

@@ -11,7 +11,7 @@ from ....graph import kernels
 from ....graph.ir import Graph, Node, Value
 from ....graph.rewrite import rewrite
 from ....graph.sizes import Dim, is_static
-from .editing import cut, emit, with_graphs
+from .editing import cut, emit
 from .projections import row_values
 
 
@@ -62,13 +62,13 @@ def _with_split_products(scan: Node, outer: list[Node]) -> Node:
             nodes += _split(node, joins[node.inputs[0]], rowwise, outer)
         else:
             nodes.append(node)
-    return with_graphs(scan, lambda _: Graph(body.inputs, tuple(nodes), body.outputs))
+    return scan.with_graphs(lambda _: Graph(body.inputs, tuple(nodes), body.outputs))
 
 
 def _hoist(node: Node, nodes: list[Node]) -> Sequence[Value] | None:
     if node.op not in ("scan", "while"):
         return None
-    loop = with_graphs(node, lambda inner: _without_invariants(inner, nodes))
+    loop = node.with_graphs(lambda inner: _without_invariants(inner, nodes))
     nodes.append(_with_split_products(loop, nodes) if node.op == "scan" else loop)
     return node.outputs
 

@@ -7,7 +7,7 @@ from collections import defaultdict
 from ....graph import sizes
 from ....graph.ir import Graph, Node, Value
 from ..weights import Weights
-from .editing import cut, emit, with_graphs
+from .editing import cut, emit
 
 # A wider product gains nothing, and would lose its own fused epilogue.
 _NARROW = 64
@@ -43,7 +43,7 @@ def _merged(graph: Graph, weights: Weights) -> Graph:
     nodes = [node for node in graph.nodes if weights.makes(node)]
     for node in graph.nodes:
         if node.graphs:
-            nodes.append(with_graphs(node, lambda inner: _merged(inner, weights)))
+            nodes.append(node.with_graphs(lambda inner: _merged(inner, weights)))
         elif node in group_of:
             if node is group_of[node][0]:
                 _merge(group_of[node], nodes)

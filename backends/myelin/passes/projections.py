@@ -10,7 +10,7 @@ from __future__ import annotations
 from ....graph import primitives, sizes
 from ....graph.ir import Graph, Node, Value
 from ....graph.sizes import Dim
-from .editing import spread, with_graphs
+from .editing import spread
 
 _MOVES = {"reshape", "broadcast", "transpose", "slice", "concat"}
 # For these, only the operand at this place may change from row to row.
@@ -98,6 +98,6 @@ def _with_prelude(scan: Node) -> Node:
 
 
 def batch_projections(graph: Graph) -> Graph:
-    nodes = [with_graphs(node, batch_projections) if node.graphs else node for node in graph.nodes]
+    nodes = [node.with_graphs(batch_projections) if node.graphs else node for node in graph.nodes]
     nodes = [_with_prelude(node) if node.op == "scan" else node for node in nodes]
     return Graph(graph.inputs, tuple(nodes), graph.outputs)

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from ....graph.ir import Graph, Node, Value
-from .editing import count_uses, with_graphs
+from .editing import count_uses
 
 # Selecting takes this many steps for a key at worst, and usually one.
 _MAX_SELECTED = 32
@@ -31,7 +31,7 @@ def select_first(graph: Graph) -> Graph:
                 sort = sorts[node.inputs[0]]
                 nodes.append(Node("argsort", sort.inputs, node.outputs, sort.attrs))
             else:
-                nodes.append(with_graphs(node, changed) if node.graphs else node)
+                nodes.append(node.with_graphs(changed) if node.graphs else node)
         return Graph(inner.inputs, tuple(nodes), inner.outputs)
 
     return changed(graph)

@@ -196,7 +196,7 @@ def _conv_by_tiles(context: Context, node: Node, left: Load, runs: Shape, groups
 
 def _conv(context: Context, node: Node) -> Expr:
     groups, x, shape = node.attrs["groups"], context[node.inputs[0]], node.inputs[0].shape
-    *window, depth, width = sizes.evaluate_shape(node.inputs[1].shape, {})
+    *window, depth, width = node.inputs[1].fixed_shape
     columns = width // groups
     if groups > 1 and depth == 1 and 1 < columns < _SHORTEST_DOT:
         # With each channel repeated for its filters, vectors can run along all of them.

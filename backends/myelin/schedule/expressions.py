@@ -18,7 +18,6 @@ from ....graph import dtypes, sizes
 from ....graph.primitives import COMPARE, FLOAT_UNARY
 from ....graph.sizes import Dim, Shape
 
-HALVES = ("float16", "bfloat16")
 _COSTLY = (FLOAT_UNARY - {"floor", "ceil", "round", "sqrt"}) | {"pow", "atan2", "rem"}
 
 
@@ -130,9 +129,9 @@ def _apply(op: str, dtype: str, *operands: Expr) -> Apply:
 def cast(x: Expr, dtype: str) -> Expr:
     if x.dtype == dtype:
         return x
-    if x.dtype in HALVES and dtype != "float32":
+    if x.dtype in dtypes.HALVES and dtype != "float32":
         return cast(widened(x), dtype)
-    if dtype in HALVES and x.dtype not in ("float32", "float64"):
+    if dtype in dtypes.HALVES and x.dtype not in ("float32", "float64"):
         x = cast(x, "float32")
     return _apply("cast", dtype, x)
 
@@ -143,7 +142,7 @@ def bitcast(x: Expr, dtype: str) -> Expr:
 
 def widened(x: Expr) -> Expr:
     """Arithmetic on 16-bit floats is done in float32."""
-    return _apply("cast", "float32", x) if x.dtype in HALVES else x
+    return _apply("cast", "float32", x) if x.dtype in dtypes.HALVES else x
 
 
 def apply(op: str, *operands: Expr) -> Expr:

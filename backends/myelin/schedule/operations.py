@@ -113,12 +113,16 @@ def _dynamic_slice(context: Context, node: Node) -> Expr:
     return _window(context, context.stored(context[x], x.shape), x.shape, node.output.shape, starts)
 
 
+def _apart_from(context: Context, update: Value, x: Value) -> Expr:
+    """The copy of `x` goes wherever `x` is not needed again, so the update must be done with it."""
+    buffers = [{load.buffer for load in ex.loads(context[value])} for value in (update, x)]
+    shared = buffers[0] & buffers[1]
+    return context.copy(context[update], update.shape) if shared else context[update]
+
+
 def _dynamic_update(context: Context, node: Node) -> Expr:
     x, update, *starts = node.inputs
-    # The copy goes wherever `x` is not needed again, but only if the update is done with `x`.
-    new = context[update]
-    if {load.buffer for load in ex.loads(new)} & {load.buffer for load in ex.loads(context[x])}:
-        new = context.copy(new, update.shape)
+    new = _apart_from(context, update, x)
     result = context.copy(context[x], x.shape)
     context.store(_window(context, result, x.shape, update.shape, starts), new, update.shape)
     return result
@@ -126,9 +130,7 @@ def _dynamic_update(context: Context, node: Node) -> Expr:
 
 def _scatter(context: Context, node: Node) -> Expr:
     (x, indices, updates), mode = node.inputs, node.attrs["mode"]
-    base, new = context[x], context[updates]
-    if {load.buffer for load in ex.loads(new)} & {load.buffer for load in ex.loads(base)}:
-        new = context.copy(new, updates.shape)
+    base, new = context[x], _apart_from(context, updates, x)
     if mode != "set":
         base, new = ex.widened(base), ex.widened(new)
     result = context.copy(base, x.shape)

@@ -2,33 +2,20 @@
 
 from __future__ import annotations
 
-from ... import sizes
-from ...builder import Builder
+from ... import activations, sizes
 from ...ir import Value
 from ..op import Op, componentwise
 from ..registry import OneOf, Result, register_op
 from .arithmetic import elementwise
-from .formulas import along, clamp, mean, ranked, rsqrt, square, take_along_last, wide, widened
+from .formulas import along, mean, ranked, rsqrt, square, take_along_last, wide, widened
 
-_SELU_SCALE = 1.0507009873554805
-_SELU_SCALE_ALPHA = 1.7580993408473768
-
-elementwise("Relu")(lambda b, x: b.maximum(x, 0))
-elementwise("Relu6")(lambda b, x: clamp(b, x, 0, 6))
-elementwise("Elu")(lambda b, x: b.select(b.lt(x, 0), b.unary("expm1", x), x))
-elementwise("Softsign", widen=True)(lambda b, x: b.div(x, b.add(b.unary("abs", x), 1)))
-
-
-@elementwise("Selu", widen=True)
-def _selu(b: Builder, x: Value) -> Value:
-    negative = b.mul(b.unary("expm1", x), _SELU_SCALE_ALPHA)
-    return b.select(b.lt(x, 0), negative, b.mul(x, _SELU_SCALE))
-
-
-@elementwise("Softplus", widen=True)
-def _softplus(b: Builder, x: Value) -> Value:
-    small = b.unary("exp", b.unary("neg", b.unary("abs", x)))
-    return b.add(b.maximum(x, 0), b.unary("log1p", small))
+# Lambdas, since an op belongs to the family whose module defines its function.
+elementwise("Relu")(lambda b, x: activations.relu(b, x))
+elementwise("Relu6")(lambda b, x: activations.relu6(b, x))
+elementwise("Elu")(lambda b, x: activations.elu(b, x))
+elementwise("Selu", widen=True)(lambda b, x: activations.selu(b, x))
+elementwise("Softplus", widen=True)(lambda b, x: activations.softplus(b, x))
+elementwise("Softsign", widen=True)(lambda b, x: activations.softsign(b, x))
 
 
 @register_op("LeakyRelu", "T", alpha=0.20000000298023224)
@@ -37,38 +24,28 @@ def _leaky_relu(op: Op) -> Value:
     return op.b.select(op.b.lt(0, x), x, op.b.mul(x, op.attrs["alpha"]))
 
 
-def _below_peak(b: Builder, x: Value) -> Value:
-    return b.sub(x, b.reduce("max", x, [-1], keepdims=True))
-
-
-def _log_softmax(b: Builder, x: Value) -> Value:
-    shifted = _below_peak(b, x)
-    total = b.reduce("add", b.unary("exp", shifted), [-1], keepdims=True)
-    return b.sub(shifted, b.unary("log", total))
-
-
 @register_op("Softmax LogSoftmax", "T")
 @widened
 def _softmax(op: Op) -> Value:
-    b, x = op.b, op.value(0)
-    if op.type == "LogSoftmax":
-        return _log_softmax(b, x)
-    powers = b.unary("exp", _below_peak(b, x))
-    return b.div(powers, b.reduce("add", powers, [-1], keepdims=True))
+    formula = activations.softmax if op.type == "Softmax" else activations.log_softmax
+    return formula(op.b, op.value(0))
 
 
 @register_op("SoftmaxCrossEntropyWithLogits SparseSoftmaxCrossEntropyWithLogits", "T Tlabels")
 def _cross_entropy(op: Op) -> Result:
     b, (logits, labels) = op.b, op.values
     if op.type.startswith("Sparse"):
-        logs = _log_softmax(b, wide(b, ranked(op, 0, 2)))
+        logs = activations.log_softmax(b, wide(b, ranked(op, 0, 2)))
         b.check_range(labels, logs.shape[1], "a label")
         places = b.expand_dims(b.cast(b.coerce(labels, logs.shape[:1], "the labels"), "int64"), 1)
         terms = take_along_last(b, logs, places)
         labels = b.cast(b.eq(places, b.iota(logs.shape[1])), logs.dtype)
     else:
         shape = b.common_shape(logits.shape, labels.shape)
-        logs, labels = _log_softmax(b, wide(b, b.broadcast(logits, shape))), wide(b, labels)
+        logs, labels = (
+            activations.log_softmax(b, wide(b, b.broadcast(logits, shape))),
+            wide(b, labels),
+        )
         terms = b.mul(labels, logs)
     return {
         "loss": b.cast(b.unary("neg", b.reduce("add", terms, [-1])), logits.dtype),

@@ -7,7 +7,7 @@ import itertools
 import math
 from collections.abc import Sequence
 
-from ... import dtypes, sizes
+from ... import dtypes, primitives, sizes
 from ...builder import Builder
 from ...ir import Value
 from ...sizes import Dim
@@ -52,10 +52,6 @@ def _spatial(op: Op, name: str, rank: int, given: Sequence[int] | None = None) -
     return space
 
 
-def _spans(window: Sequence[int], dilations: Sequence[int]) -> list[int]:
-    return [(width - 1) * dilation + 1 for width, dilation in zip(window, dilations, strict=True)]
-
-
 def _padding(op: Op, space: Sequence[Dim], spans: Sequence[int], strides: Sequence[int]) -> Padding:
     mode = op.attrs["padding"]
     if mode == "VALID":
@@ -81,7 +77,7 @@ def _padding(op: Op, space: Sequence[Dim], spans: Sequence[int], strides: Sequen
 def _filter_shape(op: Op, weights: Value) -> tuple[int, ...]:
     if not sizes.is_static(weights.shape) or 0 in weights.shape:
         op.refuse(f"the filter must have a fixed shape and not be empty, but is {weights}")
-    return sizes.evaluate_shape(weights.shape, {})
+    return weights.fixed_shape
 
 
 def _convolve(op: Op, x: Value, weights: Value, groups: int | None = None) -> Value:
@@ -92,7 +88,7 @@ def _convolve(op: Op, x: Value, weights: Value, groups: int | None = None) -> Va
         channels = x.shape[-1]
         groups = channels // depth if isinstance(channels, int) else 1
     strides, dilations = _spatial(op, "strides", x.rank), _spatial(op, "dilations", x.rank)
-    padding = _padding(op, x.shape[1:-1], _spans(window, dilations), strides)
+    padding = _padding(op, x.shape[1:-1], primitives.spans(window, dilations), strides)
     return _leave(op, op.b.conv(x, weights, strides, dilations, padding, groups))
 
 
@@ -134,7 +130,7 @@ def _phase_filter(b: Builder, weights: Value, strides: Sequence[int]) -> Value:
     spreading out the input would multiply.
     """
     count = len(strides)
-    *window, width, depth = sizes.evaluate_shape(weights.shape, {})
+    *window, width, depth = weights.fixed_shape
     taps = [-(-size // stride) for size, stride in zip(window, strides, strict=True)]
     for axis, stride in enumerate(strides):
         weights = pad_axis(b, weights, axis, 0, -window[axis] % stride)
@@ -171,7 +167,7 @@ def _transposed(op: Op) -> Value:
         batch, *target, channels = (target[axis] for axis in order)
         b.require(batch, "==", x.shape[0], "a transposed convolution's batch")
         b.require(channels, "==", width, "a transposed convolution's channels")
-    spans = _spans(window, dilations)
+    spans = primitives.spans(window, dilations)
     padding: Padding = []
     starts: list[Dim] = []
     for have, want, span, stride, (low, high) in zip(
@@ -232,7 +228,7 @@ def _taps(op: Op, x: Value, window: Sequence[int], fill: float) -> list[Value]:
     if math.prod(window) > MAX_UNROLLED_TAPS:
         op.refuse(f"the window {list(window)} has more than {MAX_UNROLLED_TAPS} places")
     b, strides, rates = op.b, _spatial(op, "strides", x.rank), _spatial(op, "rates", x.rank)
-    spans = _spans(window, rates)
+    spans = primitives.spans(window, rates)
     low, high = zip(*_padding(op, x.shape[1:-1], spans, strides), strict=True)
     x = b.pad(x, [0, *low, 0], [0, *high, 0], fill)
     axes = zip(x.shape[1:-1], spans, strides, strict=True)

@@ -4,9 +4,9 @@ from __future__ import annotations
 
 from ... import sizes
 from ...builder import Builder
+from ...dtypes import zero
 from ...ir import Value
 from ...sizes import Dim
-from ..lists import zero
 from ..op import Op, componentwise
 from ..registry import OneOf, Result, register_op
 

@@ -16,11 +16,9 @@ from ..op import Op
 # The results of a host function. A size of None depends on the data.
 Types = list[tuple[str, Sequence[Dim | None]]]
 
-_HALVES = ("float16", "bfloat16")
-
 
 def wide(b: Builder, x: Value) -> Value:
-    return b.cast(x, "float32") if x.dtype in _HALVES else x
+    return b.cast(x, "float32") if x.dtype in dtypes.HALVES else x
 
 
 def widened(handler: Callable[[Op], Value]) -> Callable[[Op], Value]:
@@ -29,7 +27,7 @@ def widened(handler: Callable[[Op], Value]) -> Callable[[Op], Value]:
     @functools.wraps(handler)
     def convert(op: Op) -> Value:
         dtype = op.value(0).dtype
-        if dtype not in _HALVES:
+        if dtype not in dtypes.HALVES:
             return handler(op)
         inputs = [wide(op.b, x) for x in op.values]
         return op.b.cast(handler(dataclasses.replace(op, inputs=inputs)), dtype)

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from ... import sizes
 from ...builder import Builder
-from ...ir import Value
+from ...ir import Value, types_of
 from ...sizes import Dim, Size
 from ..items import Complex
 from ..op import Op
@@ -23,7 +23,7 @@ def _transform(b: Builder, z: Complex, axis: int, *, inverse: bool) -> Complex:
     parts = [move_axis(b, part, axis, -1) for part in (z.real, z.imag)]
     if isinstance(parts[0].shape[-1], Size):
         # The compilers plan a transform for one length.
-        types = [(part.dtype, part.shape) for part in parts]
+        types = types_of(parts)
         results = b.host("linalg.fft", parts, types, {"inverse": inverse})
     else:
         results = b.fft(*parts, inverse=inverse)

@@ -7,6 +7,7 @@ from collections.abc import Sequence
 
 from ... import sizes
 from ...builder import Builder, axis_of
+from ...dtypes import zero
 from ...ir import Value
 from ...sizes import Dim, Size
 from ..items import Complex
@@ -178,7 +179,7 @@ def _stitch(op: Op) -> Value:
         # As a gather, so that sizes among the rows stay known.
         sources = {target: source for source, target in enumerate(known.tolist())}
         return b.gather(rows, b.constant([sources[i] for i in sorted(sources)], "int64"))
-    empty = b.full((length, *rows.shape[1:]), b"" if rows.dtype == "string" else 0, rows.dtype)
+    empty = b.full((length, *rows.shape[1:]), zero(rows.dtype), rows.dtype)
     return b.scatter(empty, ids, rows, "set")
 
 

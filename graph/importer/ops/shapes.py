@@ -9,10 +9,10 @@ import numpy as np
 
 from ... import dtypes, sizes
 from ...builder import Builder, axis_of, replaced
+from ...dtypes import zero
 from ...ir import Value
 from ...sizes import Dim, Shape, Size
 from ..items import Complex, TensorList
-from ..lists import zero
 from ..op import Op, componentwise
 from ..registry import OneOf, Result, register_op
 

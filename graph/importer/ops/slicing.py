@@ -7,10 +7,10 @@ from dataclasses import dataclass
 
 from ... import sizes
 from ...builder import Builder, axis_of, replaced
+from ...dtypes import zero
 from ...ir import Value
 from ...sizes import Dim
 from ..items import Handle
-from ..lists import zero
 from ..op import Op, componentwise
 from ..registry import OneOf, Result, register_op
 from .variables import current, store

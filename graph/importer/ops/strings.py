@@ -24,7 +24,7 @@ _ERRORS = OneOf("replace", "strict", "ignore")
 _UTF8 = ("utf8", "utf-8")
 
 
-def per_element(op: Op, function: str, dtype: str, *extra: Value, **settings: Any) -> Value:
+def per_element(op: Op, function: str, dtype: str, /, *extra: Value, **settings: Any) -> Value:
     """Calls a host function whose result has the shape of the op's first input."""
     x = op.value(0)
     return op.b.host(function, [x, *extra], [(dtype, x.shape)], settings)[0]
@@ -184,9 +184,7 @@ def _as_string(op: Op) -> Value:
 @register_op("StringToNumber", out_type="float32")
 def _to_number(op: Op) -> Value:
     dtype = op.attrs["out_type"]
-    return op.b.host("codecs.to_number", op.values, [(dtype, op.value(0).shape)], {"dtype": dtype})[
-        0
-    ]
+    return per_element(op, "codecs.to_number", dtype, dtype=dtype)
 
 
 @register_op("DecodeRaw DecodePaddedRaw", "out_type", little_endian=True)

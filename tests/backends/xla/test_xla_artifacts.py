@@ -31,7 +31,8 @@ def dense(folder, platforms=("cpu",)):
 
 def test_files_repeat_and_hold_neither_paths_nor_weights(tmp_path):
     twins = dense(tmp_path / "first")
-    compiler.compile_cells({"other": twins.cell, "cell": twins.cell}, tmp_path / "again", ["cpu"])
+    for name in ("other", "cell"):
+        compiler.compile_cell(twins.cell, tmp_path / "again", name, ["cpu"])
     for name in twins.artifact.files:
         content = (tmp_path / "first" / name).read_bytes()
         assert content == (tmp_path / "again" / name).read_bytes()

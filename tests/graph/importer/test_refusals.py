@@ -7,6 +7,7 @@ import numpy as np
 import pytest
 from flat_models import FlatModel
 from shared_data import ROOT
+from uncut import reference_runner
 
 from cellmill.base.errors import ConfigError, InputError, ModelError
 from cellmill.formats import CheckpointReader
@@ -14,7 +15,6 @@ from cellmill.formats.saved_model import read_saved_model
 from cellmill.graph import register_op
 from cellmill.graph.importer import UnsupportedModelError, import_saved_model, import_subgraph
 from cellmill.graph.importer.library import MAX_NESTING
-from cellmill.runtime.function import reference_runner
 
 X = np.float32([[-1, 0.5, 2]])
 

@@ -7,7 +7,7 @@ from shared_data import SHARED, needs_shared
 from cellmill.base.errors import ConfigError
 from cellmill.protos.dragnn_pb2 import CompilationSpec, MasterSpec
 from cellmill.specs.text import format_master_spec, read_master_spec
-from cellmill.specs.transformers import loop, register_transformer, transform
+from cellmill.specs.transformers import transform
 
 GOLDEN = SHARED / "golden" / "dragnn" / "runtime"
 RNN_TAGGER = GOLDEN / "testdata" / "rnn_tagger" / "assets.extra" / "master_spec"
@@ -191,10 +191,7 @@ def test_types_that_upstream_lacks_pass_through(builder):
     assert transform(spec, ["it"], ["it"], "v1") == spec
 
 
-def test_users_transformers_take_part_in_the_rounds(monkeypatch):
-    monkeypatch.setattr(loop, "_REGISTRY", dict(loop._REGISTRY))
-
-    @register_transformer("Unembed")
+def test_users_transformers_take_part_in_the_rounds():
     def unembed(component):
         component.linked_feature[0].embedding_dim = -1
 
@@ -202,10 +199,8 @@ def test_users_transformers_take_part_in_the_rounds(monkeypatch):
         component.linked_feature[0].size = 1
 
     spec = spec_of(link(size=2, dim=8))
-    assert outcome(spec)[0] == "BulkDynamicComponent"
-    assert outcome(spec, extra=[narrow])[0] == "SequenceBulkDynamicComponent"
-    with pytest.raises(ConfigError, match="already registered"):
-        register_transformer("Sequence")(narrow)
+    assert outcome(spec, extra=[unembed])[0] == "BulkDynamicComponent"
+    assert outcome(spec, extra=[unembed, narrow])[0] == "SequenceBulkDynamicComponent"
 
 
 def test_a_transformer_that_never_settles_is_an_error():
