@@ -112,7 +112,9 @@ def explain(error: Any) -> tuple[KeyPath, str]:
     """One of pydantic's errors in the config's words."""
     path, kind = tuple(error["loc"]), error["type"]
     if kind == "extra_forbidden":
-        return path, f"unknown key; {_advice_on_key(path)}"
+        # In `{components: a, b}`, the comma ends the value, and `b` is a key without one.
+        hint = ". Inside braces, write a list as [a, b]" if error["input"] is None else ""
+        return path, f"unknown key; {_advice_on_key(path)}{hint}"
     if kind == "missing":
         return path, "is missing; add it"
     if kind == "value_error":

@@ -128,7 +128,11 @@ def resolve_job(entry: Entry, *, publish: bool = True, as_of: str = "") -> Job:
         problems.append((("output",), f"{config.output} is a file; expected a folder"))
     entry.refuse(problems)
 
-    followed = follow(config.source)
+    followed, work = follow(config.source), work_folder(config.output, config.work)
+    model = followed.source.saved_model
+    if model and work.resolve().is_relative_to((model / "assets").resolve()):
+        problem = f"{work} lies in the model's assets, which all enter the bundle; choose another"
+        entry.refuse([(("work" if config.work else "output",), problem)])
     files = [*followed.source.files.values(), *cases, *gate_files.values()]
     for plugin in [*transformers, *user_stages.values()]:
         files += plugin.files.values()
@@ -158,7 +162,7 @@ def resolve_job(entry: Entry, *, publish: bool = True, as_of: str = "") -> Job:
         plugins={"load": modules, "transform": transformers, "verify": modules},
         inputs=inputs,
         output=config.output,
-        work=work_folder(config.output, config.work),
+        work=work,
         host=os.uname().nodename if is_url(config.output) and not config.work else "",
         publish=publish,
         as_of=as_of,

@@ -5,6 +5,7 @@ The config's schema gives each value its type, so `no`, `010` and `1e-5` mean wh
 
 from __future__ import annotations
 
+import contextlib
 import os
 import re
 from collections.abc import Iterator
@@ -29,6 +30,8 @@ _OPEN, _CLOSE = "\ue000", "\ue001"
 _BRACED = re.compile(r"\$\{([^{}\n]*)\}")
 _VARIABLE = re.compile(f"(\\$?)\\${_OPEN}(.*?){_CLOSE}")
 _NO_BREAK = re.compile(r"(?:^|[:,-])[ \t\xa0]+", re.MULTILINE)
+_TAB_INDENT = re.compile(r"^[ -]*\t[ \t]*[^\s#]", re.MULTILINE)
+_SPACE_INDENT = re.compile(r"^( +)[^\s#]", re.MULTILINE)
 _HINTS = {
     "alias": "; put a value that starts with * in quotes",
     "escape": "; write backslashes in single quotes, or use /",
@@ -53,12 +56,33 @@ def placed(value: str, where: str, folder: Path) -> Text:
 def read_yaml(path: Path) -> Any:
     """The one document of a file, as dicts, lists, `Text` and None."""
     source = read_text(path, MAX_BYTES, ConfigError)
-    return _Reader(f"{path}:{{line}}", path.absolute().parent).read(source)
+    return _read(source, f"{path}:{{line}}", path.absolute().parent)
 
 
 def parse_yaml(source: str, where: str) -> Any:
     """A value from the command line. Its paths start from the working directory."""
-    return _Reader(where, Path.cwd()).read(source)
+    return _read(source, where, Path.cwd())
+
+
+def _read(source: str, place: str, folder: Path) -> Any:
+    """YAML indents with spaces alone, but editors write tabs and web pages no-break spaces."""
+    source = _NO_BREAK.sub(lambda match: match[0].replace("\xa0", " "), source)
+    tab, indents = _TAB_INDENT.search(source), _SPACE_INDENT.findall(source)
+    if not tab or not indents:
+        # Where every indent starts with a tab, one is a level, and so as wide as a list's "- ".
+        return _Reader(place, folder).read(source.expandtabs(2))
+    # Among spaces, a tab is one level to some editors and eight columns to others.
+    readings = []
+    for width in (min(map(len, indents)), 8):
+        with contextlib.suppress(ConfigError):
+            readings.append(_Reader(place, folder).read(source.expandtabs(width)))
+    if not readings or readings[0] != readings[-1]:
+        where = place.replace("{line}", str(source.count("\n", 0, tab.start()) + 1))
+        raise ConfigError(
+            f"{where}: is indented with a tab, and other lines with spaces, so its level is "
+            "unclear; indent it with spaces"
+        )
+    return readings[0]
 
 
 class _Reader:
@@ -70,7 +94,7 @@ class _Reader:
         self._problems: list[str] = []
 
     def read(self, source: str) -> Any:
-        source = _BRACED.sub(f"${_OPEN}\\1{_CLOSE}", _with_spaces(source))
+        source = _BRACED.sub(f"${_OPEN}\\1{_CLOSE}", source)
         try:
             self._events = yaml.parse(source, Loader=yaml.SafeLoader)
             documents = [
@@ -189,14 +213,6 @@ class _Reader:
             name = unset[0]
             text.fault = f"${{{name}}} is not set; export it, or write ${{{name}:-default}}"
         return text
-
-
-def _with_spaces(source: str) -> str:
-    """YAML indents with spaces alone, but editors write tabs and web pages no-break spaces."""
-    source = _NO_BREAK.sub(lambda match: match[0].replace("\xa0", " "), source)
-    # Where every indent starts with a tab, one is a level, and so as wide as a list's "- ".
-    is_mixed = re.search(r"^ +[^\s#]", source, re.MULTILINE)
-    return source.expandtabs(8 if is_mixed else 2)
 
 
 def _depth_of(value: Any) -> int:

@@ -70,8 +70,15 @@ def read_term_map(path: Path) -> TermMap:
 
 def read_categories(path: Path) -> dict[str, str]:
     """Each tag's category, which may be empty. Tags come without their trailing spaces."""
-    rows = (line.partition("\t") for _, line in _lines(path))
-    return {tag.rstrip(" "): category.strip() for tag, _, category in rows}
+    found: dict[str, str] = {}
+    for number, line in _lines(path):
+        tag, _, category = line.partition("\t")
+        tag, category = tag.rstrip(" "), category.strip()
+        if "\t" in category:
+            raise FormatError(f"{path}:{number}: expected a tag, a tab and its category, no more")
+        if found.setdefault(tag, category) != category:
+            raise FormatError(f"{path}:{number}: the tag {tag!r} already has another category")
+    return found
 
 
 def _fields(message: bytes) -> dict[int, list[Any]]:

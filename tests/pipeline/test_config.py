@@ -47,6 +47,8 @@ def read(tmp_path):
         CLEAN.replace("\n", "\r\n").encode("utf-16"),
         codecs.BOM_UTF16_BE + CLEAN.encode("utf-16-be"),
         CLEAN.replace("  ", "\t"),
+        CLEAN.replace("  components", "\tcomponents"),
+        CLEAN.replace("  ", " " * 8).replace(" " * 8 + "weights", "\tweights"),
         CLEAN.replace(": ", ":\t"),
         CLEAN.replace(" ", "\xa0"),
         (CLEAN + "stages:\n  - use: a\n    name: b").replace("  ", "\t"),
@@ -68,6 +70,16 @@ def test_ordinary_variants_read_alike(read, tmp_path, variant):
     assert config.source.saved_model == str(tmp_path / "models" / "tagger")
     assert (config.myelin.components, config.myelin.weights) == (("a", "b"), "float16")
     assert (config.name, config.verify.rtol, config.xla.components) == ("tagger", 1e-5, "all")
+
+
+def test_a_tab_whose_level_is_unclear_is_refused_with_its_line(read):
+    with pytest.raises(ConfigError, match=r"c\.yaml:4: is indented with a tab"):
+        read("output: o\nsource:\n  shapes:\n\ttags: serve\n")
+
+
+def test_a_bare_list_inside_braces_gets_advice(read):
+    with pytest.raises(ConfigError, match=r"myelin\.b: unknown key.*write a list as \[a, b\]"):
+        read(LEAST + "myelin: {components: a, b}")
 
 
 @pytest.mark.parametrize("name", ["no", "010", "08", "1.10", "1:30", "2026-02-30", "é b"])
@@ -209,7 +221,7 @@ def test_cases_are_files_folders_and_globs(tmp_path, model):
         "c.npz",
     ]
     (entry,) = read_entries(path, ["verify.cases=none/*.npz"])
-    with pytest.raises(ConfigError, match=r"no \.npz file matches"):
+    with pytest.raises(ConfigError, match=r"no \.npz or \.conllu file matches"):
         resolve_job(entry)
 
 
@@ -230,3 +242,10 @@ def test_every_key_is_in_the_manual():
     sections = [Config, *Section.__subclasses__()]
     keys = {key for section in sections for key in section.model_fields}
     assert {key for key in keys if not re.search(rf"`([\w.]+\.)?{key}[`.]", manual)} == set()
+
+
+def test_an_output_among_the_models_assets_is_refused(tmp_path, model):
+    """Each version would hold all earlier ones, as assets."""
+    (entry,) = read_entries({"source": str(model), "output": str(model / "assets" / "out")})
+    with pytest.raises(ConfigError, match="lies in the model's assets"):
+        resolve_job(entry)

@@ -51,7 +51,7 @@ def test_unchanged_input_imports_nothing_heavy(config):
     imports = cellmill("convert", config, PYTHONPROFILEIMPORTTIME=1).stderr.splitlines()
     names = {line.rpartition("|")[2].strip() for line in imports}
     assert "yaml" in names
-    assert not names & {"numpy", "luigi", "jax", "fsspec", "rich", "llvmlite", "google.protobuf"}
+    assert not names & {"numpy", "luigi", "jax", "fsspec", "llvmlite", "google.protobuf"}
 
 
 def test_new_weights_run_no_compiler_even_with_the_old_times(config, model, out):

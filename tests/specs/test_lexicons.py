@@ -52,6 +52,15 @@ def test_categories_may_be_empty_and_lose_their_tab(tmp_path):
     assert lexicons.read_categories(tmp_path / "map") == expected
 
 
+@pytest.mark.parametrize(
+    ("line", "fault"), [("VB\tVERB\tchecked", "no more"), ("NN\tVERB", "another category")]
+)
+def test_a_category_that_is_unclear_is_refused_with_its_line(tmp_path, line, fault):
+    (tmp_path / "map").write_text(f"NN\tNOUN\n{line}\n")
+    with pytest.raises(FormatError, match=f"map:2: .*{fault}"):
+        lexicons.read_categories(tmp_path / "map")
+
+
 @pytest.mark.parametrize("name", ["morph-label-set", "word-map"])
 def test_another_file_is_no_affix_table(name):
     with pytest.raises(FormatError, match=name):

@@ -29,7 +29,7 @@ def fenced(shape, dtype, at_end):
 
 
 def outcome(artifact, folder, store, inputs, sizes):
-    variables = {name: loader._allocate(x.shape, x.dtype) for name, x in store.items()}
+    variables = {name: loader.allocate(x.shape, x.dtype) for name, x in store.items()}
     for name, array in variables.items():
         array[...] = store[name]
     instance = loader.load(artifact, folder, variables.__getitem__).bind(sizes)
@@ -50,6 +50,6 @@ def test_random_cells_between_protected_pages(seed, tmp_path, monkeypatch):
     for inputs, sizes in sample.calls(4):
         outcomes = []
         for at_end in (False, True):
-            monkeypatch.setattr(loader, "_allocate", lambda s, d, end=at_end: fenced(s, d, end))
+            monkeypatch.setattr(loader, "allocate", lambda s, d, end=at_end: fenced(s, d, end))
             outcomes.append(outcome(artifact, tmp_path, store, inputs, sizes))
         assert outcomes[0] == outcomes[1]
