@@ -5,16 +5,34 @@ After adding any, run this file to append them to tests/data/public_surface.txt.
 
 import importlib
 import inspect
-from pathlib import Path
+import re
 
 import click
+from shared_data import ROOT
 
 from cellmill.cli import dragnn_converter
 from cellmill.cli.main import main
+from cellmill.graph.builder import Builder
+from cellmill.graph.ir import Value
+from cellmill.pipeline.result import StageResult
 from cellmill.pipeline.schema import config_schema
+from cellmill.runtime.instance import Instance
+from cellmill.runtime.signature import Signature, TensorSpec
 
-PINNED = Path(__file__).resolve().parents[1] / "data" / "public_surface.txt"
+PINNED = ROOT / "tests" / "data" / "public_surface.txt"
 PACKAGES = ["pipeline", "runtime", "formats", "graph", "specs", "base.errors"]
+# Classes that programs never import, but are handed. Of the builder, what docs/extending.md lists.
+HANDED_OUT = [Instance, Signature, TensorSpec, StageResult, Value, Builder]
+BUILDER_METHODS = re.findall(r"`b\.(\w+)", (ROOT / "docs" / "extending.md").read_text())
+# Members of public classes that only cellmill itself uses.
+INTERNAL = {
+    "Attributes": {"refuse_unknown"},
+    "Fingerprint": {"to_json"},
+    "Network": {"faults", "weights"},
+    "Op": {"contents", "item", "table", "tracer", "unavailable"},
+    "Value": {"fixed_shape", "fixed_size"},
+    "task": {"as_of", "digest"},
+}
 
 
 def _arguments(name, function):
@@ -30,11 +48,14 @@ def _arguments(name, function):
 
 def _members(name, kind):
     if hasattr(kind, "get_param_names"):  # a Luigi task
-        yield from (f"{name} --{parameter}" for parameter in kind.get_param_names())
+        yield from (f"{name} --{each}" for each in {*kind.get_param_names()} - INTERNAL["task"])
         yield from (f"{name}.{hook}" for hook in ("upstream", "settings") if hasattr(kind, hook))
         return
     ours = [base for base in kind.__mro__ if base.__module__.startswith("cellmill")]
     members = {m for base in ours for m in [*vars(base), *vars(base).get("__annotations__", ())]}
+    members -= INTERNAL.get(kind.__name__, set())
+    if kind is Builder:
+        members &= set(BUILDER_METHODS)
     for member in sorted(m for m in members if not m.startswith("_")):
         yield f"{name}.{member}"
         if inspect.isroutine(getattr(kind, member, None)):
@@ -42,6 +63,8 @@ def _members(name, kind):
 
 
 def _names():
+    for kind in HANDED_OUT:
+        yield from _members(kind.__name__, kind)
     for package in PACKAGES:
         module = importlib.import_module(f"cellmill.{package}")
         for short in module.__all__:
@@ -49,7 +72,9 @@ def _names():
             yield name
             if inspect.isclass(value):
                 yield from _members(name, value)
-            if inspect.isfunction(value) or short.startswith(("Checkpoint", "ArrayVariable")):
+            if inspect.isfunction(value) or short.startswith(
+                ("Checkpoint", "Array", "Tensor", "Token")
+            ):
                 yield from _arguments(name, value)
 
 
