@@ -28,6 +28,7 @@ from .fields import nearest
 from .follow import follow
 from .locations import is_url
 from .storage import work_folder
+from .versions import Versions
 
 _CASE_SUFFIXES = (".npz", ".conllu")
 
@@ -50,6 +51,8 @@ class Job:
     host: str  # this machine, if no other can see `work`
     publish: bool
     as_of: str  # a dated task's date
+    # If the source is the newest of several: the version that was current before it was chosen.
+    chosen_under: int | None
 
     @property
     def stage_names(self) -> list[str]:
@@ -128,6 +131,7 @@ def resolve_job(entry: Entry, *, publish: bool = True, as_of: str = "") -> Job:
         problems.append((("output",), f"{config.output} is a file; expected a folder"))
     entry.refuse(problems)
 
+    current = Versions(config.output).current() or 0
     followed, work = follow(config.source), work_folder(config.output, config.work)
     model = followed.source.saved_model
     if model and work.resolve().is_relative_to((model / "assets").resolve()):
@@ -149,6 +153,7 @@ def resolve_job(entry: Entry, *, publish: bool = True, as_of: str = "") -> Job:
         stage_options.TransformOptions(tuple(plugin.use for plugin in transformers)),
         stage_options.VerifyOptions(cases, verify.rtol, verify.atol, python),
     )
+    named = config.source.checkpoint or config.source.saved_model
     return Job(
         name=config.name,
         options=options,
@@ -166,6 +171,7 @@ def resolve_job(entry: Entry, *, publish: bool = True, as_of: str = "") -> Job:
         host=os.uname().nodename if is_url(config.output) and not config.work else "",
         publish=publish,
         as_of=as_of,
+        chosen_under=None if followed.origin == named else current,
     )
 
 

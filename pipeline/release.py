@@ -13,6 +13,7 @@ from typing import Any
 from ..base.digests import remembered_digest
 from ..base.errors import GateError, listed
 from ..base.files import files_under, write_json
+from ..base.names import natural_order
 from ..formats.manifest import MANIFEST, check_files, read_manifest, sealed
 from .chain import STAGE_FILE, Chain
 from .prune import using_version
@@ -75,7 +76,14 @@ class Release:
             return f"its source was rolled back or replaced by hand; {promote}"
         if job.as_of and current in state.records and state.records[current].as_of > job.as_of:
             return f"version {current} is for a later date; {promote}"
+        if job.chosen_under not in (None, current) and self._is_from_newer_export(current):
+            return f"version {current} came from a newer export during this run; {promote}"
         return None
+
+    def _is_from_newer_export(self, number: int) -> bool:
+        folder, _, ours = self._job.origin.rpartition("/")
+        other, _, theirs = str(self._versions.provenance(number).get("source")).rpartition("/")
+        return other == folder and natural_order(theirs) > natural_order(ours)
 
     def publish(self, write_report: Callable[[Outcome], None], report: str) -> Outcome:
         """Gates against whichever version is current at the moment of the switch."""
