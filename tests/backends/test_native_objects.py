@@ -3,7 +3,6 @@
 import ctypes
 import gc
 import os
-import subprocess
 import sys
 import threading
 import time
@@ -12,6 +11,7 @@ from concurrent.futures import ThreadPoolExecutor
 import llvmlite.binding as llvm
 import numpy as np
 import pytest
+from commands import modules_after
 
 from cellmill.backends.interface import CannotLoad
 from cellmill.backends.myelin import linker, linker_elf, objects, targets, threads
@@ -109,12 +109,11 @@ def test_a_damaged_object_is_refused():
 def test_linking_imports_no_llvm(tmp_path):
     (tmp_path / "object").write_bytes(objects.compile_object(MEMORY, HERE))
     script = f"""
-import sys
 from cellmill.backends.myelin import linker, targets
 code = linker.link(open("object", "rb").read(), targets.resolve("{HERE.name}"))
-assert code.address("move") and "llvmlite" not in sys.modules
+assert code.address("move")
 """
-    subprocess.run([sys.executable, "-c", script], cwd=tmp_path, check=True)
+    assert "llvmlite" not in modules_after(script, cwd=tmp_path)
 
 
 @pytest.fixture(scope="module")

@@ -1,26 +1,20 @@
 """Random graphs on all three back ends. CELLMILL_FUZZ=N runs N times as many."""
 
-import os
-
 import numpy as np
 import pytest
 from exported_cells import ExportedCell
 from myelin_cells import compiled
 from native_code import LEVELS_HERE, needs_aarch64
-from random_graphs import RandomCell
+from random_graphs import RandomCell, seeds
 from random_networks import RandomNetwork
 from rounding_noise import differences
+from xla_cells import exported
 
 from cellmill.backends.myelin import compiler, targets
 from cellmill.backends.reference import Interpreter
 from cellmill.graph import dtypes, primitives
 
 STEPS = 10
-
-
-def seeds(group, count):
-    first = group * 1_000_000
-    return range(first, first + count * int(os.environ.get("CELLMILL_FUZZ", "1")))
 
 
 def assert_agrees(sample, executable, calls=4):
@@ -34,26 +28,26 @@ def test_myelin(seed):
     assert_agrees(sample, compiled(sample.cell, sample.variables, targets=[level]))
 
 
-@pytest.mark.parametrize("seed", seeds(1, 4))
+@pytest.mark.parametrize("seed", seeds(1_000_000, 4))
 def test_myelin_on_large_arrays_and_threads(seed):
     sample = RandomCell(seed, 5, large=True)
     assert_agrees(sample, compiled(sample.cell, sample.variables, threads=3), calls=2)
 
 
-@pytest.mark.parametrize("seed", seeds(5, 24))
+@pytest.mark.parametrize("seed", seeds(5_000_000, 24))
 def test_myelin_on_chains_of_layers(seed):
     sample = RandomNetwork(seed, 6)
     assert_agrees(sample, compiled(sample.cell, sample.variables, threads=1 + seed % 2), calls=2)
 
 
 @needs_aarch64
-@pytest.mark.parametrize("seed", seeds(2, 5))
+@pytest.mark.parametrize("seed", seeds(2_000_000, 5))
 def test_myelin_on_aarch64(seed, tmp_path):
     sample = RandomCell(seed, 2 * STEPS)
-    assert_agrees(sample, ExportedCell(sample.cell, sample.variables, tmp_path, "aarch64"))
+    assert_agrees(sample, ExportedCell(sample.cell, sample.variables, tmp_path))
 
 
-@pytest.mark.parametrize("seed", seeds(3, 3))
+@pytest.mark.parametrize("seed", seeds(3_000_000, 3))
 def test_myelin_compiles_for_machines_that_are_not_here(seed, tmp_path):
     name = ["linux-x86-64-v4", "darwin-aarch64", "darwin-x86-64-v3"][seed % 3]
     artifact = compiler.compile_cell(
@@ -63,14 +57,10 @@ def test_myelin_compiles_for_machines_that_are_not_here(seed, tmp_path):
     assert (tmp_path / artifact.info["objects"][name]).read_bytes().startswith(magic)
 
 
-@pytest.mark.parametrize("seed", seeds(4, 8))
-def test_xla(seed, tmp_path):
-    from cellmill.backends.xla import compiler, loader
-
+@pytest.mark.parametrize("seed", seeds(4_000_000, 8))
+def test_xla(seed):
     sample = RandomCell(seed, STEPS)
-    artifact = compiler.compile_cell(sample.cell, tmp_path, "cell", ["cpu"])
-    variables = sample.variables.__getitem__
-    assert_agrees(sample, loader.load(artifact, tmp_path, variables, cell=lambda: sample.cell))
+    assert_agrees(sample, exported(sample.cell, sample.variables))
 
 
 def test_the_graphs_reach_every_primitive_and_dtype():

@@ -4,29 +4,19 @@ import functools
 import json
 import os
 import shutil
-import subprocess
-import sys
 from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import pytest
-from shared_data import SHARED, TAGGER, needs_shared
+from commands import cellmill, start_cellmill
+from shared_data import DRAGNN_MODELS, SHARED, TAGGER, needs_shared
 
 from cellmill.base.errors import InputError
 from cellmill.runtime import Token, load
 from cellmill.runtime.model import open_version
 
-MODELS = SHARED / "models" / "dragnn"
 BACKENDS = ["myelin", "xla", "reference"]
 BLANK = "\t_" * 8
-COMMAND = [sys.executable, "-c", "from cellmill.cli.main import main; main()"]
-
-
-def cellmill(*arguments, given=b"", code=0):
-    given = given if isinstance(given, bytes) else given.encode()
-    done = subprocess.run([*COMMAND, *map(str, arguments)], input=given, capture_output=True)
-    assert done.returncode == code, done.stderr.decode()
-    return done.stdout.decode(), done.stderr.decode()
 
 
 @pytest.fixture(scope="module")
@@ -36,7 +26,7 @@ def bundle(tmp_path_factory):
     @functools.cache
     def bundle(name):
         folder = tmp_path_factory.mktemp(name)
-        source = TAGGER if name == "tagger" else MODELS / name
+        source = TAGGER if name == "tagger" else DRAGNN_MODELS / name
         work = folder / "work"
         shutil.copytree(source, work / "model", copy_function=shutil.copyfile)
         flags = ["--xla", "none"] if name == "parser-checkpoint" else []
@@ -80,8 +70,8 @@ def test_every_prediction_is_the_originals(bundle, name, backend, tmp_path):
     stride = 1 if backend == "myelin" or os.environ.get("CELLMILL_ALL_SENTENCES") else 25
     (tmp_path / "in.conllu").write_text("".join(corpus_without_labels()[::stride]), "utf-8")
     flags = ["--raw-tags", "--backend", backend]
-    output, _ = cellmill("annotate", bundle(name), tmp_path / "in.conllu", *flags)
-    files = (MODELS / name / file for file in ("expected.conllu", "expected-ru.conllu"))
+    output = cellmill("annotate", bundle(name), tmp_path / "in.conllu", *flags).stdout
+    files = (DRAGNN_MODELS / name / file for file in ("expected.conllu", "expected-ru.conllu"))
     expected = predictions("".join(file.read_text(encoding="utf-8") for file in files))
     assert predictions(output) == expected[::stride]
 
@@ -93,7 +83,9 @@ def test_every_layer_is_the_originals(bundle, name, backend):
     annotator = open_version(bundle(name), backend).annotator
     for trace in ("trace", "trace-ru"):
         actual = {}
-        for sentence in json.loads((MODELS / name / f"{trace}.json").read_bytes())["sentences"]:
+        for sentence in json.loads((DRAGNN_MODELS / name / f"{trace}.json").read_bytes())[
+            "sentences"
+        ]:
             spans = sentence["tokens"]
             tokens = [
                 Token(word, spacing=" " * (following[1] - end - 1))
@@ -101,7 +93,7 @@ def test_every_layer_is_the_originals(bundle, name, backend):
             ]
             for component, layers in annotator.trace(tokens).items():
                 actual |= {f"s{sentence['index']}/{component}/{k}": v for k, v in layers.items()}
-        expected = np.load(MODELS / name / f"{trace}.npz")
+        expected = np.load(DRAGNN_MODELS / name / f"{trace}.npz")
         assert actual.keys() == expected.keys()
         for key, values in expected.items():
             np.testing.assert_allclose(actual[key], values, rtol=0, atol=1e-4, err_msg=key)
@@ -116,25 +108,28 @@ def test_a_training_checkpoint_gives_the_same_cells_and_weights_as_its_export(bu
         code = ("cells/cell", "cells/program", "myelin/", "ArrayVariableStore")
         return {file: digest for file, digest in files.items() if file.startswith(code)}
 
-    assert contents("parser-checkpoint") == contents("parser")
-    output, _ = cellmill(
-        "annotate", bundle("parser-checkpoint"), MODELS / "parser" / "expected.conllu", "--raw-tags"
-    )
-    assert output == (MODELS / "parser" / "expected.conllu").read_text(encoding="utf-8")
+    assert contents("parser-checkpoint") == contents("parser") != {}
+    output = cellmill(
+        "annotate",
+        bundle("parser-checkpoint"),
+        DRAGNN_MODELS / "parser" / "expected.conllu",
+        "--raw-tags",
+    ).stdout
+    assert output == (DRAGNN_MODELS / "parser" / "expected.conllu").read_text(encoding="utf-8")
 
 
 @needs_shared
 def test_text_goes_through_the_segmenter_and_tags_are_unpacked(bundle):
     text = "What if Google Morphed Into GoogleOS?"
     flags = ["--segmenter", bundle("segmenter")]
-    output, _ = cellmill("annotate", bundle("parser"), *flags, given=f"{text}\n")
+    output = cellmill("annotate", bundle("parser"), *flags, given=f"{text}\n".encode()).stdout
     assert output.split("\n")[:2] == [
         f"# text = {text}",
         "1\tWhat\t_\tPRON\tWP\tPronType=Int\t0\troot\t_\t_",
     ]
     assert output.split("\n")[6].endswith("\tNOUN\tNN\tNumber=Sing\t4\tnmod\t_\tSpaceAfter=No")
-    _, error = cellmill("annotate", bundle("parser"), "--segmenter", bundle("tagger"), code=2)
-    assert "does not split text" in error
+    refused = cellmill("annotate", bundle("parser"), "--segmenter", bundle("tagger"), code=2)
+    assert "does not split text" in refused.stderr
 
 
 @needs_shared
@@ -150,7 +145,7 @@ def test_comments_and_other_columns_are_kept(bundle):
         "2\tcat\tcat\t_\t_\t_\t0\troot\t_\t_\n\n# id = 2: no words\n\n"
     )
     expected = given.replace("\tX\tX", "\tDET\tDT").replace("cat\tcat\t_\t_", "cat\tcat\tNOUN\tNN")
-    assert cellmill("annotate", bundle("tagger"), given=given)[0] == expected
+    assert cellmill("annotate", bundle("tagger"), given=given.encode()).stdout == expected
 
 
 @pytest.mark.parametrize("in_file", [False, True])
@@ -158,14 +153,13 @@ def test_no_sentence_is_dropped(bundle, in_file, tmp_path):
     given = b"The cat\n\n" + b"word " * 2000 + b"\ncaf\xe9\nunread\n"
     (tmp_path / "in.txt").write_bytes(given)
     file = tmp_path / "in.txt" if in_file else "-"
-    output, error = cellmill("annotate", bundle("tagger"), file, given=given, code=2)
-    assert list(map(len, rows_of(output))) == [2, 0, 2000]
-    assert ":4: is not valid UTF-8" in error
+    done = cellmill("annotate", bundle("tagger"), file, given=given, code=2)
+    assert list(map(len, rows_of(done.stdout))) == [2, 0, 2000]
+    assert ":4: is not valid UTF-8" in done.stderr
 
 
 def test_each_sentence_is_answered_before_the_next_is_read(bundle):
-    command = [*COMMAND, "annotate", bundle("tagger")]
-    with subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE) as process:
+    with start_cellmill("annotate", bundle("tagger")) as process:
         process.stdin.write(b"The cat\n")
         process.stdin.flush()
         assert process.stdout.readline() == b"# text = The cat\n"

@@ -1,10 +1,10 @@
 import json
 
 import pytest
-from click.testing import CliRunner
+from commands import invoke, results
 from conversions import STAGES, export, ran, seed_of, write_config
 
-from cellmill.cli.main import COMMANDS, main
+from cellmill.cli.main import COMMANDS
 from cellmill.stages.catalog import Stage
 
 
@@ -14,25 +14,19 @@ def model(tmp_path, monkeypatch):
     return export(tmp_path / "my modèle", seed=1)
 
 
-def run(*arguments, code=0):
-    result = CliRunner().invoke(main, list(map(str, arguments)), catch_exceptions=False)
-    assert result.exit_code == code, result.output
-    return result
-
-
 @pytest.mark.parametrize("target", ["my modèle/", "my modèle/saved_model.pb"])
 def test_a_model_needs_no_config(tmp_path, target):
-    assert "add --output" in run("convert", target, code=2).stderr
-    done = run("convert", target, "--output", "010", "--xla", "None")
+    assert "add --output" in invoke("convert", target, code=2).stderr
+    done = invoke("convert", target, "--output", "010", "--xla", "None")
     assert done.stdout.startswith("my modèle: published version 1\n")
     assert "running verify" in done.stderr and seed_of(tmp_path / "010") == 1
-    assert "stays current" in run("convert", target, "-o", "010", "--set", "xla=none").stdout
+    assert "stays current" in invoke("convert", target, "-o", "010", "--set", "xla=none").stdout
 
 
 def test_the_example(tmp_path):
-    assert "would run" in run("convert", "--example", "--dry-run").stdout
+    assert "would run" in invoke("convert", "--example", "--dry-run").stdout
     assert not (tmp_path / "build").exists()
-    result = json.loads(run("convert", "--example", "--xla", "none", "--json").stdout)
+    result = json.loads(invoke("convert", "--example", "--xla", "none", "--json").stdout)
     assert result["bundle"] == str(tmp_path / "build" / "tagger" / "versions" / "1")
 
 
@@ -44,8 +38,8 @@ def test_each_model_gets_a_line_and_one_failure_stops_no_other(tmp_path, model):
         write_config(tmp_path, name="good", source=model),
         write_config(tmp_path, name="twin", source=model),
     ]
-    done = run("convert", *configs, "--json", code=4)
-    lines = [json.loads(line) for line in done.stdout.splitlines()]
+    done = invoke("convert", *configs, "--json", code=4)
+    lines = results(done)
     assert [line["name"] for line in lines] == [config.stem for config in configs]
     assert [line["exit_code"] for line in lines] == [4, 2, 2, 0, 2]
     fields = {"name", "status", "error", "report", "version", "bundle", "published", "stages"}
@@ -57,18 +51,18 @@ def test_each_model_gets_a_line_and_one_failure_stops_no_other(tmp_path, model):
 def test_a_traceback_needs_debug(tmp_path, model, monkeypatch):
     monkeypatch.setattr(Stage, "run", lambda *_: {}["\x1b[2J"])
     config = write_config(tmp_path, source=model)
-    plain = run("convert", config, code=1).stderr
+    plain = invoke("convert", config, code=1).stderr
     assert "internal fault: KeyError" in plain and "Traceback" not in plain
-    assert "Traceback" in run("convert", config, "--debug", code=1).stderr
-    assert "Traceback" in run("--debug", "convert", config, code=1).stderr
+    assert "Traceback" in invoke("convert", config, "--debug", code=1).stderr
+    assert "Traceback" in invoke("--debug", "convert", config, code=1).stderr
 
 
 @pytest.mark.parametrize("command", ["versions", "rollback", "pin", "unpin", "prune --keep 1"])
 def test_version_commands_leave_other_folders_alone(tmp_path, command):
-    assert "has no versions" in run(*command.split(), "absent", code=2).stderr
+    assert "has no versions" in invoke(*command.split(), "absent", code=2).stderr
     assert not (tmp_path / "absent").exists()
 
 
 def test_help_lists_every_command():
-    text = run("--help").stdout
+    text = invoke("--help").stdout
     assert all(f"\n  {name} " in text for name in COMMANDS)

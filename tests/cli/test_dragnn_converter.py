@@ -3,9 +3,11 @@
 import shutil
 from pathlib import Path
 
+import dragnn_models
 import numpy as np
 import pytest
-from shared_data import SHARED, TAGGER, needs_shared
+from dragnn_models import ANNOTATOR, AVERAGE, EXTRACTOR
+from shared_data import DRAGNN_MODELS, TAGGER, needs_shared
 from upstream_models import dense_shapes, lstm_shapes, read_store, run_converter, write_model
 
 from cellmill.formats.flow import read_flow
@@ -14,30 +16,18 @@ from cellmill.specs.activations import ACTIVATIONS
 from cellmill.specs.text import read_master_spec
 from cellmill.stages import upstream_flow
 
-EMA = "/ExponentialMovingAverage"
 WORDS = """
   resource { name: "word-map" part { file_pattern: "words" file_format: "text" } }
   fixed_feature { name: "w" fml: "input.token.word" size: 1 embedding_dim: 4 vocabulary_size: 9 }
 """
 
 
-def component(name, fields, unit="FeedForwardNetwork", builder="Dynamic", actions=1, **parameters):
-    entries = " ".join(f'parameters {{ key: "{k}" value: "{v}" }}' for k, v in parameters.items())
-    system = "heads" if builder == "BulkAnnotator" else "shift-only"
-    return f"""component {{
-      name: "{name}" {fields} num_actions: {actions}
-      transition_system {{ registered_name: "{system}" }}
-      network_unit {{ registered_name: "{unit}" {entries} }}
-      backend {{ registered_name: "SyntaxNetComponent" }}
-      component_builder {{ registered_name: "{builder}ComponentBuilder" }}
-    }}"""
+def component(name, fields, unit="FeedForwardNetwork", **options):
+    return dragnn_models.component(name, unit, fields, "num_actions: 1", **options)
 
 
 def link(name, source, layer="layer_0", dim=-1):
-    return (
-        f'linked_feature {{ name: "{name}" fml: "input.focus" size: 1 embedding_dim: {dim} '
-        f'source_component: "{source}" source_translator: "identity" source_layer: "{layer}" }}'
-    )
+    return dragnn_models.link(name, source, layer, dim=dim, size=1)
 
 
 def small_model(folder, later="", shapes=None, name="ff", sizes=(32,), **parameters):
@@ -53,22 +43,17 @@ def model(tmp_path):
     return tmp_path / "model"
 
 
-@pytest.fixture
-def out(tmp_path):
-    return tmp_path / "out"
-
-
 def snapshot(folder):
     return {path: path.is_file() and path.read_bytes() for path in folder.rglob("*")}
 
 
 def test_sequence_order_averages_and_a_narrow_matrix(model, out):
-    weights = small_model(model, shapes={f"ff/weights_0{EMA}": (4, 3)}, sizes=[3])
+    weights = small_model(model, shapes={f"ff/weights_0{AVERAGE}": (4, 3)}, sizes=[3])
     assert run_converter(model, out).exit_code == 0
     store = read_store(out)
     matrix = "ff/weights_0/FlexibleMatrixKernel"
     assert list(store) == ["ff/bias_0", matrix, "ff/fixed_embedding_matrix_0/trimmed"]
-    np.testing.assert_array_equal(store[matrix], weights[f"ff/weights_0{EMA}"].T)
+    np.testing.assert_array_equal(store[matrix], weights[f"ff/weights_0{AVERAGE}"].T)
     np.testing.assert_array_equal(store["ff/bias_0"], weights["ff/bias_0"])
 
 
@@ -86,9 +71,11 @@ def test_bfloat16_matrices(model, out):
 
 def test_graph_based_parser(model, out):
     links = link("sources", "ff") + link("targets", "ff", "last_layer")
-    arcs = component("arcs", links, "units.BiaffineDigraphNetwork", "BulkFeatureExtractor")
+    arcs = component("arcs", links, "units.BiaffineDigraphNetwork", builder=EXTRACTOR)
     scores = link("scores", "arcs", "adjacency")
-    heads = component("heads", scores, "units.MstSolverNetwork", "BulkAnnotator", forest="true")
+    heads = component(
+        "heads", scores, "units.MstSolverNetwork", system="heads", builder=ANNOTATOR, forest="true"
+    )
     shapes = {"arcs/weights_arc": (32, 32), "arcs/weights_source": (32,), "arcs/root": (32,)}
     arc, source, root = map(small_model(model, arcs + heads, shapes).get, shapes)
     assert run_converter(model, out).exit_code == 0
@@ -187,7 +174,7 @@ def test_all_faults_are_listed_at_once(model, out):
     ],
 )
 def test_published_parsers_are_sent_to_cellmill_convert(out, name, flags, reason):
-    result = run_converter(SHARED / "models" / "dragnn" / name, out, *flags)
+    result = run_converter(DRAGNN_MODELS / name, out, *flags)
     assert (result.exit_code, out.exists()) == (3, False)
     assert reason in result.output
     assert "`cellmill convert " in result.output

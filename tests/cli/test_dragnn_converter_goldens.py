@@ -3,7 +3,7 @@
 import numpy as np
 import pytest
 from google.protobuf import text_format
-from shared_data import SHARED, needs_shared
+from shared_data import DRAGNN_GOLDEN, needs_shared
 from upstream_models import dense_shapes, lstm_shapes, read_store, run_converter, write_model
 
 from cellmill.formats.flow import read_flow
@@ -16,7 +16,6 @@ from cellmill.stages.upstream_flow import run_flow
 
 pytestmark = needs_shared
 
-GOLDEN = SHARED / "golden" / "dragnn" / "runtime"
 SHAPES = {
     "rnn/fixed_embedding_matrix_0": (25789, 32),
     "rnn/fixed_embedding_matrix_1": (23770, 64),
@@ -29,7 +28,7 @@ SHAPES = {
 @pytest.fixture(scope="module")
 def model(tmp_path_factory):
     folder = tmp_path_factory.mktemp("rnn_tagger")
-    spec = (GOLDEN / "testdata/rnn_tagger/assets.extra/master_spec").read_text()
+    spec = (DRAGNN_GOLDEN / "testdata/rnn_tagger/assets.extra/master_spec").read_text()
     maps = {"resources/component_1_tagger/resource_0_tag-map/part_0": 45}
     return folder, write_model(folder, spec, SHAPES, maps)
 
@@ -50,7 +49,7 @@ def test_default_output(model, tmp_path):
     assert run_converter(folder, tmp_path).exit_code == 0
     assert files_in(tmp_path) == ["ArrayVariableStoreData", "ArrayVariableStoreSpec", "MasterSpec"]
     for name in ("MasterSpec", "ArrayVariableStoreSpec"):
-        expected = (GOLDEN / "testdata/converter_output" / name).read_bytes()
+        expected = (DRAGNN_GOLDEN / "testdata/converter_output" / name).read_bytes()
         assert (tmp_path / name).read_bytes() == expected
     assert (tmp_path / "ArrayVariableStoreData").stat().st_size == 10_055_744
 
@@ -80,7 +79,7 @@ def test_order_of_a_runtime_without_bulk_components(model, monkeypatch):
     spec, faults = read_master_spec(model[0] / "assets.extra/master_spec"), Faults()
     types = {key: ("float32", shape) for key, shape in SHAPES.items()}
     found = look_up_variables(spec, types, {}, faults)
-    text = (GOLDEN / "testdata/conversion_output_variables_spec").read_text()
+    text = (DRAGNN_GOLDEN / "testdata/conversion_output_variables_spec").read_text()
     expected = text_format.Parse(text, ArrayVariableStoreSpec()).variable
     assert [(v.name, v.format) for v in found] == [(v.name, v.format) for v in expected]
     assert not faults.errors
@@ -93,7 +92,7 @@ def test_myelin_step(model, tmp_path):
     assert "warning: component 'rnn', fixed_feature 'char_ngrams'" in result.output
     spec = read_master_spec(tmp_path / "myelin/master-spec")
     assert spec.component[0].resource[-1].part[0].file_pattern == f"{tmp_path}/myelin/rnn.flow"
-    expected = (GOLDEN / "myelin/testdata/myelination_output/master-spec").read_text()
+    expected = (DRAGNN_GOLDEN / "myelin/testdata/myelination_output/master-spec").read_text()
     assert format_master_spec(without_paths(spec)) == expected
     final = read_master_spec(tmp_path / "MasterSpec").component
     builders = [component.component_builder.registered_name for component in final]
@@ -121,10 +120,10 @@ def test_xla_step(model, tmp_path):
     result = run_converter(model[0], tmp_path, "--xla_components=rnn,tagger")
     assert result.exit_code == 0, result.output
     actual = without_paths(read_master_spec(tmp_path / "xla/master-spec"))
-    expected = read_master_spec(GOLDEN / "xla/testdata/xla_compilation_output/master-spec")
+    expected = read_master_spec(DRAGNN_GOLDEN / "xla/testdata/xla_compilation_output/master-spec")
     for ours, theirs in zip(actual.component, expected.component, strict=True):
         assert ours.resource[-1].name == "stablehlo"
         ours.resource[-1].CopyFrom(theirs.resource[-1])
-    golden = (GOLDEN / "xla/testdata/xla_compilation_output/master-spec").read_text()
+    golden = (DRAGNN_GOLDEN / "xla/testdata/xla_compilation_output/master-spec").read_text()
     assert format_master_spec(actual) == golden
     assert "stablehlo.dot_general" in (tmp_path / "xla/tagger.mlir").read_text()

@@ -1,15 +1,19 @@
 import subprocess
 
 import numpy as np
-import pytest
-from click.testing import CliRunner
-from flat_models import FlatModel, convert_model, dense_formula, dense_model, dense_weights
+from commands import invoke
+from flat_models import (
+    FlatModel,
+    bundle_of,
+    dense_bundle,
+    dense_formula,
+    dense_weights,
+)
 from native_code import build_c, needs_aarch64, needs_gcc
-from shared_data import SHARED, needs_shared
+from shared_data import ZOO, needs_shared, read_case
 
 from cellmill.backends.myelin import export_c
 from cellmill.backends.myelin.export_c_header import identifiers
-from cellmill.cli.main import main
 
 pytestmark = needs_gcc
 
@@ -33,15 +37,7 @@ FROM_FILE = """void *weights = aligned_alloc(64, model_WEIGHTS_BYTES);
 
 
 def export(bundle, folder, *options, code=0):
-    result = CliRunner().invoke(main, ["export-c", str(bundle), str(folder), *options])
-    assert result.exit_code == code, result.output
-    return result.output
-
-
-def dense_bundle(folder, weights, **options):
-    return convert_model(dense_model(folder / "model", weights, **options), folder / "out")[
-        "bundle"
-    ]
+    return invoke("export-c", bundle, folder, *options, code=code).output
 
 
 def run(command, folder, data=b""):
@@ -52,11 +48,6 @@ def assert_dense(output, weights):
     np.testing.assert_allclose(
         np.frombuffer(output, "f"), dense_formula(weights, X).flat, atol=1e-5
     )
-
-
-@pytest.fixture(scope="module")
-def bundle(tmp_path_factory):
-    return dense_bundle(tmp_path_factory.mktemp("dense"), WEIGHTS)
 
 
 def test_a_c_program_runs_the_model(bundle, tmp_path):
@@ -98,7 +89,7 @@ def test_two_models_with_awkward_names_link_into_one_program(bundle, tmp_path):
     )
     model.signature(["int"], {name: rows, "a-b": rows, "a.b": rows}, name="*/ look up")
     export(bundle, tmp_path)
-    other = convert_model(model.save(tmp_path / "source"), tmp_path / "out")["bundle"]
+    other = bundle_of(model.save(tmp_path / "source"), tmp_path / "out")
     export(other, tmp_path, "--name", "table")
     source = """#include "table.h"
     static void call(int64_t count, int32_t id, size_t bytes) {
@@ -134,8 +125,8 @@ def test_bad_requests_are_refused(bundle, tmp_path, monkeypatch):
 
 @needs_shared
 def test_host_steps_are_refused_and_the_other_signatures_offered(tmp_path):
-    source = SHARED / "models" / "zoo" / "half_plus_two_tf2" / "model"
-    bundle = convert_model(source, tmp_path / "out")["bundle"]
+    source = ZOO / "half_plus_two_tf2" / "model"
+    bundle = bundle_of(source, tmp_path / "out")
     message = export(bundle, tmp_path / "c", code=3)
     assert "classify_x_to_y: it runs" in message and "--signature serving_default" in message
     assert not (tmp_path / "c").exists()
@@ -144,8 +135,8 @@ def test_host_steps_are_refused_and_the_other_signatures_offered(tmp_path):
 
 @needs_shared
 def test_state_carries_from_call_to_call_as_in_tensorflow(tmp_path):
-    folder = SHARED / "models" / "zoo" / "dtln_denoiser"
-    export(convert_model(folder / "model", tmp_path / "out")["bundle"], tmp_path)
+    folder = ZOO / "dtln_denoiser"
+    export(bundle_of(folder / "model", tmp_path / "out"), tmp_path)
     source = """int main(void) {
       static model_state state;
       float x[512], y[512];
@@ -157,8 +148,8 @@ def test_state_carries_from_call_to_call_as_in_tensorflow(tmp_path):
         fwrite(y, sizeof y, 1, stdout);
       }
     }"""
-    cases = [dict(np.load(path)) for path in sorted((folder / "cases").glob("*.npz"))]
-    frames = b"".join(case["in/input_1"].tobytes() for case in cases)
+    cases = [read_case(path) for path in sorted((folder / "cases").glob("*.npz"))]
+    frames = b"".join(inputs["input_1"].tobytes() for inputs, _ in cases)
     output = run(build_c(tmp_path, INCLUDES + source, "model.o"), tmp_path, frames)
-    expected = np.concatenate([case["out/conv1d_1"].ravel() for case in cases])
+    expected = np.concatenate([outputs["conv1d_1"].ravel() for _, outputs in cases])
     np.testing.assert_allclose(np.frombuffer(output, np.float32), expected, atol=1e-4)

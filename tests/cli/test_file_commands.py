@@ -6,44 +6,34 @@ import shutil
 import ml_dtypes
 import numpy as np
 import pytest
-from click.testing import CliRunner
-from flat_models import convert_model, dense_model, dense_weights, write_checkpoint
+from assertions import assert_identical
+from checkpoint_files import write_checkpoint
+from commands import invoke
+from conversions import KERNEL
+from flat_models import convert_model, dense_model, dense_weights
 from format_targets import ARRAYS, DATA
 from safetensors.numpy import load_file, save_file
-from shared_data import needs_shared
-from tensor_samples import GOLDEN, assert_identical
+from shared_data import DENSE, needs_shared
+from tensor_samples import GOLDEN
 
 from cellmill.cli.inspect_files import describe, render
-from cellmill.cli.main import main
 from cellmill.formats import CheckpointReader
 
-KERNEL = "w/.ATTRIBUTES/VARIABLE_VALUE"
 ASPECTS = ("program", "signatures", "assets", "weights")
 
 
-def run(*arguments, code=0):
-    result = CliRunner().invoke(main, list(map(str, arguments)))
-    assert result.exit_code == code, result.output
-    return result
-
-
 def convert(*arguments, code=0):
-    return run("checkpoint", "convert", *arguments, code=code)
+    return invoke("checkpoint", "convert", *arguments, code=code)
 
 
 def diff(first, second):
-    return json.loads(run("diff", first, second, "--json").stdout)
+    return json.loads(invoke("diff", first, second, "--json").stdout)
 
 
 def changed(report):
     names = [name for name in ASPECTS if report[name] and report[name]["changed"]]
     assert report["changed"] == bool(names)
     return names
-
-
-def checkpoint(path, tensors):
-    write_checkpoint(path, tensors)
-    return path
 
 
 def assert_same_checkpoint(first, second):
@@ -54,7 +44,7 @@ def assert_same_checkpoint(first, second):
 
 
 def test_a_chain_through_every_format_loses_nothing(tmp_path):
-    start = path = checkpoint(tmp_path / "start", ARRAYS)
+    start = path = write_checkpoint(tmp_path / "start", ARRAYS)
     for name, flags in (("a.npz", []), ("b", ["--format", "V1"]), ("c.safetensors", []), ("d", [])):
         convert(path, tmp_path / name, *flags)
         path = tmp_path / name
@@ -73,10 +63,10 @@ def test_every_type_survives(sample, suffix, tmp_path):
 
 @pytest.mark.parametrize(("suffix", "load"), [("npz", np.load), ("safetensors", load_file)])
 def test_other_libraries_read_the_result(suffix, load, tmp_path):
-    convert(DATA / "dense", tmp_path / f"w.{suffix}", "--exclude", "_CHECKPOINTABLE*")
+    convert(DENSE, tmp_path / f"w.{suffix}", "--exclude", "_CHECKPOINTABLE*")
     arrays = dict(load(tmp_path / f"w.{suffix}"))
     assert len(arrays) == 2
-    assert_identical(arrays[KERNEL], CheckpointReader(DATA / "dense").get_tensor(KERNEL))
+    assert_identical(arrays[KERNEL], CheckpointReader(DENSE).get_tensor(KERNEL))
 
 
 def test_files_of_other_libraries_are_read(tmp_path):
@@ -89,7 +79,7 @@ def test_files_of_other_libraries_are_read(tmp_path):
     narrow = {"brain": grid.astype(ml_dtypes.bfloat16), "byte": grid.astype("float8_e4m3fn")}
     save_file(narrow, tmp_path / "b.safetensors")
     convert(tmp_path / "b.safetensors", tmp_path / "b")
-    assert_same_checkpoint(checkpoint(tmp_path / "expected", narrow), tmp_path / "b")
+    assert_same_checkpoint(write_checkpoint(tmp_path / "expected", narrow), tmp_path / "b")
 
 
 def test_a_pickle_is_never_loaded(tmp_path):
@@ -98,14 +88,16 @@ def test_a_pickle_is_never_loaded(tmp_path):
 
 
 def test_all_unfit_tensors_are_listed_and_nothing_is_written(tmp_path):
-    source = checkpoint(tmp_path / "in", {"a": np.uint64(1), "b": np.uint32(1), "c": np.int8(1)})
+    source = write_checkpoint(
+        tmp_path / "in", {"a": np.uint64(1), "b": np.uint32(1), "c": np.int8(1)}
+    )
     error = convert(source, tmp_path / "out" / "ckpt", "--to", "v1", code=3).stderr
     assert ["'a'" in error, "'b'" in error, "'c'" in error] == [True, True, False]
     assert list((tmp_path / "out").iterdir()) == []
 
 
 def test_usage_errors(tmp_path):
-    source = checkpoint(tmp_path / "in", ARRAYS)
+    source = write_checkpoint(tmp_path / "in", ARRAYS)
     for arguments, message in (
         ([source], "--force"),
         ([tmp_path], "is a folder"),
@@ -120,20 +112,23 @@ def test_usage_errors(tmp_path):
 
 @pytest.mark.parametrize(
     ("other", "aspects"),
-    [("dense", []), ("dense_tanh", ["program"]), ("dense_retrained", ["weights"])],
+    [(None, []), ("dense_tanh", ["program"]), ("dense_retrained", ["weights"])],
 )
-def test_diff_tells_a_new_program_from_new_weights(other, aspects):
-    assert changed(diff(DATA / "dense", DATA / other)) == aspects
-    text = run("diff", DATA / "dense", DATA / other).stdout
+def test_diff_tells_a_new_program_from_new_weights(other, aspects, tmp_path):
+    model = shutil.copytree(DENSE, tmp_path / "model")
+    if other:
+        shutil.copytree(DATA / other, model, dirs_exist_ok=True)
+    assert changed(diff(DENSE, model)) == aspects
+    text = invoke("diff", DENSE, model).stdout
     for name in ASPECTS:
         assert f"{name}: {'changed' if name in aspects else 'same'}" in text
 
 
 def test_diff_sees_assets(tmp_path):
-    model = shutil.copytree(DATA / "dense", tmp_path / "model")
+    model = shutil.copytree(DENSE, tmp_path / "model")
     (model / "assets").mkdir()
     (model / "assets" / "words").write_text("a\n")
-    report = diff(DATA / "dense", model)
+    report = diff(DENSE, model)
     assert report["assets"]["changes"] == [{"name": "assets/words", "status": "added"}]
 
 
@@ -143,7 +138,10 @@ def test_diff_measures_each_tensor(tmp_path):
     new = {"w": np.float32([3, 5]), "id": np.int64(2**60 + 1), "new": 0, "grown": [1, 1]}
     old |= {"nan": 1.0, "text": [b"a", b"b"], "range": np.int8(-128), "wave": 1j}
     new |= {"nan": np.nan, "text": [b"a", b"c"], "range": np.int8(127), "wave": 3j, "cast": 1.0}
-    paths = checkpoint(tmp_path / "a", same | old), checkpoint(tmp_path / "b", same | new)
+    paths = (
+        write_checkpoint(tmp_path / "a", same | old),
+        write_checkpoint(tmp_path / "b", same | new),
+    )
     report = diff(*paths)
     assert report["program"] is None
     found = {
@@ -163,7 +161,7 @@ def test_diff_measures_each_tensor(tmp_path):
         "cast": ("retyped", None, None),
     }
     line = "changed w  float32[2]  1 of 2 differ, by at most 1, relative 0.2"
-    assert line in run("diff", *paths).stdout
+    assert line in invoke("diff", *paths).stdout
 
 
 @needs_shared
@@ -190,7 +188,7 @@ def test_diff_of_bundles(tmp_path):
 
 
 def test_inspect_describes_a_saved_model(tmp_path):
-    model = shutil.copytree(DATA / "dense", tmp_path / "model")
+    model = shutil.copytree(DENSE, tmp_path / "model")
     description = json.loads(json.dumps(describe(model)))
     inputs = description["graphs"][0]["signatures"]["serving_default"]["inputs"]
     assert list(inputs.values()) == [{"dtype": "float32", "shape": [None, 5]}]
@@ -202,6 +200,6 @@ def test_inspect_describes_a_saved_model(tmp_path):
 
 
 def test_names_cannot_drive_the_terminal(tmp_path):
-    path = checkpoint(tmp_path / "ckpt", {"a\x1b[2J\nb": 1.0})
-    for arguments in (["inspect", path], ["diff", path, checkpoint(tmp_path / "empty", {})]):
-        assert "a\\x1b[2J\\nb" in run(*arguments).stdout
+    path = write_checkpoint(tmp_path / "ckpt", {"a\x1b[2J\nb": 1.0})
+    for arguments in (["inspect", path], ["diff", path, write_checkpoint(tmp_path / "empty", {})]):
+        assert "a\\x1b[2J\\nb" in invoke(*arguments).stdout

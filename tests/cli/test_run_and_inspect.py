@@ -1,44 +1,34 @@
 import json
 import shutil
-import subprocess
-import sys
-from pathlib import Path
 
 import numpy as np
 import pytest
-from flat_models import FlatModel, convert_model, dense_formula, dense_model, dense_weights
+from commands import cellmill
+from flat_models import FlatModel, dense_formula, dense_weights
 
 WEIGHTS = dense_weights()
 
 
-def cellmill(*arguments):
-    command = [Path(sys.executable).with_name("cellmill"), *arguments]
-    return subprocess.run(command, capture_output=True, text=True, check=False)
+@pytest.fixture
+def folder(bundle):
+    """It holds the bundle's source, `model`, and its output, `out`."""
+    return bundle.parents[2]
 
 
-@pytest.fixture(scope="module")
-def folder(tmp_path_factory):
-    folder = tmp_path_factory.mktemp("commands")
-    convert_model(dense_model(folder / "model", WEIGHTS), folder / "out")
-    return folder
+def run_on(x, folder, work, code=0):
+    np.savez(work / "in.npz", x=x)
+    files = ["--input", work / "in.npz", "--output", work / "y"]
+    return cellmill("run", folder / "out", *files, code=code)
 
 
 def test_run_writes_the_outputs_by_name(folder, tmp_path):
-    np.savez(tmp_path / "in.npz", x=np.ones((2, 6)))
-    done = cellmill(
-        "run", folder / "out", "--input", tmp_path / "in.npz", "--output", tmp_path / "y"
-    )
-    assert done.returncode == 0, done.stderr
+    run_on(np.ones((2, 6)), folder, tmp_path)
     expected = dense_formula(WEIGHTS, np.ones((2, 6)))
     np.testing.assert_allclose(np.load(tmp_path / "y")["y"], expected, atol=1e-5)
 
 
 def test_run_refuses_a_wrong_size_with_the_signature(folder, tmp_path):
-    np.savez(tmp_path / "in.npz", x=np.ones((2, 5)))
-    done = cellmill(
-        "run", folder / "out", "--input", tmp_path / "in.npz", "--output", tmp_path / "y"
-    )
-    assert done.returncode == 2
+    done = run_on(np.ones((2, 5)), folder, tmp_path, code=2)
     assert "x: float32[n0, 6]" in done.stderr
     assert "Traceback" not in done.stderr
     assert not (tmp_path / "y").exists()

@@ -2,13 +2,21 @@
 
 import gc
 import shutil
-import tracemalloc
 
 import numpy as np
 import pytest
-from checkpoint_files import edit_entry, one_block_table, read_entries, write_entries
+from assertions import allocating_less_than, assert_identical
+from checkpoint_files import (
+    edit_entry,
+    one_block_table,
+    read_entries,
+    replace_file,
+    write_checkpoint,
+    write_entries,
+)
+from conversions import KERNEL
 from format_targets import ARRAYS, DATA
-from tensor_samples import assert_identical
+from shared_data import DENSE
 
 from cellmill.formats import CheckpointReader, CheckpointWriter, FormatError
 from cellmill.formats.slices import check_tiling, slice_key
@@ -26,20 +34,12 @@ both_versions = pytest.mark.parametrize("version", [1, 2])
 
 
 def write(prefix, version=2, arrays=ARRAYS):
-    with CheckpointWriter(prefix, version=version) as writer:
-        for name, array in arrays.items():
-            writer.add(name, array)
-    return prefix
+    return write_checkpoint(prefix, arrays, version)
 
 
 def read_all(path):
     reader = CheckpointReader(path)
     return {name: reader.get_tensor(name) for name in reader}
-
-
-def replace(path, data):
-    path.unlink()
-    path.write_bytes(data)
 
 
 @pytest.mark.parametrize(
@@ -57,7 +57,7 @@ def test_any_path_of_a_checkpoint_opens_it(version, name, tmp_path, monkeypatch)
 
 @pytest.mark.parametrize("name", ["", "saved_model.pb", "variables", "variables/variables"])
 def test_a_saved_model_opens_its_variables(name):
-    assert CheckpointReader(DATA / "dense" / name).shapes["w/.ATTRIBUTES/VARIABLE_VALUE"] == (5, 6)
+    assert CheckpointReader(DENSE / name).shapes[KERNEL] == (5, 6)
 
 
 @both_versions
@@ -104,13 +104,10 @@ def test_absent_things_are_both_kinds_of_error(tmp_path):
 def test_floats_are_read_only_views_that_outlive_the_reader(version, tmp_path):
     big = np.arange(2**20, dtype=np.float32)
     reader = CheckpointReader(write(tmp_path / "ckpt", version, {"odd": np.int8([1]), "w": big}))
-    tracemalloc.start()
-    tensor = reader.get_tensor("w")
-    peak = tracemalloc.get_traced_memory()[1]
-    tracemalloc.stop()
+    with allocating_less_than(big.nbytes / 10):
+        tensor = reader.get_tensor("w")
     del reader
     gc.collect()
-    assert peak < big.nbytes / 10
     assert not tensor.flags.writeable
     assert_identical(tensor, big)
 
@@ -127,14 +124,11 @@ def test_a_sliced_tensor_streams_in_little_memory(tmp_path):
     write_entries(index, entries | {b"w": entry.SerializeToString()})
     reader = CheckpointReader(index)
     at = 0
-    tracemalloc.start()
-    for chunk in reader.iter_chunks("w", 2**16):
-        assert np.array_equal(chunk, whole.reshape(-1)[at : at + chunk.size])
-        at += chunk.size
-    peak = tracemalloc.get_traced_memory()[1]
-    tracemalloc.stop()
+    with allocating_less_than(whole.nbytes / 10):
+        for chunk in reader.iter_chunks("w", 2**16):
+            assert np.array_equal(chunk, whole.reshape(-1)[at : at + chunk.size])
+            at += chunk.size
     assert at == whole.size
-    assert peak < whole.nbytes / 10
 
 
 @both_versions
@@ -146,15 +140,15 @@ def test_no_flipped_byte_or_cut_gives_other_values(version, tmp_path):
         for at in range(checked):
             flipped = data[:at] + bytes([data[at] ^ 0x10]) + data[at + 1 :]
             for damaged in (flipped, data[:at]):
-                replace(file, damaged)
+                replace_file(file, damaged)
                 with pytest.raises(FormatError, match=file.name):
                     read_all(prefix)
-        replace(file, data)
+        replace_file(file, data)
 
 
 def test_damage_to_one_tensor_names_it_and_spares_the_others(tmp_path):
     prefix = write(tmp_path / "ckpt")
-    replace(tmp_path / SHARD, b"\x01" + (tmp_path / SHARD).read_bytes()[1:])
+    replace_file(tmp_path / SHARD, b"\x01" + (tmp_path / SHARD).read_bytes()[1:])
     reader = CheckpointReader(prefix)
     with pytest.raises(FormatError, match=f"'float'.*{SHARD}.*checksum"):
         reader.get_tensor("float")
@@ -166,7 +160,7 @@ def test_damage_to_one_tensor_names_it_and_spares_the_others(tmp_path):
 def test_a_short_or_missing_shard_shows_without_reading(tmp_path):
     prefix = write(tmp_path / "ckpt")
     CheckpointReader(prefix).check_complete()
-    replace(tmp_path / SHARD, (tmp_path / SHARD).read_bytes()[:-1])
+    replace_file(tmp_path / SHARD, (tmp_path / SHARD).read_bytes()[:-1])
     with pytest.raises(FormatError, match=f"'wave'.*{SHARD}.*cut short"):
         CheckpointReader(prefix).check_complete()
     (tmp_path / SHARD).unlink()

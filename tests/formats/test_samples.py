@@ -2,17 +2,10 @@
 
 import numpy as np
 import pytest
+from assertions import assert_identical
 from checkpoint_files import read_entries, write_entries
-from shared_data import needs_shared
-from tensor_samples import (
-    GOLDEN,
-    ZOO,
-    assert_identical,
-    digest,
-    enum_name,
-    expected_of,
-    samples,
-)
+from shared_data import ZOO, needs_shared
+from tensor_samples import GOLDEN, digest, enum_name, expected_of, samples
 
 from cellmill.formats import (
     CheckpointReader,

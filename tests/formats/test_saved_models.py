@@ -9,6 +9,7 @@ from dataclasses import replace
 import pytest
 from farmhash import Fingerprint64
 from format_targets import DATA
+from shared_data import DENSE
 
 from cellmill.formats import (
     CheckpointReader,
@@ -27,7 +28,7 @@ LFS_POINTER = b"version https://git-lfs.github.com/spec/v1\noid sha256:0\nsize 1
 
 @pytest.fixture
 def model(tmp_path):
-    return shutil.copytree(DATA / "dense", tmp_path / "model")
+    return shutil.copytree(DENSE, tmp_path / "model")
 
 
 def disagreements(model):

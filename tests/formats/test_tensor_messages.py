@@ -1,8 +1,8 @@
 import numpy as np
 import pytest
+from assertions import assert_identical
 from format_targets import ARRAYS
 from google.protobuf.any_pb2 import Any
-from tensor_samples import assert_identical
 
 from cellmill.formats import FormatError, TensorResponse, encode_tensor, parse_tensor
 from cellmill.formats.tensors import dtype_name, shape_from_proto

@@ -1,13 +1,12 @@
 import json
-import subprocess
-import sys
 
 import ml_dtypes
 import numpy as np
 import pytest
+from assertions import assert_identical
+from commands import modules_after
 from format_targets import ARRAYS
-from shared_data import SHARED, needs_shared
-from tensor_samples import assert_identical
+from shared_data import DRAGNN_GOLDEN, needs_shared
 
 from cellmill.formats import ArrayVariableStore, FormatError
 from cellmill.formats.manifest import sealed
@@ -45,7 +44,7 @@ def upstream(tmp_path):
 
 @needs_shared
 def test_the_spec_is_upstreams(upstream):
-    golden = SHARED / "golden/dragnn/runtime/testdata/array_variable_store_spec"
+    golden = DRAGNN_GOLDEN / "testdata" / "array_variable_store_spec"
     assert (upstream / SPEC_FILE).read_bytes() == golden.read_bytes()
 
 
@@ -125,5 +124,4 @@ def test_what_upstream_rejects(upstream, old, new, problem):
     ("module", "unwanted"), [("mapped_variables", "google.protobuf"), ("checkpoint", "numpy")]
 )
 def test_light_modules_stay_light(module, unwanted):
-    code = f"import sys, cellmill.formats.{module}; sys.exit({unwanted!r} in sys.modules)"
-    assert subprocess.run([sys.executable, "-c", code], check=False).returncode == 0
+    assert unwanted not in modules_after(f"import cellmill.formats.{module}")

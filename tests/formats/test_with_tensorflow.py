@@ -1,6 +1,5 @@
 """Real TensorFlow reads what cellmill writes, and the other way round."""
 
-import subprocess
 import sys
 from importlib import import_module
 
@@ -8,15 +7,17 @@ import ml_dtypes
 import numpy as np
 import pytest
 import tensorflow as tf
-from checkpoint_files import read_entries, snappy_table, swap_byte_order
-from format_targets import ARRAYS, DATA
+from assertions import assert_identical
+from checkpoint_files import read_entries, snappy_table, swap_byte_order, write_checkpoint
+from commands import run
+from format_targets import ARRAYS
 from google.protobuf import text_format
-from tensor_samples import assert_identical, random_tensor
+from shared_data import DENSE
+from tensor_samples import random_tensor
 from tensorflow.core.protobuf.saved_model_pb2 import SavedModel
 
 from cellmill.formats import (
     CheckpointReader,
-    CheckpointWriter,
     FormatError,
     compute_fingerprint,
     encode_tensor,
@@ -60,13 +61,6 @@ def restore(prefix, version, name, kind):
     )[0]
 
 
-def write(prefix, arrays, version=2, type_name=None):
-    with CheckpointWriter(prefix, version) as writer:
-        for name, array in arrays.items():
-            writer.add(name, array, type_name)
-    return prefix
-
-
 @pytest.mark.parametrize(
     ("version", "kind"),
     [(2, kind) for kind in KINDS] + [(1, kind) for kind in KINDS if kind.name in V1_NAMES],
@@ -74,7 +68,7 @@ def write(prefix, arrays, version=2, type_name=None):
 )
 def test_tensorflow_restores_what_was_written(version, kind, tmp_path):
     arrays = generated(kind)
-    prefix = write(tmp_path / "ckpt", arrays, version, kind.name)
+    prefix = write_checkpoint(tmp_path / "ckpt", arrays, version, kind.name)
     reader = CheckpointReader(prefix)
     for name, array in arrays.items():
         assert_identical(from_tensorflow(restore(prefix, version, name, kind), kind), array)
@@ -84,7 +78,7 @@ def test_tensorflow_restores_what_was_written(version, kind, tmp_path):
 @pytest.mark.parametrize("version", [1, 2])
 def test_load_checkpoint_lists_many_tensors(version, tmp_path):
     arrays = {f"{'scope/' * 20}{n * 7919 % 3001}": np.int32([n] * (n % 3)) for n in range(3001)}
-    reader = tf.train.load_checkpoint(str(write(tmp_path / "ckpt", arrays, version)))
+    reader = tf.train.load_checkpoint(str(write_checkpoint(tmp_path / "ckpt", arrays, version)))
     assert reader.get_variable_to_shape_map() == {n: list(a.shape) for n, a in arrays.items()}
     for name in list(arrays)[::500]:
         assert_identical(reader.get_tensor(name), arrays[name])
@@ -102,7 +96,7 @@ def test_tensor_messages_both_ways(kind):
 @pytest.mark.parametrize("change", ["snappy", "big-endian"])
 def test_rare_layouts_read_as_in_tensorflow(change, tmp_path):
     arrays = ARRAYS | {"narrow": np.array([1, -3], ml_dtypes.bfloat16), "pair": np.complex64([2j])}
-    prefix = write(tmp_path / "ckpt", arrays)
+    prefix = write_checkpoint(tmp_path / "ckpt", arrays)
     if change == "snappy":
         index = prefix.with_suffix(".index")
         index.write_bytes(snappy_table(read_entries(index)))
@@ -129,8 +123,8 @@ def test_records(compression, tmp_path):
 
 
 def test_the_fingerprint_class_behaves_as_tensorflows():
-    ours = read_fingerprint(DATA / "dense")
-    theirs = tf.saved_model.experimental.read_fingerprint(str(DATA / "dense"))
+    ours = read_fingerprint(DENSE)
+    theirs = tf.saved_model.experimental.read_fingerprint(str(DENSE))
     assert (str(ours), repr(ours)) == (str(theirs), repr(theirs))
     assert ours.singleprint() == theirs.singleprint()
     assert ours == theirs
@@ -250,5 +244,4 @@ def test_tensorflow_imports_after_cellmill():
     protos = "from cellmill.protos import checkpoint_pb2, dragnn_pb2, serving_pb2, tensorflow_pb2"
     use = "assert parse_tensor(tf.io.serialize_tensor([1, 2]).numpy()).tolist() == [1, 2]"
     code = f"{protos}\nfrom cellmill.formats import *\nimport tensorflow as tf\n{use}"
-    done = subprocess.run([sys.executable, "-c", code], capture_output=True, text=True, check=False)
-    assert done.returncode == 0, done.stderr
+    run(sys.executable, "-c", code)

@@ -15,8 +15,3 @@ def model(tmp_path):
 @pytest.fixture
 def config(tmp_path, model):
     return write_config(tmp_path)
-
-
-@pytest.fixture
-def out(tmp_path):
-    return tmp_path / "out"

@@ -244,7 +244,7 @@ def test_every_key_is_in_the_manual():
     assert {key for key in keys if not re.search(rf"`([\w.]+\.)?{key}[`.]", manual)} == set()
 
 
-def test_an_output_among_the_models_assets_is_refused(tmp_path, model):
+def test_an_output_among_the_models_assets_is_refused(model):
     """Each version would hold all earlier ones, as assets."""
     (entry,) = read_entries({"source": str(model), "output": str(model / "assets" / "out")})
     with pytest.raises(ConfigError, match="lies in the model's assets"):

@@ -8,7 +8,8 @@ import sys
 
 import faults
 import pytest
-from conversions import debris, export, numbers, seed_of, warm_processes, write_config
+from commands import warm_processes
+from conversions import debris, export, numbers, report_of, seed_of, write_config
 
 from cellmill.base.digests import folder_digests
 from cellmill.base.files import read_json
@@ -58,7 +59,7 @@ def check_and_recover(config, out):
         assert files == read_json(stage / "stage.json")["files"]
     result = convert(config)
     assert (result["version"], seed_of(out), numbers(out), debris(out)) == (2, 2, [1, 2], [])
-    assert read_json(out / result["report"].replace(".html", ".json"))["version"] == 2
+    assert report_of(result)["version"] == 2
     return live
 
 

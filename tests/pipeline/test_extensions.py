@@ -4,10 +4,11 @@ import sys
 from pathlib import Path
 
 import pytest
-from conversions import STAGES, cellmill, luigi, numbers, ran, results, seed_of, write_config
+from commands import cellmill, luigi, results
+from conversions import STAGES, numbers, ran, seed_of
 from shared_data import ROOT
 
-from cellmill.base.errors import ConfigError, FormatError, GateError
+from cellmill.base.errors import CellmillError, ConfigError, FormatError, GateError
 from cellmill.pipeline import convert
 from cellmill.runtime import load
 
@@ -86,17 +87,16 @@ def test_an_entry_point_under_luigi(example):
 def test_a_failing_stage_is_named(tmp_path, config, out, monkeypatch):
     (tmp_path / "faulty_stage.py").write_text("class Upload:\n  def run(self, bundle, out): 1 / 0")
     monkeypatch.syspath_prepend(tmp_path)
-    with pytest.raises(Exception, match=r"faulty_stage:Upload failed: ZeroDivisionError"):
+    with pytest.raises(CellmillError, match=r"faulty_stage:Upload failed: ZeroDivisionError"):
         convert(config, ["stages=faulty_stage:Upload"])
     assert not (out / "CURRENT").exists()
 
 
-def test_a_changed_plugin_is_verified_again(tmp_path, model, monkeypatch):
+def test_a_changed_plugin_is_verified_again(tmp_path, config, monkeypatch):
     """It may hold a host function, whose results no stored file shows."""
     module = tmp_path / "host_functions.py"
     module.write_text("")
     monkeypatch.syspath_prepend(tmp_path)
-    config = write_config(tmp_path)
     convert(config, ["source.plugins=host_functions"])
     module.write_text("# changed\n")
     assert ran(convert(config, ["source.plugins=host_functions"])) == ["load", "verify"]

@@ -3,7 +3,7 @@ import shutil
 import time
 
 import pytest
-from conversions import export, seed_of, weights, write_checkpoint
+from conversions import export, seed_of, weights, write_weights
 
 from cellmill.base.errors import ConfigError, ModelError, SourceNotReadyError
 from cellmill.pipeline import convert
@@ -85,7 +85,7 @@ def test_a_training_folder_gives_its_latest_checkpoint(tmp_path, config, out, sc
     with pytest.raises(SourceNotReadyError, match="run"):
         convert(config, changes)
     for step in (3, 4, 5):
-        write_checkpoint(run / f"ckpt-{step}", *weights(step))
+        write_weights(run / f"ckpt-{step}", *weights(step))
     for step in (3, 4):  # the trainer has not yet announced the last
         (run / "checkpoint").write_text(f'model_checkpoint_path: "/trainer/ckpt-{step}"\n')
         convert(config, changes)

@@ -9,23 +9,8 @@ import urllib.parse
 import urllib.request
 
 import pytest
-from conversions import (
-    STAGES,
-    cellmill,
-    debris,
-    export,
-    finish,
-    luigi,
-    numbers,
-    ran,
-    results,
-    seed_of,
-    server,
-    snapshot,
-    start,
-    start_cellmill,
-    write_config,
-)
+from commands import cellmill, finish, luigi, results, server, start, start_cellmill
+from conversions import STAGES, debris, export, numbers, ran, seed_of, snapshot, write_config
 from shared_data import ROOT
 
 from cellmill.runtime import load
@@ -170,22 +155,13 @@ def test_the_example_under_range_daily(nightly):
     out, today = nightly / "build" / "nightly", datetime.date.today()
     first, last = today - datetime.timedelta(3), today - datetime.timedelta(1)
     luigi("--module", "nightly", "Nightly", "--date", last, path=[nightly])
-    days = (
-        "--module",
-        "nightly",
-        "RangeDaily",
-        "--of",
-        "Nightly",
-        "--start",
-        first,
-        "--stop",
-        today,
-    )
-    luigi(*days, "--days-forward", 1, path=[nightly])
+    days = ("--module", "nightly", "RangeDaily", "--of", "Nightly")
+    days += ("--start", first, "--stop", today, "--days-forward", 1)
+    luigi(*days, path=[nightly])
     assert (numbers(out), seed_of(out)) == ([1, 2, 3], 1)  # missed days never replace a later one
     shutil.rmtree(nightly / "exports")
     cellmill("prune", out, "--keep", 0)
-    assert "Did not run any tasks" in luigi(*days, "--days-forward", 1, path=[nightly]).stderr
+    assert "Did not run any tasks" in luigi(*days, path=[nightly]).stderr
 
 
 @pytest.fixture

@@ -6,16 +6,8 @@ import sys
 
 import fsspec
 import pytest
-from conversions import (
-    cellmill,
-    export,
-    finish,
-    results,
-    seed_of,
-    server,
-    start_cellmill,
-    write_config,
-)
+from commands import cellmill, finish, results, server, start_cellmill
+from conversions import export, seed_of, write_config
 
 from cellmill.base.errors import FormatError
 from cellmill.pipeline import convert, storage

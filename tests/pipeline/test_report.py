@@ -1,10 +1,9 @@
-import json
 from html.parser import HTMLParser
 from pathlib import Path
 
 import numpy as np
 import pytest
-from conversions import INPUT, OUTPUT, STAGES, X, expected
+from conversions import INPUT, OUTPUT, STAGES, X, expected, report_of
 
 from cellmill.base.errors import VerificationError
 from cellmill.pipeline import convert
@@ -28,8 +27,7 @@ class Page(HTMLParser):
 
 
 def read(result):
-    path = Path(result["report"])
-    return Page(path.read_text()), json.loads(path.with_suffix(".json").read_text())
+    return Page(Path(result["report"]).read_text()), report_of(result)
 
 
 def test_the_page_is_self_contained_and_names_stay_text(config):

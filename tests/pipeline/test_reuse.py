@@ -5,19 +5,10 @@ from pathlib import Path
 
 import numpy as np
 import pytest
-from conversions import (
-    DENSE,
-    INPUT,
-    OUTPUT,
-    STAGES,
-    cellmill,
-    export,
-    numbers,
-    ran,
-    seed_of,
-    snapshot,
-    write_config,
-)
+from checkpoint_files import replace_file
+from commands import cellmill
+from conversions import INPUT, OUTPUT, STAGES, export, numbers, ran, seed_of, snapshot, write_config
+from shared_data import DENSE
 
 from cellmill.base import digests
 from cellmill.base.errors import SourceNotReadyError
@@ -104,8 +95,7 @@ def _flip(folder):
         files_under(folder).values(), key=lambda p: (p.name != "stage.json", p.stat().st_size)
     )
     data = path.read_bytes()
-    path.unlink()  # it may be linked from another stage
-    path.write_bytes(bytes([data[0] ^ 1]) + data[1:])
+    replace_file(path, bytes([data[0] ^ 1]) + data[1:])
 
 
 def _empty(folder):

@@ -4,7 +4,7 @@ from pathlib import Path
 
 import numpy as np
 import pytest
-from click.testing import CliRunner
+from commands import invoke
 from conversions import (
     INPUT,
     OUTPUT,
@@ -14,14 +14,14 @@ from conversions import (
     export,
     numbers,
     ran,
+    report_of,
     seed_of,
     weights,
-    write_checkpoint,
     write_config,
+    write_weights,
 )
 
 from cellmill.base.errors import ConfigError, FormatError, GateError
-from cellmill.cli.main import main
 from cellmill.pipeline import convert
 from cellmill.pipeline.versions import Versions
 from cellmill.runtime import load
@@ -40,9 +40,7 @@ def train(config, model):
 @pytest.fixture
 def command(out):
     def run(name, *arguments, code=0):
-        result = CliRunner().invoke(main, [name, str(out), *map(str, arguments)])
-        assert result.exit_code == code, result.output
-        return result.output
+        return invoke(name, out, *arguments, code=code).output
 
     return run
 
@@ -72,7 +70,7 @@ def test_a_rollback_to_a_number_holds_all_later_sources(train, command, out):
     assert "has no version 9; it has 1, 2, 3" in command("rollback", 9, code=2)
 
 
-def test_a_rollback_from_changed_options_holds_too(train, command, out):
+def test_a_rollback_from_changed_options_holds_too(train, command):
     train(1), train(1, "verify.rtol=1e-3")
     command("rollback")
     assert not train(1, "verify.rtol=1e-3")["published"]
@@ -139,7 +137,7 @@ def test_prune_takes_nothing_from_a_running_conversion(train, command, out, monk
         return check(*arguments)
 
     monkeypatch.setattr(gate, "check", interfere)
-    report = json.loads(Path(train(3)["report"]).with_suffix(".json").read_text())
+    report = report_of(train(3))
     assert (report["compared_with"], seed_of(out)) == (1, 3)
     assert ran(train(3)) == []
 
@@ -180,7 +178,7 @@ def test_the_gate_refuses_infinite_weights_unless_waived(train, config, model, o
     train(1)
     kernel, bias = weights(2)
     bias[0] = -np.inf
-    write_checkpoint(model / "variables" / "variables", kernel, bias)
+    write_weights(model / "variables" / "variables", kernel, bias)
     for _ in range(2):
         with pytest.raises(GateError, match="finite_weights") as caught:
             convert(config)
@@ -208,7 +206,7 @@ def test_the_gate_scores_against_the_current_version(tmp_path, train, out):
     train(1)
     with pytest.raises(GateError, match="worse than the current version") as caught:
         train(2)
-    report = json.loads(Path(caught.value.result["report"]).with_suffix(".json").read_text())
+    report = report_of(caught.value.result)
     (metric,) = report["gate"]["metrics"]
     error = np.abs(expected(1) - expected(2)).mean()
     assert (metric["value"], metric["current"]) == pytest.approx((error, 0), abs=1e-5)
@@ -221,10 +219,7 @@ def test_the_gate_scores_against_the_current_version(tmp_path, train, out):
 
 
 @pytest.mark.parametrize("encoding", ["utf-8-sig", "utf-16"])
-def test_current_may_be_written_by_a_windows_shell(tmp_path, model, encoding):
-    config, output = write_config(tmp_path), tmp_path / "out"
-    convert(config)
-    export(model, 2)
-    convert(config)
-    (output / "CURRENT").write_text("1\r\n", encoding)
-    assert load(output).version == Versions(str(output)).current() == 1
+def test_current_may_be_written_by_a_windows_shell(train, out, encoding):
+    train(1), train(2)
+    (out / "CURRENT").write_text("1\r\n", encoding)
+    assert load(out).version == Versions(str(out)).current() == 1

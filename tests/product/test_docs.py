@@ -6,11 +6,11 @@ A block is run if its fence says `sh run` or `python run`, and saved if it says 
 
 import os
 import re
-import subprocess
 import sys
 from pathlib import Path
 
 import pytest
+from commands import run
 from flat_models import dense_model, dense_weights
 from shared_data import ROOT
 
@@ -34,9 +34,7 @@ def test_the_examples_run(page, tmp_path):
             target.parent.mkdir(parents=True, exist_ok=True)
             target.write_text(text)
             continue
-        command = [*COMMANDS[language], text]
-        done = subprocess.run(command, cwd=work, env=variables, capture_output=True, text=True)
-        assert done.returncode == 0, f"{text}\n{done.stdout}\n{done.stderr}"
+        run(*COMMANDS[language], text, cwd=work, env=variables)
 
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)

@@ -2,7 +2,6 @@
 
 import os
 import shutil
-import subprocess
 import sys
 import sysconfig
 import zipfile
@@ -10,19 +9,14 @@ from importlib import metadata
 from pathlib import Path
 
 import pytest
-from flat_models import convert_model
+from commands import run
+from flat_models import bundle_of
 from packaging.requirements import Requirement
 from packaging.utils import canonicalize_name
 from shared_data import ROOT, TAGGER
 
 SENTENCE = "The dog is sleeping .\n"
 TAGS = ["DT", "NN", "VBZ", "VBG", "."]  # as the original DRAGNN gives them
-
-
-def run(*command, **options):
-    done = subprocess.run(command, capture_output=True, text=True, check=False, **options)
-    assert done.returncode == 0, done.stdout + done.stderr
-    return done.stdout
 
 
 @pytest.fixture(scope="module")
@@ -111,11 +105,10 @@ def test_the_example_converts_without_tensorflow(origin, repository, wheel, tmp_
 
 
 def test_a_serving_install_needs_neither_jax_nor_luigi(wheel, tmp_path):
-
     lines = (ROOT / "requirements-serving.txt").read_text().splitlines()
     requirements = [line for line in lines if not line.startswith("#")]
     assert not {"jax", "luigi"} & needed(requirements).keys()
     scripts = environment(tmp_path / "venv", wheel, requirements)
-    bundle = convert_model(TAGGER, tmp_path / "out")["bundle"]
+    bundle = bundle_of(TAGGER, tmp_path / "out")
     assert tags(scripts / "cellmill", bundle, env=outside()) == TAGS
     assert "rnn: myelin" in run(scripts / "cellmill", "inspect", bundle, env=outside())

@@ -1,5 +1,5 @@
 import numpy as np
-from flat_models import FlatModel, convert_model
+from flat_models import FlatModel, bundle_of
 
 from cellmill.runtime import load
 
@@ -10,5 +10,5 @@ def test_a_chain_of_50_000_nodes_converts(tmp_path):
     for _ in range(50_000):
         value = model.math("AddV2", value, one)
     model.signature(["x"], {"y": value})
-    bundle = convert_model(model.save(tmp_path / "model"), tmp_path / "out")["bundle"]
+    bundle = bundle_of(model.save(tmp_path / "model"), tmp_path / "out")
     assert load(bundle).run({"x": [[0, 1, 2, 3]]})["y"].tolist() == [[50_000 + i for i in range(4)]]

@@ -3,15 +3,15 @@
 Never edit or regenerate tests/data/version1. A new format gets a folder of its own.
 """
 
-import json
 import shutil
 
 import numpy as np
 import pytest
-from conversions import cellmill, export, seed_of, weights, write_config
-from dragnn_models import RECORDED, recorded_sentences
+from commands import cellmill
+from conversions import export, seed_of, weights, write_config
+from dragnn_models import recorded_results, recorded_sentences
 from public_surface import pinned, surface
-from shared_data import ROOT
+from shared_data import ROOT, read_case
 
 from cellmill.formats import ArrayVariableStore
 from cellmill.runtime import load
@@ -33,22 +33,20 @@ def test_nothing_became_public_unnoticed():
 @pytest.mark.parametrize("backend", ["reference", "myelin", "xla"])
 @pytest.mark.parametrize("name", ["strings", "recurrent"])
 def test_a_stored_bundle_gives_tensorflows_results(name, backend):
-    case = np.load(STORED / f"{name}.npz")
-    inputs = {key[3:]: case[key] for key in case if key.startswith("in/")}
+    inputs, outputs = read_case(STORED / f"{name}.npz")
     ((key, actual),) = load(STORED / name, backend).run(inputs).items()
-    np.testing.assert_allclose(actual, case[f"out/{key}"], rtol=1e-4, atol=1e-4)
+    np.testing.assert_allclose(actual, outputs[key], rtol=1e-4, atol=1e-4)
 
 
 @pytest.mark.parametrize("backend", ["reference", "myelin"])
 def test_a_stored_dragnn_bundle_gives_the_originals_results(backend):
     sentences = load(STORED / "dragnn", backend).annotate(recorded_sentences())
-    expected = json.loads((RECORDED / "features" / "expected.json").read_bytes())["tokens"]
+    expected = recorded_results("features")["tokens"]
     found = [[(t.word, t.tag, t.head, t.label) for t in sentence] for sentence in sentences]
     assert found == [[(t[0], t[1], t[4], t[5]) for t in sentence] for sentence in expected]
 
 
 def test_a_stored_variable_store_opens():
-
     stored = [np.asarray(x).tobytes() for x in ArrayVariableStore(STORED / "output").values()]
     assert all(array.tobytes() in stored for array in weights(1))
 

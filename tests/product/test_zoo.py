@@ -3,32 +3,19 @@
 import json
 from pathlib import Path
 
-import numpy as np
 import pytest
-from shared_data import SHARED, needs_shared
+from assertions import assert_close
+from shared_data import SHARED, ZOO, needs_shared, read_case
 
 from cellmill.pipeline import convert
 from cellmill.runtime import load
 
-ZOO = SHARED / "models" / "zoo"
 MODELS = sorted(path.parent.name for path in ZOO.glob("*/model")) or ["absent"]
 pytestmark = needs_shared
 
 
 def convert_by_default(model, output):
     return convert({"source": {"saved_model": str(model)}, "output": str(output)})
-
-
-def assert_matches(actual, expected, what):
-    assert actual.shape == expected.shape, what
-    if expected.dtype.kind == "S":
-        assert actual.tolist() == expected.tolist(), what
-        return
-    assert actual.dtype == expected.dtype, what
-    if expected.dtype.kind == "f":
-        np.testing.assert_allclose(actual, expected, rtol=1e-4, atol=1e-4, err_msg=what)
-    else:
-        np.testing.assert_array_equal(actual, expected, err_msg=what)
 
 
 @pytest.mark.parametrize("name", MODELS)
@@ -39,12 +26,12 @@ def test_model_matches_tensorflow(name, tmp_path):
         model = load(bundle, backend)
         assert set(model.signatures) == {case.name.rsplit(".", 2)[0] for case in cases}
         for path in cases:
-            case = np.load(path)
-            inputs = {key[3:]: case[key] for key in case if key.startswith("in/")}
+            inputs, expected = read_case(path)
             outputs = model.run(inputs, path.name.rsplit(".", 2)[0])
-            assert {f"out/{key}" for key in outputs} == {k for k in case if k.startswith("out/")}
-            for key, actual in outputs.items():
-                assert_matches(actual, case[f"out/{key}"], f"{backend} {path.name} {key}")
+            assert outputs.keys() == expected.keys()
+            for key, wanted in expected.items():
+                wanted = wanted.astype(object) if wanted.dtype.kind == "S" else wanted
+                assert_close(outputs[key], wanted, 1e-4, f"{backend} {path.name} {key}")
     for component in json.loads((bundle / "manifest.json").read_text())["components"].values():
         assert not {"matmul", "conv"} & set(component["host"])
 

@@ -1,26 +1,25 @@
 import json
-import os
 import shutil
-import subprocess
 import sys
 import threading
 from concurrent.futures import ThreadPoolExecutor
-from pathlib import Path
 
 import numpy as np
 import pytest
-from flat_models import FlatModel, convert_model, dense_formula, dense_model, dense_weights
+from commands import modules_after
+from flat_models import (
+    FlatModel,
+    bundle_of,
+    convert_model,
+    dense_formula,
+    dense_model,
+    dense_weights,
+)
 
 from cellmill.runtime import ConfigError, FormatError, InputError, ModelError, load
 from cellmill.runtime.signature import as_array
 
 WEIGHTS = dense_weights()
-
-
-@pytest.fixture(scope="module")
-def bundle(tmp_path_factory):
-    folder = tmp_path_factory.mktemp("runtime")
-    return Path(convert_model(dense_model(folder / "model", WEIGHTS), folder / "out")["bundle"])
 
 
 @pytest.fixture
@@ -149,7 +148,7 @@ def test_state_is_carried_reset_and_private_to_each_instance(tmp_path):
     total = graph.variable("total", np.float32([10, 20]))
     graph.signature(["x"], {"sum": graph.math("AssignAdd", total, graph.input("x", [2]))})
     graph.signature([], {"sum": graph.math("Identity", total)}, name="peek")
-    model = load(convert_model(graph.save(tmp_path / "model"), tmp_path / "out")["bundle"])
+    model = load(bundle_of(graph.save(tmp_path / "model"), tmp_path / "out"))
     cell = model.instance()
     assert [model.run({"x": [1, 2]})["sum"].tolist() for _ in range(2)] == [[11, 22], [12, 24]]
     assert model.run({}, "peek")["sum"].tolist() == [12, 24]
@@ -210,11 +209,8 @@ def test_a_newer_format_is_refused_naming_both_versions(copy):
 
 
 def test_serving_imports_no_compiler_and_no_pipeline(bundle):
-    script = (
-        "import sys; from cellmill.runtime import load;"
-        f"load({os.fspath(bundle)!r}).run({{'x': [[0] * 6]}});"
-        "print(*{name.split('.')[0] for name in sys.modules})"
+    loaded = modules_after(
+        f"from cellmill.runtime import load; load({str(bundle)!r}).run({{'x': [[0] * 6]}})"
     )
-    loaded = subprocess.check_output([sys.executable, "-c", script], text=True).split()
     heavy = {"jax", "luigi", "tensorflow", "pydantic", "fsspec"}
-    assert not set(loaded) & (heavy | ({"llvmlite"} if sys.platform == "linux" else set()))
+    assert not loaded & (heavy | ({"llvmlite"} if sys.platform == "linux" else set()))

@@ -3,7 +3,7 @@
 import shutil
 
 import pytest
-from dragnn_models import component, fixed, link, random_weights, types_of, write_spec
+from dragnn_models import AVERAGE, component, fixed, link, random_weights, types_of, write_spec
 from shared_data import SHARED, TAGGER, needs_shared
 
 from cellmill.base.errors import ConfigError, FormatError, ModelError
@@ -14,7 +14,6 @@ from cellmill.specs.loading import load_dragnn
 from cellmill.specs.text import format_master_spec, read_master_spec
 
 TAGGER_SPEC = TAGGER / "assets.extra" / "master_spec"
-AVERAGE = "/ExponentialMovingAverage"
 WORD_MAP = "resources/component_0_rnn/resource_0_word-map/part_0"
 
 
@@ -193,7 +192,7 @@ def test_discovery(tmp_path):
 @pytest.mark.parametrize(
     "name", ["google-en-parser", "google-en-segmenter", "google-rnn-tagger", "jhowliu-zh-parser"]
 )
-def test_published_specs_lack_only_their_files(name, tmp_path):
+def test_published_specs_lack_only_their_files(name):
     path = SHARED / "golden" / "specs-in-the-wild" / f"{name}.textproto"
     assert all(fml.parse(f.fml) for c in read_master_spec(path).component for f in c.linked_feature)
     with pytest.raises(ModelError) as caught:

@@ -1,20 +1,19 @@
 """Tiny models with nearly every unit, feature and system, against what the original computed."""
 
-import json
-
 import numpy as np
 import pytest
 from dragnn_models import (
     RECORDED,
     interpreted,
     recorded,
+    recorded_results,
     recorded_sentences,
     types_of,
     write_source,
     write_spec,
 )
+from flat_models import bundle_of
 
-from cellmill.pipeline import convert
 from cellmill.runtime.model import open_version
 from cellmill.specs.loading import load_dragnn
 
@@ -32,7 +31,7 @@ def assert_like_the_original(annotator, name):
         [[t.word, t.tag, t.category, t.morphology, t.head or 0, t.label] for t in sentence]
         for sentence in annotator.annotate(sentences)
     ]
-    assert tokens == json.loads((RECORDED / name / "expected.json").read_bytes())["tokens"]
+    assert tokens == recorded_results(name)["tokens"]
 
 
 @pytest.mark.parametrize("name", MODELS)
@@ -46,12 +45,11 @@ def test_the_spec_is_completed_with_the_originals_sizes(name, tmp_path):
     text, weights = recorded(name)
     spec, _ = load_dragnn(write_spec(tmp_path, text), types_of(weights), None, [])
     sizes = [[c.num_actions, *(f.vocabulary_size for f in c.fixed_feature)] for c in spec.component]
-    assert sizes == json.loads((RECORDED / name / "expected.json").read_bytes())["sizes"]
+    assert sizes == recorded_results(name)["sizes"]
 
 
 @pytest.mark.parametrize(("name", "version"), [("features", 1), ("bulk", 2)])
 def test_native_code_from_a_bare_checkpoint(name, version, tmp_path):
     source = write_source(tmp_path / "model", *recorded(name), version=version)
-    config = {"source": {"saved_model": str(source)}, "xla": {"components": "none"}}
-    result = convert({"name": name, "output": str(tmp_path / "out"), **config})
-    assert_like_the_original(open_version(result["bundle"], "myelin").annotator, name)
+    bundle = bundle_of(source, tmp_path / "out")
+    assert_like_the_original(open_version(bundle, "myelin").annotator, name)

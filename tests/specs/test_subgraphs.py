@@ -2,7 +2,7 @@
 
 import numpy as np
 import pytest
-from dragnn_models import component, fixed, interpreted, link, random_weights, write_spec
+from dragnn_models import AVERAGE, component, fixed, interpreted, link, random_weights, write_spec
 
 from cellmill.base.errors import ModelError
 from cellmill.formats import encode_tensor
@@ -10,7 +10,6 @@ from cellmill.protos.dragnn_pb2 import CellSubgraphSpec
 from cellmill.protos.tensorflow_pb2 import GraphDef
 
 FLOAT, INT32, STRING = 1, 3, 7
-AVERAGE = "/ExponentialMovingAverage"
 WEIGHTS = random_weights({f"c/table{AVERAGE}": (26, 3), "c/table": (26, 3), "c/mix": (10, 3)})
 INPUTS = {
     "fixed_channel_0_index_0_ids": (INT32, [1]),

@@ -1,10 +1,15 @@
 from dataclasses import replace
-from pathlib import Path
 
 import numpy as np
 import pytest
-from flat_models import FlatModel, convert_model, dense_formula, dense_model, dense_weights
-from shared_data import SHARED, TAGGER, needs_shared
+from flat_models import (
+    FlatModel,
+    bundle_of,
+    dense_formula,
+    dense_model,
+    dense_weights,
+)
+from shared_data import DRAGNN_MODELS, SHARED, TAGGER, needs_shared
 
 from cellmill.stages.gate import check
 from cellmill.stages.options import GateOptions, MetricOptions
@@ -14,27 +19,20 @@ X = np.random.default_rng(5).normal(size=(50, 6)).astype(np.float32) * 0.2
 
 
 @pytest.fixture(scope="module")
-def bundle(tmp_path_factory):
+def variant(tmp_path_factory):
     def make(weights=WEIGHTS, **changes):
         folder = tmp_path_factory.mktemp("gate")
         model = dense_model(folder / "model", weights, **changes)
-        return Path(
-            convert_model(model, folder / "out", gate={"waive": ["finite_weights"]})["bundle"]
-        )
+        return bundle_of(model, folder / "out", gate={"waive": ["finite_weights"]})
 
     return make
 
 
-@pytest.fixture(scope="module")
-def good(bundle):
-    return bundle()
-
-
 @pytest.mark.parametrize("value", [np.nan, np.inf])
-def test_weights_that_are_not_finite_are_refused_unless_waived(bundle, value):
+def test_weights_that_are_not_finite_are_refused_unless_waived(variant, value):
     bias = WEIGHTS["bias"].copy()
     bias[3] = value
-    candidate = bundle({**WEIGHTS, "bias": bias})
+    candidate = variant({**WEIGHTS, "bias": bias})
     assert check(candidate, None, GateOptions()).refusals == [
         "finite_weights: 'bias' has 1 NaN or infinite values of 20"
     ]
@@ -52,42 +50,42 @@ def test_weights_that_are_not_finite_are_refused_unless_waived(bundle, value):
         ({"weights": dense_weights(outputs=3)}, "changes the output 'y'"),
     ],
 )
-def test_a_signature_that_breaks_callers_is_refused(bundle, good, changes, fault):
-    assert fault in "\n".join(check(bundle(**changes), good, GateOptions()).refusals)
+def test_a_signature_that_breaks_callers_is_refused(variant, bundle, changes, fault):
+    assert fault in "\n".join(check(variant(**changes), bundle, GateOptions()).refusals)
 
 
-def test_a_signature_that_takes_more_is_no_break(bundle, good):
-    assert check(good, bundle(batch=2), GateOptions()).passed
+def test_a_signature_that_takes_more_is_no_break(variant, bundle):
+    assert check(bundle, variant(batch=2), GateOptions()).passed
 
 
-def test_accuracy_has_a_floor_and_a_margin(bundle, good, tmp_path):
+def test_accuracy_has_a_floor_and_a_margin(variant, bundle, tmp_path):
     labels = dense_formula(WEIGHTS, X).argmax(1)
     labels[:10] = (labels[:10] + 1) % 20
     np.savez(tmp_path / "dev.npz", **{"in/x": X, "labels": labels})
     metric = MetricOptions("accuracy", tmp_path / "dev.npz", floor=0.75)
 
-    result = check(good, None, GateOptions(metrics=(metric,)))
+    result = check(bundle, None, GateOptions(metrics=(metric,)))
     assert result.passed
     assert result.report["metrics"][0]["value"] == pytest.approx(0.8)
-    (refusal,) = check(good, None, GateOptions(metrics=(replace(metric, floor=0.9),))).refusals
+    (refusal,) = check(bundle, None, GateOptions(metrics=(replace(metric, floor=0.9),))).refusals
     assert "below the floor of 0.9" in refusal
 
-    worse, margin = bundle(dense_weights(1)), replace(metric, floor=None, margin=0.05)
-    (refusal,) = check(worse, good, GateOptions(metrics=(margin,))).refusals
+    worse, margin = variant(dense_weights(1)), replace(metric, floor=None, margin=0.05)
+    (refusal,) = check(worse, bundle, GateOptions(metrics=(margin,))).refusals
     assert "worse than the current version's 0.8" in refusal
-    assert check(good, worse, GateOptions(metrics=(margin,))).passed
-    assert check(worse, good, GateOptions(metrics=(replace(margin, waive=True),))).passed
+    assert check(bundle, worse, GateOptions(metrics=(margin,))).passed
+    assert check(worse, bundle, GateOptions(metrics=(replace(margin, waive=True),))).passed
 
 
-def test_a_lower_mean_error_is_better(good, tmp_path):
+def test_a_lower_mean_error_is_better(bundle, tmp_path):
     np.savez(tmp_path / "dev.npz", **{"in/x": X, "out/y": dense_formula(WEIGHTS, X) + 0.25})
     metric = MetricOptions("mean_error", tmp_path / "dev.npz", floor=0.3)
-    result = check(good, None, GateOptions(metrics=(metric, replace(metric, floor=0.2))))
+    result = check(bundle, None, GateOptions(metrics=(metric, replace(metric, floor=0.2))))
     assert [row["status"] for row in result.report["metrics"]] == ["passed", "refused"]
     assert result.report["metrics"][0]["value"] == pytest.approx(0.25, abs=1e-5)
 
 
-def test_a_users_metric_gets_the_model_and_the_data(good, tmp_path, monkeypatch):
+def test_a_users_metric_gets_the_model_and_the_data(bundle, tmp_path, monkeypatch):
     (tmp_path / "own_metric.py").write_text(
         "def width(model, data):\n"
         "    return model.run({'x': [[0] * 6]})['y'].shape[1] + int(data.read_text())\n"
@@ -95,7 +93,7 @@ def test_a_users_metric_gets_the_model_and_the_data(good, tmp_path, monkeypatch)
     (tmp_path / "data").write_text("3")
     monkeypatch.syspath_prepend(tmp_path)
     options = GateOptions(metrics=(MetricOptions("own_metric:width", tmp_path / "data"),))
-    assert check(good, None, options).report["metrics"][0]["value"] == 23
+    assert check(bundle, None, options).report["metrics"][0]["value"] == 23
 
 
 @needs_shared
@@ -103,11 +101,11 @@ def test_a_users_metric_gets_the_model_and_the_data(good, tmp_path, monkeypatch)
     ("model", "expected"),
     [
         (TAGGER, {"tag_accuracy": 0.9075}),
-        (SHARED / "models/dragnn/parser", {"uas": 0.4996, "las": 0.3555}),
+        (DRAGNN_MODELS / "parser", {"uas": 0.4996, "las": 0.3555}),
     ],
 )
 def test_token_metrics_equal_the_originals(tmp_path, model, expected):
-    bundle = Path(convert_model(model, tmp_path / "out")["bundle"])
+    bundle = bundle_of(model, tmp_path / "out")
     corpus = SHARED / "corpora" / "en_ewt-ud-test-300.conllu"
     options = GateOptions(metrics=tuple(MetricOptions(name, corpus) for name in expected))
     values = {row["name"]: row["value"] for row in check(bundle, None, options).report["metrics"]}
@@ -128,7 +126,7 @@ def test_a_second_signature_must_not_break_callers_that_name_none(tmp_path, name
     for signature, key in (("serve", "y"), (name, output)):
         model.signature(["x"], {key: value}, signature)
         folder = model.save(tmp_path / signature)
-        bundles.append(Path(convert_model(folder, tmp_path / f"{signature}.out")["bundle"]))
+        bundles.append(bundle_of(folder, tmp_path / f"{signature}.out"))
     found = check(bundles[1], bundles[0], GateOptions()).refusals
     assert len(found) == len(refusals)
     assert all(wanted in refusal for wanted, refusal in zip(refusals, found, strict=True))

@@ -4,17 +4,12 @@ from pathlib import Path
 
 import numpy as np
 import pytest
-from flat_models import (
-    FlatModel,
-    convert_model,
-    dense_formula,
-    dense_model,
-    dense_weights,
-    write_checkpoint,
-)
+from checkpoint_files import write_checkpoint
+from flat_models import FlatModel, convert_model, dense_formula, dense_model, dense_weights
 
 from cellmill.base.errors import ConfigError, ModelError
 from cellmill.formats import compute_fingerprint
+from cellmill.protos import tensorflow_pb2
 from cellmill.runtime import load
 
 OLD, NEW = dense_weights(0), dense_weights(1)
@@ -93,8 +88,6 @@ def test_new_constants_compile_nothing(tmp_path):
 
 
 def test_the_manifest_has_the_fingerprint_and_a_stale_one_is_reported(model, tmp_path):
-    from cellmill.protos import tensorflow_pb2
-
     stale = tensorflow_pb2.FingerprintDef(saved_model_checksum=1, checkpoint_hash=2)
     (model / "fingerprint.pb").write_bytes(stale.SerializeToString())
     result = convert_model(model, tmp_path / "out")

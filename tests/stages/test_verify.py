@@ -4,22 +4,22 @@ from pathlib import Path
 
 import numpy as np
 import pytest
+from checkpoint_files import tf_record, write_checkpoint
 from flat_models import (
     FlatModel,
+    bundle_of,
     convert_model,
     dense_formula,
     dense_model,
     dense_weights,
-    write_checkpoint,
 )
-from shared_data import ROOT, TAGGER
+from shared_data import DENSE, TAGGER
 
 from cellmill.backends.interface import CannotLoad
 from cellmill.backends.myelin import compiler, recipes
 from cellmill.backends.myelin.targets import default_target, resolve
 from cellmill.base.errors import ConfigError, VerificationError
 from cellmill.formats import CheckpointReader, encode_tensor
-from cellmill.formats.wire import crc32c, masked
 from cellmill.graph.ir import Cell, Node
 from cellmill.graph.rewrite import rewrite
 from cellmill.graph.serialize import array_from_json
@@ -29,6 +29,7 @@ from cellmill.stages import compile as compile_stage
 from cellmill.stages import weights as raw_weights
 
 WEIGHTS = dense_weights()
+OTHER_TARGET = "x86-64-v3" if default_target() == "aarch64" else "aarch64"
 
 
 @pytest.fixture
@@ -47,22 +48,24 @@ def assert_refused(source, output, match, **sections):
     assert not list(output.glob("versions/*"))
 
 
-def with_sigmoid_for_tanh(cell):
+def compile_sigmoid_for_tanh(monkeypatch):
+    right = compiler.compile_cell
+
     def rule(node, nodes):
         if node.op != "tanh":
             return None
         nodes.append(Node("sigmoid", node.inputs, node.outputs))
         return node.outputs
 
-    return Cell(rewrite(cell.graph, rule), cell.constraints)
+    def wrong(cell, *arguments, **options):
+        return right(Cell(rewrite(cell.graph, rule), cell.constraints), *arguments, **options)
+
+    monkeypatch.setattr(compiler, "compile_cell", wrong)
 
 
 @pytest.mark.parametrize("kind", ["dense", "tagger"])
 def test_a_wrong_native_cell_is_not_published(kind, model, tmp_path, monkeypatch):
-    right = compiler.compile_cell
-    monkeypatch.setattr(
-        compiler, "compile_cell", lambda cell, *a, **k: right(with_sigmoid_for_tanh(cell), *a, **k)
-    )
+    compile_sigmoid_for_tanh(monkeypatch)
     source = TAGGER if kind == "tagger" else model
     assert_refused(source, tmp_path / "out", "on myelin .* against the NumPy reference")
 
@@ -147,12 +150,6 @@ def test_a_bad_case_file_is_named(model, tmp_path, name, arrays, message):
     assert name in str(raised.value)
 
 
-def record(message):
-    data = message.SerializeToString()
-    parts = (len(data).to_bytes(8, "little"), data)
-    return b"".join(part + masked(crc32c(part)).to_bytes(4, "little") for part in parts)
-
-
 def test_a_dragnn_models_cases_are_conllu(tmp_path):
     def case(tags):
         rows = enumerate(zip(["The", "dog", "."], tags, strict=True), 1)
@@ -177,17 +174,18 @@ def test_warm_up_requests_are_run(model, tmp_path):
     log = serving_pb2.PredictionLog()
     log.predict_log.request.inputs["x"].ParseFromString(encode_tensor(np.ones((4, 6), np.float32)))
     (model / "assets.extra").mkdir()
-    (model / "assets.extra/tf_serving_warmup_requests").write_bytes(record(log) * 3)
+    (model / "assets.extra/tf_serving_warmup_requests").write_bytes(
+        tf_record(log.SerializeToString()) * 3
+    )
     assert calls("with") == before + 3
 
 
 def test_tensorflow_checks_a_model_with_newer_weights(tmp_path):
-    model = ROOT / "tests" / "data" / "dense"
-    old = CheckpointReader(model)
+    old = CheckpointReader(DENSE)
     floats = {name: old.get_tensor(name) for name, t in old.dtypes.items() if t == np.float32}
     newer = write_checkpoint(tmp_path / "newer", {n: x * np.float32(2) for n, x in floats.items()})
     result = convert_model(
-        model, tmp_path / "out", {"checkpoint": str(newer)}, verify={"tensorflow": sys.executable}
+        DENSE, tmp_path / "out", {"checkpoint": str(newer)}, verify={"tensorflow": sys.executable}
     )
     rows = [r for r in verification(result)["comparisons"] if r["against"].startswith("TensorFlow")]
     assert {row["backend"].split()[0] for row in rows} == {"reference", "myelin"}
@@ -207,7 +205,7 @@ def test_generated_ids_are_in_range_and_reach_beyond_the_first_rows(tmp_path):
     ids, axis = model.input("ids", [None, None], np.int32), model.constant(np.int32(0))
     rows = model.op("GatherV2", table, ids, axis, Tparams=np.float32, Tindices=np.int32)
     model.signature(["ids"], {"rows": rows})
-    bundle = Path(convert_model(model.save(tmp_path / "model"), tmp_path / "out")["bundle"])
+    bundle = bundle_of(model.save(tmp_path / "model"), tmp_path / "out")
 
     (stored,) = json.loads((bundle / "vectors" / "cell0.json").read_text())["inputs"]
     assert 10 < array_from_json(stored).max() < 1000
@@ -215,10 +213,10 @@ def test_generated_ids_are_in_range_and_reach_beyond_the_first_rows(tmp_path):
 
 
 def test_code_for_another_processor_is_marked_and_compiled_again_on_load(model, tmp_path):
-
-    other = "x86-64-v3" if default_target() == "aarch64" else "aarch64"
-    result = convert_model(model, tmp_path / "out", myelin={"targets": [other]})
-    assert verification(result)["artifacts"] == {"myelin": {resolve(other).name: "not executed"}}
+    result = convert_model(model, tmp_path / "out", myelin={"targets": [OTHER_TARGET]})
+    assert verification(result)["artifacts"] == {
+        "myelin": {resolve(OTHER_TARGET).name: "not executed"}
+    }
     with pytest.raises(CannotLoad, match="compile=True"):
         load(result["bundle"], compile=False)
     with pytest.warns(RuntimeWarning, match="compiling cell0 again"):
@@ -228,13 +226,8 @@ def test_code_for_another_processor_is_marked_and_compiled_again_on_load(model, 
 
 
 def test_a_wrong_recompile_fails_the_stored_vector(model, tmp_path, monkeypatch):
-
-    other = "x86-64-v3" if default_target() == "aarch64" else "aarch64"
-    bundle = convert_model(model, tmp_path / "out", myelin={"targets": [other]})["bundle"]
-    right = compiler.compile_cell
-    monkeypatch.setattr(
-        compiler, "compile_cell", lambda cell, *a, **k: right(with_sigmoid_for_tanh(cell), *a, **k)
-    )
+    bundle = bundle_of(model, tmp_path / "out", myelin={"targets": [OTHER_TARGET]})
+    compile_sigmoid_for_tanh(monkeypatch)
     with pytest.warns(RuntimeWarning), pytest.raises(VerificationError, match="test vector"):
         load(bundle)
 

@@ -1,14 +1,34 @@
-"""Checkpoints laid out by hand, for what TensorFlow's writers will not produce."""
+"""Writes checkpoints and records, also by hand for what TensorFlow's writers will not produce."""
 
 import struct
 
 import cramjam
 
+from cellmill.formats import CheckpointWriter
 from cellmill.formats.table import Table, write_table
 from cellmill.formats.wire import crc32c, masked, varint
 from cellmill.protos.checkpoint_pb2 import BundleEntryProto, BundleHeaderProto
 
 MAGIC = bytes.fromhex("57fb808b247547db")
+
+
+def write_checkpoint(prefix, tensors, version=2, type_name=None):
+    with CheckpointWriter(prefix, version) as writer:
+        for name, value in tensors.items():
+            writer.add(name, value, type_name)
+    return prefix
+
+
+def replace_file(path, data):
+    """Makes a new file, since the old one may be mapped, read-only or linked from elsewhere."""
+    path.unlink(missing_ok=True)
+    path.write_bytes(data)
+    return path
+
+
+def tf_record(data):
+    parts = struct.pack("<Q", len(data)), data
+    return b"".join(part + struct.pack("<I", masked(crc32c(part))) for part in parts)
 
 
 def read_entries(path):

@@ -1,25 +1,16 @@
-"""A tiny model with any weights, and ways to convert it in real processes."""
+"""A tiny TensorFlow 2 model with any weights, and what its conversions leave behind."""
 
-import contextlib
-import importlib
 import json
-import multiprocessing
-import os
-import pkgutil
 import shutil
-import socket
-import subprocess
-import sys
-import time
 from pathlib import Path
 
 import numpy as np
-from shared_data import ROOT
+from checkpoint_files import write_checkpoint
+from shared_data import DENSE
 
-from cellmill.formats import CheckpointReader, CheckpointWriter
+from cellmill.formats import CheckpointReader
 from cellmill.runtime import load
 
-DENSE = ROOT / "tests" / "data" / "dense"
 INPUT, OUTPUT = "sedge42", "vetch79"
 KERNEL, BIAS = "w/.ATTRIBUTES/VARIABLE_VALUE", "b/.ATTRIBUTES/VARIABLE_VALUE"
 STAGES = ["load", "myelin", "xla", "transform", "convert", "verify"]
@@ -36,25 +27,23 @@ def expected(seed):
     return np.maximum(X @ kernel + bias, 0)
 
 
-def write_checkpoint(prefix, kernel, bias):
-    prefix.parent.mkdir(parents=True, exist_ok=True)
+def write_weights(prefix, kernel, bias):
     original = CheckpointReader(DENSE)
-    with CheckpointWriter(prefix, version=2) as writer:
-        for name in original.shapes:
-            writer.add(name, {KERNEL: kernel, BIAS: bias}.get(name, original.get_tensor(name)))
+    tensors = {name: original.get_tensor(name) for name in original}
+    write_checkpoint(prefix, tensors | {KERNEL: kernel, BIAS: bias})
 
 
 def export(folder, seed):
     """Writes, or overwrites, the dense model with the weights of a seed."""
-    write_checkpoint(folder / "variables" / "variables", *weights(seed))
+    write_weights(folder / "variables" / "variables", *weights(seed))
     shutil.copyfile(DENSE / "saved_model.pb", folder / "saved_model.pb")
     return folder
 
 
-def seed_of(bundle, seeds=range(20)):
+def seed_of(bundle):
     """Whose weights a bundle runs with. It fails if they are nobody's."""
     found = load(bundle).run({INPUT: X})[OUTPUT]
-    (seed,) = (seed for seed in seeds if np.allclose(found, expected(seed), atol=1e-4))
+    (seed,) = (seed for seed in range(20) if np.allclose(found, expected(seed), atol=1e-4))
     return seed
 
 
@@ -68,6 +57,10 @@ def ran(result):
     return [stage["name"] for stage in result["stages"] if not stage["reused"]]
 
 
+def report_of(result):
+    return json.loads(Path(result["report"]).with_suffix(".json").read_text())
+
+
 def numbers(output):
     return sorted(int(folder.name) for folder in (output / "versions").glob("*"))
 
@@ -78,85 +71,3 @@ def debris(output):
 
 def snapshot(folder):
     return {path: path.stat().st_mtime_ns for path in folder.rglob("*")}
-
-
-def start(module, *arguments, cwd=None, path=(), **variables):
-    """Starts `python -m module`, with `path` in front of PYTHONPATH."""
-    environment = {**os.environ, **{name: str(value) for name, value in variables.items()}}
-    environment.pop("PYTHONDONTWRITEBYTECODE", None)  # compiling would triple each start-up
-    folders = [*map(str, path), os.environ.get("PYTHONPATH", "")]
-    environment["PYTHONPATH"] = os.pathsep.join(filter(None, folders))
-    return subprocess.Popen(
-        [sys.executable, "-P", "-m", module, *map(str, arguments)],
-        cwd=cwd,
-        env=environment,
-        stdout=subprocess.PIPE,
-        stderr=subprocess.PIPE,
-        text=True,
-    )
-
-
-def finish(process, code=0):
-    """Waits for a process, and checks its exit code unless `code` is None."""
-    try:
-        out, errors = process.communicate(timeout=300)
-    finally:
-        process.kill()
-    assert code in (None, process.returncode), out + errors
-    return subprocess.CompletedProcess(process.args, process.returncode, out, errors)
-
-
-def start_cellmill(*arguments, **options):
-    return start("cellmill.cli.main", *arguments, **options)
-
-
-def cellmill(*arguments, code=0, **options):
-    return finish(start_cellmill(*arguments, **options), code)
-
-
-def luigi(*arguments, code=0, **options):
-    return finish(start("luigi", *arguments, "--local-scheduler", **options), code)
-
-
-def results(finished):
-    return [json.loads(line) for line in finished.stdout.splitlines()]
-
-
-def warm_processes():
-    """A multiprocessing context whose processes start with the whole pipeline imported."""
-    context = multiprocessing.get_context("forkserver")
-    modules = ["pytest", "cellmill.pipeline.api", "cellmill.pipeline.report"]
-    for name in ("formats", "graph", "backends.myelin", "runtime", "stages", "specs.transformers"):
-        package = importlib.import_module(f"cellmill.{name}")
-        found = pkgutil.walk_packages(package.__path__, f"{package.__name__}.")
-        modules += [module.name for module in found if "tensorflow" not in module.name]
-    context.set_forkserver_preload(modules)
-    return context
-
-
-@contextlib.contextmanager
-def server(command, log: Path):
-    """Runs `command(port)` as a server on loopback, and gives its URL once it listens."""
-    with socket.create_server(("127.0.0.1", 0)) as probe:
-        port = probe.getsockname()[1]
-    with log.open("w") as file:
-        process = subprocess.Popen(command(str(port)), stdout=file, stderr=file, cwd=log.parent)
-    try:
-        wait_until(lambda: process.poll() is not None or _listens(port))
-        assert process.poll() is None, log.read_text()
-        yield f"http://127.0.0.1:{port}"
-    finally:
-        process.kill()
-        process.wait()
-
-
-def _listens(port):
-    with socket.socket() as client:
-        return client.connect_ex(("127.0.0.1", port)) == 0
-
-
-def wait_until(condition):
-    deadline = time.monotonic() + 180
-    while not condition():
-        assert time.monotonic() < deadline, "gave up waiting"
-        time.sleep(0.05)

@@ -5,15 +5,16 @@ import shutil
 from pathlib import Path
 
 import numpy as np
+from checkpoint_files import write_checkpoint
 from shared_data import ROOT
 from uncut import reference_runner
 
-from cellmill.formats import CheckpointWriter
 from cellmill.runtime.annotator import Annotator
 from cellmill.specs.loading import load_dragnn
 from cellmill.specs.sentences import Token
 
 RECORDED = ROOT / "tests" / "specs" / "data"
+AVERAGE = "/ExponentialMovingAverage"
 DYNAMIC = "DynamicComponentBuilder"
 EXTRACTOR = "bulk_component.BulkFeatureExtractorComponentBuilder"
 IDS = "bulk_component.BulkFeatureIdExtractorComponentBuilder"
@@ -24,9 +25,10 @@ def fixed(name, fml, dim=3):
     return f'fixed_feature {{ name: "{name}" fml: "{fml}" embedding_dim: {dim} }}'
 
 
-def link(name, source, layer, fml="input.focus", translator="identity", dim=-1):
+def link(name, source, layer, fml="input.focus", translator="identity", dim=-1, size=None):
+    sized = "" if size is None else f"size: {size} "
     return (
-        f'linked_feature {{ name: "{name}" fml: "{fml}" embedding_dim: {dim} '
+        f'linked_feature {{ name: "{name}" fml: "{fml}" {sized}embedding_dim: {dim} '
         f'source_component: "{source}" source_translator: "{translator}" source_layer: "{layer}" }}'
     )
 
@@ -56,16 +58,15 @@ def types_of(weights):
 def write_spec(folder: Path, spec: str) -> Path:
     """A spec with the tests' lexicons beside it."""
     shutil.copytree(RECORDED / "lexicons", folder, dirs_exist_ok=True)
+    shutil.copyfile(folder / "word-map", folder / "known-word-map")
     (folder / "spec.textproto").write_text(spec, encoding="utf-8")
     return folder / "spec.textproto"
 
 
-def write_source(folder: Path, spec: str, weights, version=2) -> Path:
+def write_source(folder: Path, spec: str, weights, version) -> Path:
     """A model as the CoNLL 2017 parsers were published."""
     write_spec(folder, spec)
-    with CheckpointWriter(folder / "checkpoint", version=version) as writer:
-        for name in sorted(weights):
-            writer.add(name, weights[name])
+    write_checkpoint(folder / "checkpoint", dict(sorted(weights.items())), version)
     return folder
 
 
@@ -86,6 +87,10 @@ def recorded(name):
     unit = 'BiaffineDigraphNetwork"'
     spec = spec.replace(unit, unit + ' parameters { key: "edition" value: "2017" }')
     return spec, dict(np.load(RECORDED / name / "weights.npz"))
+
+
+def recorded_results(name):
+    return json.loads((RECORDED / name / "expected.json").read_bytes())
 
 
 def recorded_sentences():

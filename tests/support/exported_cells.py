@@ -1,4 +1,4 @@
-"""Runs cells as a C program does, from an exported object. That is how AArch64 code runs here."""
+"""Runs cells on an emulated AArch64 as a C program does, from an exported object."""
 
 import math
 import subprocess
@@ -36,7 +36,7 @@ int main(int count, char **words) {{
 class ExportedCell:
     """Every symbol of the cell must be an axis of an input."""
 
-    def __init__(self, cell, variables, folder, level):
+    def __init__(self, cell, variables, folder):
         self._graph = graph = cell.graph
         inputs, outputs = (
             {str(place): value for place, value in enumerate(values)}
@@ -44,7 +44,7 @@ class ExportedCell:
         )
         places = range(len(inputs)), range(len(outputs))
         entry = Entry("cell", inputs, outputs, {}, cell.constraints, "cell", *places)
-        target = targets.resolve(f"linux-{level}")
+        target = targets.resolve("linux-aarch64")
         export = Export("model", [entry], {"cell": cell}, variables.__getitem__, target, "float32")
         export.write(folder, embed=True)
 
@@ -59,7 +59,7 @@ class ExportedCell:
             counts=", ".join(counts),
             arguments="".join(f", {argument}" for argument in counts + arrays),
         )
-        self._command = build_c(folder, source, "model.o", emulated=level == "aarch64")
+        self._command = build_c(folder, source, "model.o", emulated=True)
 
     def run(self, inputs, given):
         types = [

@@ -1,8 +1,11 @@
 """Writes small TF1-style SavedModels without TensorFlow, and converts them."""
 
-import numpy as np
+from pathlib import Path
 
-from cellmill.formats import CheckpointWriter, encode_tensor
+import numpy as np
+from checkpoint_files import write_checkpoint
+
+from cellmill.formats import encode_tensor
 from cellmill.formats.dtypes import type_of
 from cellmill.pipeline import convert
 from cellmill.protos import tensorflow_pb2
@@ -68,17 +71,9 @@ class FlatModel:
             signature.outputs[key].tensor_shape.unknown_rank = True
 
     def save(self, folder):
-        (folder / "variables").mkdir(parents=True, exist_ok=True)
-        (folder / "saved_model.pb").write_bytes(self.proto.SerializeToString(deterministic=True))
         write_checkpoint(folder / "variables" / "variables", self.weights)
+        (folder / "saved_model.pb").write_bytes(self.proto.SerializeToString(deterministic=True))
         return folder
-
-
-def write_checkpoint(path, tensors, version=2):
-    with CheckpointWriter(path, version=version) as writer:
-        for name, value in tensors.items():
-            writer.add(name, value)
-    return path
 
 
 def dense_weights(seed=0, inputs=6, outputs=20):
@@ -109,3 +104,12 @@ def convert_model(folder, output, source=(), **sections):
     """Converts for `myelin` alone unless `sections` say otherwise: XLA takes seconds to start."""
     config = {"source": {"saved_model": str(folder), **dict(source)}, "output": str(output)}
     return convert({"xla": {"components": "none"}, **config, **sections})
+
+
+def bundle_of(model, output, **sections):
+    return Path(convert_model(model, output, **sections)["bundle"])
+
+
+def dense_bundle(folder, weights, **options):
+    """Converts `folder / "model"` into `folder / "out"`."""
+    return bundle_of(dense_model(folder / "model", weights, **options), folder / "out")

@@ -6,7 +6,6 @@ raise ModelError, of which FormatError is a kind.
 
 import contextlib
 import io
-import struct
 import tarfile
 import tempfile
 import zipfile
@@ -14,15 +13,14 @@ from pathlib import Path
 from unittest import mock
 
 import numpy as np
-from checkpoint_files import read_entries, snappy_table
-from shared_data import ROOT
-from tensor_samples import assert_identical
+from assertions import assert_identical
+from checkpoint_files import read_entries, replace_file, snappy_table, tf_record, write_checkpoint
+from shared_data import DENSE, ROOT
 
 from cellmill.base.errors import FormatError, ModelError
 from cellmill.formats import (
     ArrayVariableStore,
     CheckpointReader,
-    CheckpointWriter,
     TensorResponse,
     array_files,
     checkpoint_v2,
@@ -40,7 +38,6 @@ from cellmill.formats.messages import parse_binary
 from cellmill.formats.program import read_program
 from cellmill.formats.saved_model import read_saved_model
 from cellmill.formats.signatures import describe_signatures
-from cellmill.formats.wire import crc32c, masked
 from cellmill.protos.serving_pb2 import RecvTensorResponse
 from cellmill.protos.tensor_pb2 import TensorProto
 from cellmill.specs import fml
@@ -72,28 +69,14 @@ def trusting():
         yield
 
 
-def _put(path, data):
-    # A new file, since arrays of the last input may still map the old one.
-    path.unlink(missing_ok=True)
-    path.write_bytes(data)
-    return path
-
-
 def _put_both(data, first, second):
     head, _, tail = data.partition(SEPARATOR)
-    _put(first, head)
-    _put(second, tail)
+    replace_file(first, head)
+    replace_file(second, tail)
 
 
 def _both(first, second):
     return first.read_bytes() + SEPARATOR + second.read_bytes()
-
-
-def _written(folder, version):
-    with CheckpointWriter(folder / "seed", version) as writer:
-        for name, array in ARRAYS.items():
-            writer.add(name, array)
-    return folder / "seed"
 
 
 def _read_checkpoint(prefix):
@@ -131,10 +114,11 @@ class TableTarget:
 
 class V1Target:
     def seeds(self, folder):
-        return [_written(folder, 1).read_bytes(), (DATA / "v1" / "model-4").read_bytes()]
+        files = write_checkpoint(folder / "seed", ARRAYS, 1), DATA / "v1" / "model-4"
+        return [file.read_bytes() for file in files]
 
     def run(self, data, folder):
-        _read_checkpoint(_put(folder / "ckpt", data))
+        _read_checkpoint(replace_file(folder / "ckpt", data))
 
 
 class V2Target:
@@ -142,7 +126,8 @@ class V2Target:
         return Path(f"{prefix}.index"), Path(f"{prefix}.data-00000-of-00001")
 
     def seeds(self, folder):
-        return [_both(*self.files(path)) for path in (_written(folder, 2), DATA / "v2" / "model-4")]
+        prefixes = write_checkpoint(folder / "seed", ARRAYS), DATA / "v2" / "model-4"
+        return [_both(*self.files(prefix)) for prefix in prefixes]
 
     def run(self, data, folder):
         _put_both(data, *self.files(folder / "ckpt"))
@@ -196,10 +181,10 @@ class StoreTarget:
 
 class SavedModelTarget:
     def seeds(self, folder):
-        return [(DATA / "dense" / "saved_model.pb").read_bytes()]
+        return [(DENSE / "saved_model.pb").read_bytes()]
 
     def run(self, data, folder):
-        model = read_saved_model(_put(folder / "saved_model.pb", data))
+        model = read_saved_model(replace_file(folder / "saved_model.pb", data))
         compute_fingerprint(model)
         read_program(model.meta_graph(), {1: "w"})
         describe_signatures(model.meta_graph())
@@ -207,11 +192,10 @@ class SavedModelTarget:
 
 class RecordsTarget:
     def seeds(self, folder):
-        parts = [struct.pack("<Q", 5), b"first", struct.pack("<Q", 0), b""]
-        return [b"".join(part + struct.pack("<I", masked(crc32c(part))) for part in parts)]
+        return [tf_record(b"first") + tf_record(b"")]
 
     def run(self, data, folder):
-        list(records.read_records(_put(folder / "records", data)))
+        list(records.read_records(replace_file(folder / "records", data)))
 
 
 class ArrayFileTarget:
@@ -220,11 +204,14 @@ class ArrayFileTarget:
 
     def seeds(self, folder):
         path = folder / f"seed.{self.suffix}"
-        array_files.write_tensors(array_files.open_tensors(_written(folder, 2)), path, self.suffix)
+        arrays = array_files.open_tensors(write_checkpoint(folder / "seed", ARRAYS))
+        array_files.write_tensors(arrays, path, self.suffix)
         return [path.read_bytes()]
 
     def run(self, data, folder):
-        for read in array_files.open_tensors(_put(folder / f"a.{self.suffix}", data)).values():
+        for read in array_files.open_tensors(
+            replace_file(folder / f"a.{self.suffix}", data)
+        ).values():
             read()
 
 
@@ -240,7 +227,7 @@ class ArchiveTarget:
 
     def run(self, data, folder):
         with tempfile.TemporaryDirectory(dir=folder) as scratch:
-            unpack(_put(folder / "archive", data), Path(scratch) / "out")
+            unpack(replace_file(folder / "archive", data), Path(scratch) / "out")
 
 
 class FlowTarget:
@@ -254,7 +241,7 @@ class FlowTarget:
         return [(folder / "seed").read_bytes()]
 
     def run(self, data, folder):
-        flow.read_flow(_put(folder / "flow", data))
+        flow.read_flow(replace_file(folder / "flow", data))
 
 
 class FeatureTarget:

@@ -40,10 +40,10 @@ def _spread(generator, dtype, count):
 
 
 @cache
-def case(name, dtype, count=1500):
+def case(name, dtype):
     """The operands, and the expected results."""
     generator, edges = np.random.default_rng(1), _edges(dtype)
-    x = _spread(generator, dtype, count)
+    x = _spread(generator, dtype, 1500)
     with np.errstate(all="ignore"):
         if name in UNARY:
             # No double is closer to a multiple of pi / 2 than this one.

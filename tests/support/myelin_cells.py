@@ -4,6 +4,7 @@ import tempfile
 from pathlib import Path
 
 import numpy as np
+from assertions import assert_close
 
 from cellmill.backends.myelin import compiler, loader, recipes
 from cellmill.backends.reference import Interpreter
@@ -27,6 +28,10 @@ def compiled(cell, variables, *, threads=1, **options):
         artifact = compiler.compile_cell(cell, Path(folder), "cell", **options)
         store = packed(artifact, variables)
         return loader.load(artifact, Path(folder), store.__getitem__, threads=threads)
+
+
+def arena_bytes(executable, **values):
+    return executable.measure(executable.bind(values)._words)
 
 
 class Sketch(Builder):
@@ -58,12 +63,14 @@ class Sketch(Builder):
             self.array(x.dtype, sizes.evaluate_shape(x.shape, values)) for x in cell.graph.inputs
         ]
 
+    def lowered(self, outputs, level="x86-64-v3", **options):
+        return compiler.lower(
+            self.finish(outputs), compiler.resolve(level), prefix="cell", **options
+        )
+
     def steps(self, *outputs):
         """The descriptions of the fused steps."""
-        target = compiler.resolve("x86-64-v3")
-        return compiler.lower(self.finish(outputs), target, prefix="cell", profile=True).info[
-            "steps"
-        ]
+        return self.lowered(outputs, profile=True).info["steps"]
 
     def agrees(self, outputs, *calls, tolerance=2e-5, **options):
         """Each call is a mapping of size symbols."""
@@ -74,11 +81,5 @@ class Sketch(Builder):
             inputs = self.inputs(cell, values)
             results = zip(native.run(inputs, values), reference.run(inputs, values), strict=True)
             for place, (actual, expected) in enumerate(results):
-                note = f"output {place} with {values}"
-                assert (actual.dtype, actual.shape) == (expected.dtype, expected.shape), note
-                if expected.dtype.name in dtypes.FLOATS:
-                    pair = actual.astype(np.float64), expected.astype(np.float64)
-                    np.testing.assert_allclose(*pair, rtol=tolerance, atol=tolerance, err_msg=note)
-                else:
-                    np.testing.assert_array_equal(actual, expected, err_msg=note)
+                assert_close(actual, expected, tolerance, f"output {place} with {values}")
         return native

@@ -6,6 +6,7 @@ comparisons, sorting) take only exact values.
 """
 
 import math
+import os
 import random
 
 import numpy as np
@@ -24,6 +25,11 @@ NUMBERS = FLOATS + INTEGERS
 SYMBOLS = [sizes.symbol("n0"), sizes.symbol("n1")]
 SMALL = [0, *[1, 2, 3, 4, 5, 7, 8, 9, 16, 17, 33] * 3]
 LARGE = [1, 3, 6, 13, 24, 31, 48, 64, 65, 100, 129, 257]
+
+
+def seeds(first, count):
+    """CELLMILL_FUZZ=N gives N times as many."""
+    return range(first, first + count * int(os.environ.get("CELLMILL_FUZZ", "1")))
 
 
 def random_array(generator, dtype, shape, *, extremes):

@@ -3,13 +3,12 @@
 import gzip
 import hashlib
 import json
-import struct
 
 import numpy as np
+from assertions import tensor_bytes
 from shared_data import SHARED
 
 GOLDEN = SHARED / "golden" / "tensorflow"
-ZOO = SHARED / "models" / "zoo"
 
 _ENUM_NAMES = {"float32": "DT_FLOAT", "float64": "DT_DOUBLE", "float16": "DT_HALF"}
 
@@ -29,21 +28,8 @@ def enum_name(type_name):
     return _ENUM_NAMES.get(type_name, f"DT_{type_name.upper()}")
 
 
-def tensor_bytes(array):
-    if array.dtype == object:
-        return b"".join(struct.pack("<Q", len(item)) + item for item in array.flat)
-    return array.tobytes()
-
-
 def digest(array):
     return hashlib.sha256(tensor_bytes(array)).hexdigest()
-
-
-def assert_identical(actual, expected):
-    """Compares bits, so that NaN and -0.0 count."""
-    assert isinstance(actual, np.ndarray)
-    assert (actual.dtype, actual.shape) == (expected.dtype, expected.shape)
-    assert tensor_bytes(actual) == tensor_bytes(expected)
 
 
 def random_tensor(rng, dtype, shape):

@@ -11,11 +11,11 @@ from pathlib import Path
 
 import numpy as np
 import pytest
+from assertions import difference
 from myelin_cells import compiled
+from xla_cells import exported
 
 from cellmill.backends.reference import Interpreter
-from cellmill.backends.xla import compiler as xla_compiler
-from cellmill.backends.xla import loader as xla_loader
 from cellmill.base.errors import InputError
 from cellmill.formats import CheckpointReader
 from cellmill.formats.saved_model import read_saved_model
@@ -30,9 +30,7 @@ os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "2")
 
 import tensorflow as tf
 
-__all__ = ["Converted", "applied", "compare", "floats", "integers", "specs_of", "strings", "tf"]
-
-BACKENDS = os.environ.get("CELLMILL_TEST_BACKENDS", "reference myelin xla").split()
+BACKENDS = ["reference", "myelin", "xla"]
 TOLERANCE = {"bfloat16": 2e-2, "float16": 2e-3, "float32": 1e-4, "float64": 1e-9}
 
 
@@ -60,30 +58,11 @@ def specs_of(calls):
     return specs
 
 
-def difference(actual, expected):
-    """What tells two arrays apart, in dtype, shape or value, or None."""
-    if (actual.dtype, actual.shape) != (expected.dtype, expected.shape):
-        return f"is {actual.dtype}{actual.shape}, not {expected.dtype}{expected.shape}"
-    limit = TOLERANCE.get(expected.dtype.name)
-    if limit is None:
-        wrong = np.asarray(actual != expected)
-    else:
-        wide = actual.astype(np.float64), expected.astype(np.float64)
-        wrong = ~np.isclose(*wide, rtol=limit, atol=limit, equal_nan=True)
-    if not wrong.any():
-        return None
-    places = np.argwhere(wrong)[:3].tolist()
-    return (
-        f"differs in {wrong.sum()} of {wrong.size}, at {places}: "
-        f"{actual[wrong][:3].tolist()}, not {expected[wrong][:3].tolist()}"
-    )
-
-
 class Converted:
-    """One signature of a SavedModel, on each back end."""
+    """The default signature of a SavedModel, on each back end."""
 
-    def __init__(self, folder, signature="serving_default", backends=BACKENDS):
-        saved = read_saved_model(Path(folder))
+    def __init__(self, folder, backends=BACKENDS):
+        signature, saved = "serving_default", read_saved_model(Path(folder))
         checkpoint = CheckpointReader(saved.checkpoint) if saved.checkpoint else None
         program = ProgramWriter(import_saved_model(saved, checkpoint, signatures=[signature]))
         self.plan, self.host_work = program.functions[signature], program.host_work[signature]
@@ -103,14 +82,9 @@ class Converted:
         return FunctionRunner(self.plan, steps, backend)
 
     def _executable(self, backend, cell):
-        variables = self._variables.__getitem__
         if backend == "reference":
-            return Interpreter(cell, variables)
-        if backend == "myelin":
-            return compiled(cell, self._variables)
-        with tempfile.TemporaryDirectory() as folder:
-            artifact = xla_compiler.compile_cell(cell, Path(folder), "cell", ["cpu"])
-            return xla_loader.load(artifact, Path(folder), variables, cell=lambda: cell)
+            return Interpreter(cell, self._variables.__getitem__)
+        return {"myelin": compiled, "xla": exported}[backend](cell, self._variables)
 
     @classmethod
     def of(cls, function, calls, *, keep=None, oracle=None, backends=BACKENDS):
@@ -148,8 +122,9 @@ class Converted:
             for backend in sorted(self._runners.keys() - {without}):
                 actual = self.run(backend, inputs)
                 assert sorted(actual) == sorted(expected)
-                for name in expected:
-                    if problem := difference(actual[name], expected[name]):
+                for name, wanted in expected.items():
+                    limit = TOLERANCE.get(wanted.dtype.name)
+                    if problem := difference(actual[name], wanted, limit):
                         problems.append(f"{name} on {backend}, call {number}: {problem}")
         if problems:
             pytest.fail("\n".join(sorted(problems)), pytrace=False)

@@ -2,11 +2,11 @@
 
 import numpy as np
 from click.testing import CliRunner
+from flat_models import FlatModel
 from google.protobuf import text_format
 
 from cellmill.cli.dragnn_converter import main
-from cellmill.formats import CheckpointWriter
-from cellmill.protos import dragnn_pb2, tensorflow_pb2
+from cellmill.protos import dragnn_pb2
 
 
 def lstm_shapes(name, inputs, size):
@@ -29,13 +29,9 @@ def write_model(folder, spec_text, shapes, maps=None):
     """Gives the weights. `maps` has the number of terms for each term map's path."""
     random = np.random.default_rng(0)
     weights = {key: random.standard_normal(shape, np.float32) / 4 for key, shape in shapes.items()}
-    (folder / "variables").mkdir(parents=True)
-    with CheckpointWriter(folder / "variables" / "variables") as writer:
-        for key, array in weights.items():
-            writer.add(key, array)
-    model = tensorflow_pb2.SavedModel()
-    model.meta_graphs.add().meta_info_def.tags.append("serve")
-    (folder / "saved_model.pb").write_bytes(model.SerializeToString())
+    model = FlatModel()
+    model.weights = weights
+    model.save(folder)
     (folder / "assets.extra").mkdir()
     (folder / "assets.extra" / "master_spec").write_text(spec_text)
     for name, count in (maps or {}).items():

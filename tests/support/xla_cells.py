@@ -1,6 +1,10 @@
-"""One cell on the reference and XLA back ends, side by side."""
+"""Exports cells with XLA and compares them with the reference interpreter."""
+
+import tempfile
+from pathlib import Path
 
 import numpy as np
+from assertions import assert_close
 
 from cellmill.backends.reference import Interpreter
 from cellmill.backends.xla import compiler, loader
@@ -14,6 +18,12 @@ def sample(dtype, *shape):
     random = np.random.default_rng(shape)
     values = random.normal(size=shape) if dtype in dtypes.FLOATS else random.integers(-2, 3, shape)
     return values.astype(dtypes.to_numpy(dtype))
+
+
+def exported(cell, variables):
+    with tempfile.TemporaryDirectory() as folder:
+        artifact = compiler.compile_cell(cell, Path(folder), "cell", ["cpu"])
+        return loader.load(artifact, Path(folder), variables.__getitem__, cell=lambda: cell)
 
 
 class Twins:
@@ -35,11 +45,5 @@ class Twins:
             constraint.check(symbols)
         results = (side.run(inputs, symbols) for side in (self.xla, self.reference))
         for name, actual, expected in zip(self.outputs, *results, strict=True):
-            place = f"output {name} at {symbols}"
-            assert (actual.dtype, actual.shape) == (expected.dtype, expected.shape), place
-            if actual.dtype.name in TOLERANCE:
-                limit = TOLERANCE[actual.dtype.name]
-                actual, expected = actual.astype(np.float64), expected.astype(np.float64)
-                np.testing.assert_allclose(actual, expected, limit, limit, err_msg=place)
-            else:
-                np.testing.assert_array_equal(actual, expected, err_msg=place)
+            limit = TOLERANCE.get(expected.dtype.name)
+            assert_close(actual, expected, limit, f"output {name} at {symbols}")

@@ -2,7 +2,7 @@
 
 import numpy as np
 import pytest
-from myelin_cells import Sketch, compiled
+from myelin_cells import Sketch, arena_bytes, compiled
 
 from cellmill.backends.myelin.passes.batches import find_batches
 from cellmill.base.errors import InputError
@@ -65,7 +65,7 @@ def test_the_arena_is_that_of_a_part():
     b = Sketch()
     hidden = b.unary("tanh", b.matmul(b.x("n", 100, 8), b.w(8, 64)))
     native = b.agrees([b.matmul(hidden, b.w(64, 8))], {"n": 333})
-    assert native.measure(native.bind({"n": 10_000})._words) < 1 << 20
+    assert arena_bytes(native, n=10_000) < 1 << 20
 
 
 @pytest.mark.parametrize("threads", [1, 2])

@@ -3,12 +3,11 @@
 import ctypes
 import math
 import mmap
-import os
 
 import numpy as np
 import pytest
 from myelin_cells import packed
-from random_graphs import RandomCell
+from random_graphs import RandomCell, seeds
 
 from cellmill.backends.myelin import compiler, loader
 from cellmill.base.errors import InputError
@@ -42,7 +41,7 @@ def outcome(artifact, folder, store, inputs, sizes):
     return [output.tobytes() for output in instance.outputs]
 
 
-@pytest.mark.parametrize("seed", range(7000, 7000 + 20 * int(os.environ.get("CELLMILL_FUZZ", "1"))))
+@pytest.mark.parametrize("seed", seeds(7000, 20))
 def test_random_cells_between_protected_pages(seed, tmp_path, monkeypatch):
     sample = RandomCell(seed, 10)
     artifact = compiler.compile_cell(sample.cell, tmp_path, "cell")

@@ -3,18 +3,17 @@
 import numpy as np
 import pytest
 from myelin_cells import Sketch, compiled
+from native_code import LEVELS_HERE
 
 from cellmill.backends.myelin import compiler, targets
 from cellmill.graph import sizes
-
-LEVELS = [name for name in targets.TARGETS if targets.runs_here(targets.resolve(name))]
 
 
 def over(name, *values):
     return [{name: value} for value in values]
 
 
-@pytest.mark.parametrize("level", LEVELS)
+@pytest.mark.parametrize("level", LEVELS_HERE)
 def test_products_of_any_number_of_rows(level):
     b = Sketch()
     outputs = [

@@ -1,11 +1,10 @@
 """Compiling to files, loading them, and calling them."""
 
-import subprocess
-import sys
 from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import pytest
+from commands import modules_after
 from myelin_cells import Sketch, compiled
 
 from cellmill.backends.interface import CannotCompile, CannotLoad
@@ -38,11 +37,9 @@ def test_code_for_another_processor_is_not_loaded(tmp_path):
 
 
 def test_the_loader_imports_no_compiler():
-    code = "import sys, cellmill.backends.myelin.loader; print(*sys.modules)"
-    modules = subprocess.run([sys.executable, "-c", code], capture_output=True, text=True).stdout
-    assert "myelin.loader" in modules
-    for heavy in ("llvmlite", "myelin.compiler", "myelin.codegen", "myelin.schedule"):
-        assert heavy not in modules
+    modules = modules_after("import cellmill.backends.myelin.loader")
+    heavy = {f"cellmill.backends.myelin.{name}" for name in ("compiler", "codegen", "schedule")}
+    assert not modules & {"llvmlite", *heavy}
 
 
 def test_values_of_the_host_are_refused():

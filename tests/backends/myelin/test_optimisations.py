@@ -2,19 +2,13 @@
 
 import numpy as np
 import pytest
-from myelin_cells import Sketch, compiled
+from myelin_cells import Sketch, arena_bytes, compiled
 
-from cellmill.backends.myelin import compiler
 from cellmill.graph import sizes
 
 
 def products(steps):
     return [step for step in steps if step.startswith("product")]
-
-
-def arena_bytes(b, outputs, **values):
-    executable = compiled(b.finish(outputs), b.values)
-    return executable.measure(executable.bind(values)._words)
 
 
 def recurrence(b, x, project, **options):
@@ -106,7 +100,7 @@ def test_projections_take_no_memory_per_trip():
     last, _ = recurrence(
         b, b.x("t", 1, 1), lambda row, h: b.add(b.matmul(row, inward), b.matmul(h, around))
     )
-    assert arena_bytes(b, [last], t=1_000_000) < 20_000
+    assert arena_bytes(compiled(b.finish([last]), b.values), t=1_000_000) < 20_000
 
 
 def test_an_embedding_is_folded_into_the_recurrence_that_reads_it():
@@ -162,7 +156,7 @@ def test_the_arena_does_not_grow_with_the_depth():
     x, weights = b.x("n", 64), b.w(64, 64)
     for _ in range(40):
         x = b.unary("tanh", b.matmul(x, weights))
-    assert arena_bytes(b, [x], n=1000) < 2.1 * 1000 * 64 * 4
+    assert arena_bytes(compiled(b.finish([x]), b.values), n=1000) < 2.1 * 1000 * 64 * 4
 
 
 def test_a_long_chain_shares_its_kernels():
@@ -171,12 +165,9 @@ def test_a_long_chain_shares_its_kernels():
         x, weights = b.x("n", 8), b.w(8, 8)
         for _ in range(length):
             x = b.unary("tanh", b.add(b.matmul(x, weights), x))
-        target = compiler.resolve("x86-64-v3")
-        return compiler.lower(b.finish([x]), target, prefix="cell").ir.count(
-            "internal void @product."
-        )
+        return b.lowered([x]).ir.count("internal void @product.")
 
-    assert functions(600) == functions(3)
+    assert functions(600) == functions(3) > 0
 
 
 def test_a_long_elementwise_chain_is_right():

@@ -1,20 +1,19 @@
 """Recipes, their layouts, and narrow weights."""
 
 import json
-import tracemalloc
 
 import numpy as np
 import pytest
+from assertions import allocating_less_than
 from myelin_cells import Sketch, compiled
 
-from cellmill.backends.myelin import compiler, recipes
+from cellmill.backends.myelin import recipes
 from cellmill.base.errors import ConfigError
 from cellmill.graph import dtypes
 
 
-def requests_of(b, outputs, weights="float32", level="x86-64-v3"):
-    target = compiler.resolve(level)
-    return compiler.lower(b.finish(outputs), target, prefix="cell", weights=weights).requests
+def requests_of(b, outputs, weights="float32", **options):
+    return b.lowered(outputs, weights=weights, **options).requests
 
 
 def contents(b, request):
@@ -62,12 +61,9 @@ def test_memory_is_bounded_by_the_chunk(monkeypatch, shape):
     b.values["big"] = np.broadcast_to(np.float32(2), shape)
     weights = b.mul(b.variable("big", "float32", shape), 0.5)
     (request,) = requests_of(b, [b.matmul(b.x(1, shape[0]), weights)])
-    tracemalloc.start()
-    total = sum(chunk.sum(dtype=float) for chunk in recipes.evaluate(request, b.values.get))
-    peak = tracemalloc.get_traced_memory()[1]
-    tracemalloc.stop()
+    with allocating_less_than(6 * 4 * recipes.CHUNK):
+        total = sum(chunk.sum(dtype=float) for chunk in recipes.evaluate(request, b.values.get))
     assert total == 1 << 26
-    assert peak < 6 * 4 * recipes.CHUNK
 
 
 def test_requests_are_json_and_the_same_for_every_target():

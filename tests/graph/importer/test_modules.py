@@ -3,12 +3,12 @@
 import keras
 import numpy as np
 import tf_keras
+from flat_models import bundle_of
 from tf_compare import Converted, compare, floats, integers, tf
 
 from cellmill.formats import CheckpointReader
 from cellmill.formats.saved_model import read_saved_model
 from cellmill.graph.importer import import_saved_model
-from cellmill.pipeline import convert
 from cellmill.runtime import load
 from cellmill.stages.program_writer import ProgramWriter
 
@@ -53,8 +53,7 @@ def test_signatures_share_state_and_weights(tmp_path):
     assert [len(function.states) for function in model.functions.values()] == [1, 1, 0]
     assert len(model.variables) == 2
 
-    config = {"source": str(tmp_path / "model"), "xla": "none", "output": str(tmp_path / "out")}
-    served = load(convert(config)["bundle"])
+    served = load(bundle_of(tmp_path / "model", tmp_path / "out"))
     for name in ("a_peek", "b_add", "b_add", "a_peek", "c_scale"):
         x = np.float32([1, 2])
         np.testing.assert_allclose(served.run({"x": x}, name)["y"], traced[name](x)["y"])

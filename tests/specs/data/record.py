@@ -33,7 +33,7 @@ HERE = os.path.dirname(os.path.abspath(__file__))
 MORPHOLOGIES = [[], [("Number", "Sing")], [("Number", "Plur"), ("Case", "Nom")], [("Abbr", "on")]]
 MORPHOLOGY_MAP = "4\nNumber=Sing 4\nCase=Nom 3\nAbbr=on 2\nUnused=on 1\n"
 MORE_RESOURCES = {
-    "known-word-map": "known-word-map",
+    "known-word-map": "word-map",
     "lc-word-map": "lcword-map",
     "morph-label-set": "morph-label-set",
     "morphology-map": "morphology-map",
@@ -45,7 +45,6 @@ def build_lexicons():
         "", os.path.join(HERE, "lexicon.conllu"), lexicon_char_ngram_include_terminators=True
     )
     os.remove("category-map")
-    shutil.copy("word-map", "known-word-map")
     with open("morphology-map", "w") as out:
         out.write(MORPHOLOGY_MAP)
     with tf.python_io.TFRecordWriter("morph-label-set") as out:

@@ -2,15 +2,14 @@
 
 import pytest
 from google.protobuf import text_format
-from shared_data import SHARED, needs_shared
+from shared_data import DRAGNN_GOLDEN, needs_shared
 
 from cellmill.base.errors import ConfigError
 from cellmill.protos.dragnn_pb2 import CompilationSpec, MasterSpec
 from cellmill.specs.text import format_master_spec, read_master_spec
 from cellmill.specs.transformers import transform
 
-GOLDEN = SHARED / "golden" / "dragnn" / "runtime"
-RNN_TAGGER = GOLDEN / "testdata" / "rnn_tagger" / "assets.extra" / "master_spec"
+RNN_TAGGER = DRAGNN_GOLDEN / "testdata" / "rnn_tagger" / "assets.extra" / "master_spec"
 
 
 def resource(name, record_format=""):
@@ -66,7 +65,7 @@ def helpers(component):
 @needs_shared
 def test_upstream_golden():
     source = read_master_spec(RNN_TAGGER)
-    expected = (GOLDEN / "testdata" / "converter_output" / "MasterSpec").read_text()
+    expected = (DRAGNN_GOLDEN / "testdata" / "converter_output" / "MasterSpec").read_text()
     assert format_master_spec(transform(source)) == expected
     assert source == read_master_spec(RNN_TAGGER)
 

@@ -1,0 +1,23 @@
+import gc
+
+import pytest
+from flat_models import dense_bundle, dense_weights
+
+# With TensorFlow imported, each full collection walks a million objects that stay.
+gc.set_threshold(100_000)
+
+
+def pytest_collection_modifyitems(items):
+    """Workers take whole files in this order, and end together if the last ones are short."""
+    items.sort(key=lambda item: item.path.parent.name not in ("product", "stages"))
+
+
+@pytest.fixture
+def out(tmp_path):
+    return tmp_path / "out"
+
+
+@pytest.fixture(scope="session")
+def bundle(tmp_path_factory):
+    """The dense model with the default weights. Tests only read it."""
+    return dense_bundle(tmp_path_factory.mktemp("dense"), dense_weights())
