@@ -2,7 +2,8 @@
 PYTHON ?= python3
 VENV ?= .venv
 BIN := $(VENV)/bin
-INSTALL := $(BIN)/python -m pip install --quiet --constraint constraints.txt
+PIP ?= $(BIN)/python -m pip
+INSTALL := $(PIP) install --quiet --constraint constraints.txt
 
 .PHONY: demo test lint bench protos clean
 
@@ -11,7 +12,7 @@ demo: $(VENV)/.product
 	echo "The company opened a new office in London last week ." | $(BIN)/cellmill annotate build/tagger
 
 test: $(VENV)/.test
-	$(BIN)/python -m pytest -n auto --maxprocesses 4 --dist loadfile $(ARGS)
+	$(BIN)/python -m pytest -n auto --maxprocesses 4 --dist loadfile --no-loadscope-reorder $(ARGS)
 
 # The folders install under the name cellmill, so the checkers need to find them under it too.
 lint: $(VENV)/.lint
@@ -35,18 +36,22 @@ protos: $(VENV)/.lint
 clean:
 	rm -rf $(VENV) build dist
 
-$(VENV)/.product: pyproject.toml constraints.txt
-	test -x $(BIN)/python || $(PYTHON) -m venv $(VENV)
+$(BIN)/python:
+	$(PYTHON) -m venv $(VENV)
+
+$(VENV)/.product $(VENV)/.test $(VENV)/.lint: pyproject.toml constraints.txt | $(BIN)/python
+
+$(VENV)/.product:
 	$(INSTALL) --editable .
 	touch $@
 
-$(VENV)/.test: $(VENV)/.product
+$(VENV)/.test:
 	$(INSTALL) --editable '.[test]'
 	touch $@
 
 # The generator is old enough that its code loads on protobuf 6.31. Without --no-deps it would
 # also hold protobuf itself back.
-$(VENV)/.lint: $(VENV)/.product
+$(VENV)/.lint:
 	$(INSTALL) --editable '.[lint]'
 	$(INSTALL) --no-deps grpcio-tools==1.73.0
 	touch $@
