@@ -15,7 +15,10 @@ pytestmark = needs_shared
 
 
 def convert_by_default(model, output):
-    return convert({"source": {"saved_model": str(model)}, "output": str(output)})
+    # This variable changes with each test, and a changed environment gets a new JAX process.
+    with pytest.MonkeyPatch.context() as patch:
+        patch.delenv("PYTEST_CURRENT_TEST")
+        return convert({"source": {"saved_model": str(model)}, "output": str(output)})
 
 
 @pytest.mark.parametrize("name", MODELS)
