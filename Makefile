@@ -11,8 +11,10 @@ demo: $(VENV)/.product
 	$(BIN)/cellmill convert configs/tagger.yaml
 	echo "The company opened a new office in London last week ." | $(BIN)/cellmill annotate build/tagger
 
+# Idle BLAS threads would spin on the cores that the other workers need.
 test: $(VENV)/.test
-	$(BIN)/python -m pytest -n auto --maxprocesses 4 --dist loadfile --no-loadscope-reorder $(ARGS)
+	OPENBLAS_THREAD_TIMEOUT=16 $(BIN)/python -m pytest -n auto --maxprocesses 4 \
+		--dist loadfile --no-loadscope-reorder $(ARGS)
 
 # The folders install under the name cellmill, so the checkers need to find them under it too.
 lint: $(VENV)/.lint
