@@ -2,13 +2,7 @@ import subprocess
 
 import numpy as np
 from commands import invoke
-from flat_models import (
-    FlatModel,
-    bundle_of,
-    dense_bundle,
-    dense_formula,
-    dense_weights,
-)
+from flat_models import FlatModel, bundle_of, dense_bundle, dense_formula, dense_weights
 from native_code import build_c, needs_aarch64, needs_gcc
 from shared_data import ZOO, needs_shared, read_case
 

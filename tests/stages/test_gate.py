@@ -2,13 +2,7 @@ from dataclasses import replace
 
 import numpy as np
 import pytest
-from flat_models import (
-    FlatModel,
-    bundle_of,
-    dense_formula,
-    dense_model,
-    dense_weights,
-)
+from flat_models import FlatModel, bundle_of, dense_formula, dense_model, dense_weights
 from shared_data import DRAGNN_MODELS, SHARED, TAGGER, needs_shared
 
 from cellmill.stages.gate import check

@@ -209,9 +209,8 @@ class ArrayFileTarget:
         return [path.read_bytes()]
 
     def run(self, data, folder):
-        for read in array_files.open_tensors(
-            replace_file(folder / f"a.{self.suffix}", data)
-        ).values():
+        path = replace_file(folder / f"a.{self.suffix}", data)
+        for read in array_files.open_tensors(path).values():
             read()
 
 

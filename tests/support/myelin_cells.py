@@ -64,9 +64,8 @@ class Sketch(Builder):
         ]
 
     def lowered(self, outputs, level="x86-64-v3", **options):
-        return compiler.lower(
-            self.finish(outputs), compiler.resolve(level), prefix="cell", **options
-        )
+        target = compiler.resolve(level)
+        return compiler.lower(self.finish(outputs), target, prefix="cell", **options)
 
     def steps(self, *outputs):
         """The descriptions of the fused steps."""
