@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterator, Mapping, Sequence
+from typing import NamedTuple
 
 import numpy as np
 
@@ -13,16 +14,24 @@ from ...graph.ir import Cell, Graph, Value
 from ...graph.sizes import Dim
 from .examples import example_maker
 
-# Floats: a centre and a spread. Integers: the share of their range that is used.
-_STYLES = (
-    (0, 1, 1.0),
-    (0.55, 0.45, 0.5),
-    (0, 0.1, 0.0),
-    (0.05, 0.04, 0.0),
-    (1, 0, 0.0),
-    (0, 0, 0.0),
+
+class _Style(NamedTuple):
+    centre: float  # of floats
+    spread: float
+    share: float = 0.0  # of an integer's range that is used
+    fill: int | None = None  # every integer, index and boolean
+
+
+_VARIED = (
+    _Style(0, 1, 1.0),
+    _Style(0.55, 0.45, 0.5),
+    _Style(0, 0.1),
+    _Style(0.05, 0.04),
+    _Style(0.55, 0.45, fill=1),
+    _Style(0, 1, fill=0),
 )
-ATTEMPTS = 3 * len(_STYLES)
+_STYLES = (*_VARIED * 3, *(_Style(1, 0, fill=1), _Style(0, 0, fill=0)) * 2)
+ATTEMPTS = len(_STYLES)
 
 _KEEPS_VALUES = primitives.ELEMENTWISE | {
     "reshape",
@@ -67,21 +76,32 @@ class Generator:
         self._random = np.random.default_rng(attempt)
         self._attempt = attempt
         self._cells, self._variables = cells, variables
+        self._kinds: set[str] = set()
+
+    @property
+    def is_plain(self) -> bool:
+        """Whether the arrays so far repeat one number. Zeros, say, may test no weight at all."""
+        style = _STYLES[self._attempt]
+        if "float" in self._kinds:
+            return not style.spread
+        return style.fill is not None and "string" not in self._kinds
 
     def array(self, value: Value, values: Mapping[str, int], limit: int | None) -> Array:
         shape, dtype = sizes.evaluate_shape(value.shape, values), dtypes.to_numpy(value.dtype)
-        centre, spread, share = _STYLES[self._attempt % len(_STYLES)]
+        centre, spread, share, fill = _STYLES[self._attempt]
         if value.dtype == "string":
+            self._kinds.add("string")
             return self._strings(shape)
         if value.dtype == "bool":
-            return np.asarray(self._random.random(shape) < (0.7 if spread else centre))
+            return np.asarray(self._random.random(shape) < (0.7 if fill is None else fill))
         if limit is None and value.dtype not in dtypes.INTEGERS:
+            self._kinds.add("float")
             numbers = centre + spread * self._random.uniform(-1, 1, (2, *shape))
             return np.asarray(
                 numbers[0] + 1j * numbers[1] if dtype.kind == "c" else numbers[0], dtype
             )
-        if not spread:
-            return np.full(shape, centre, dtype)
+        if fill is not None:
+            return np.full(shape, fill, dtype)
         if limit is None:
             # An integer that indexes no table is a pixel, or else often a length.
             limit = 128 if dtype.itemsize == 1 else min(values.values(), default=4) + 1

@@ -22,11 +22,20 @@ from .execution import Expectation, Job, compiled_cells, execute
 from .findings import Findings
 from .samples import case_samples, warmup_samples
 from .store import store_faults
-from .truth import Trial, Truth
+from .truth import Trial, Truth, UnstableError
 
 _MAX_PROBLEMS_SHOWN = 12
 # XLA compiles anew for each shape, though all shapes run the same exported program.
 _MAX_XLA_SHAPES = 2
+_SCREENED = (
+    "the model magnifies rounding beyond the tolerance on some generated inputs; "
+    "it was verified on others, where the reference agrees with itself in float64"
+)
+_UNSTABLE = (
+    "\nThe model's own rounding is too large for this tolerance on all generated inputs, as is "
+    "usual in float16 and bfloat16. Set verify.rtol and verify.atol to suit, or give real inputs "
+    "in verify.cases"
+)
 
 
 def _gather_truth(
@@ -43,8 +52,14 @@ def _gather_truth(
     if truth.uncalled:
         problem = f"no valid inputs could be generated for {', '.join(map(repr, truth.uncalled))}"
         if options.verify.tensorflow is not None:
-            raise ConfigError(f"verify.tensorflow: {problem}. Give some in verify.cases")
+            error = UnstableError if screened else ConfigError
+            raise error(f"verify.tensorflow: {problem}. Give some in verify.cases")
         notes.append(f"{problem}, so only the compiled parts were run. Give some in verify.cases")
+    if truth.plain:
+        notes.append(
+            f"{', '.join(map(repr, truth.plain))} took only generated inputs that repeat one "
+            "number, which test little. Give real ones in verify.cases"
+        )
     truth.cover([*compiled_cells(bundle, "myelin"), *compiled_cells(bundle, "xla")])
     return truth
 
@@ -123,12 +138,14 @@ class _Round:
         )
 
 
-def _refuse(problems: list[str], options: Options, report: dict[str, Any]) -> VerificationError:
+def _refuse(
+    problems: list[str], options: Options, report: dict[str, Any], advice: str = ""
+) -> VerificationError:
     verify, weights = options.verify, options.myelin.weights
     heading = (
         f"verification failed (rtol {verify.rtol:g}, atol {verify.atol:g}); nothing was published:"
     )
-    message = listed(heading, problems, _MAX_PROBLEMS_SHOWN)
+    message = listed(heading, problems, _MAX_PROBLEMS_SHOWN) + advice
     if weights != "float32":
         message += f"\n{weights} weights lose precision: set verify.rtol and verify.atol to suit"
     error = VerificationError(message)
@@ -151,15 +168,16 @@ def verify(options: Options, source: Source, done: Done, out: Path) -> None:
         raise _refuse(faults, options, {**report, "artifacts": {}, "comparisons": []})
 
     result = _Round(bundle, options, source, done, screened=False)
+    advice = ""
     if result.may_be_rounding():
-        result = _Round(bundle, options, source, done, screened=True)
-        result.notes.append(
-            "the model magnifies float32 rounding beyond the tolerance on some generated inputs; "
-            "it was verified on others, where the reference agrees with itself in float64"
-        )
+        try:
+            result = _Round(bundle, options, source, done, screened=True)
+            result.notes.append(_SCREENED)
+        except UnstableError:
+            advice = _UNSTABLE
     report |= {"artifacts": result.artifacts, "comparisons": list(result.findings.rows.values())}
     if result.findings.problems:
-        raise _refuse(result.findings.problems, options, report)
+        raise _refuse(result.findings.problems, options, report, advice)
 
     for cell in dict.fromkeys([*compiled_cells(bundle, "myelin"), *compiled_cells(bundle, "xla")]):
         # A user's cases may be private, so they become a vector only where nothing else can.
@@ -174,6 +192,8 @@ def verify(options: Options, source: Source, done: Done, out: Path) -> None:
         for target, state in states.items()
         if state != "executed"
     ]
+    if result.notes:
+        report["notes"] = result.notes
     write_manifest(options, done, folder, report)
     write_json(out / "report.json", report)
     write_json(out / "notes.json", notes)

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Hashable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
+from enum import IntEnum
 
 import numpy as np
 
@@ -28,6 +29,19 @@ _ROUNDING_SHARE = 0.25
 _MOST_ANNOTATION_CALLS = 12  # of each cell, roughly
 
 
+class UnstableError(VerificationError):
+    """Every input that is worth testing on magnifies rounding beyond the tolerance."""
+
+
+class _Fitness(IntEnum):
+    """How good a test some calls are."""
+
+    UNUSABLE = 0
+    GIVES_NAN = 1
+    PLAIN = 2
+    GOOD = 3
+
+
 @dataclass(frozen=True)
 class Trial:
     cell: str
@@ -43,6 +57,7 @@ class Truth:
         self.samples: list[Sample] = []
         self.trials: list[Trial] = []
         self.uncalled: list[str] = []  # signatures for which no valid inputs were found
+        self.plain: list[str] = []  # those whose only inputs repeat one number
         self._bundle, self._options, self._screened = bundle, options, screened
         self._log: Log = []
         self._recorders: dict[str, Recorder] = {}
@@ -94,7 +109,8 @@ class Truth:
         names: Sequence[str],
         constraints: Sequence[Constraint],
         large: bool,
-    ) -> Iterator[tuple[list[Array], dict[str, int]]]:
+    ) -> Iterator[tuple[list[Array], dict[str, int], bool]]:
+        """Arrays, their sizes, and whether they are plain."""
         parts = [self._bundle.cell(name) for name in cells]
         values = choose_sizes(names, constraints, parts, large)
         if values is None:
@@ -105,30 +121,33 @@ class Truth:
                 limits[slot] = min(limit, limits.get(slot, limit))
         for attempt in range(ATTEMPTS):
             generator = Generator(attempt, parts, self._bundle.variable)
-            yield [generator.array(v, values, limits.get(i)) for i, v in enumerate(inputs)], values
+            arrays = [generator.array(v, values, limits.get(i)) for i, v in enumerate(inputs)]
+            # Plain inputs would pass the screen just because they compute next to nothing.
+            if not (self._screened and generator.is_plain):
+                yield arrays, values, generator.is_plain
 
-    def _fitness(self, calls: Log) -> int:
-        """How good a test some calls are: 2 is good, 1 has NaN results, 0 is unusable."""
+    def _fitness(self, calls: Log, is_plain: bool = False) -> _Fitness:
         if self._screened and not all(self.is_stable(cell, call) for cell, call in calls):
-            return 0
-        return 2 if all(is_free_of_nan(call.outputs) for _, call in calls) else 1
+            return _Fitness.UNUSABLE
+        if not all(is_free_of_nan(call.outputs) for _, call in calls):
+            return _Fitness.GIVES_NAN
+        return _Fitness.PLAIN if is_plain else _Fitness.GOOD
 
-    def _generate(self, function: str, state: State, large: bool) -> None:
+    def _generate(self, function: str, state: State, large: bool) -> _Fitness:
         plan, runner = self._bundle.functions[function], self.runners[function]
         inputs = list(plan.inputs.values())
         names = symbols_of(inputs)
         cells = {segment.cell: segment.inputs for segment in plan.segments}
-        best = None
-        for arrays, _ in self._candidates(inputs, cells, names, plan.constraints, large):
+        best, fittest = None, _Fitness.UNUSABLE
+        for arrays, _, is_plain in self._candidates(inputs, cells, names, plan.constraints, large):
             self._log.clear()
             try:
                 results = runner.call([*arrays, *state.values(plan.states)])
             except InputError:
                 continue
-            fitness = self._fitness(self._log)
-            if fitness == 2 or (fitness and best is None):
-                best = (arrays, results, list(self._log))
-            if fitness == 2:
+            if (fitness := self._fitness(self._log, is_plain)) > fittest:
+                best, fittest = (arrays, results, list(self._log)), fitness
+            if fitness == _Fitness.GOOD:
                 break
         if best is not None:
             arrays, results, calls = best
@@ -136,6 +155,7 @@ class Truth:
             state.update(plan.states, results[len(plan.outputs) :])
             self._keep(label, True, calls)
             self.samples.append(Sample("generated", label, function, arrays))
+        return fittest
 
     def add_generated(self) -> None:
         """Two calls of each signature, or of one among those that are the same program."""
@@ -145,10 +165,12 @@ class Truth:
             program = (plan.segments, plan.results, tuple(plan.inputs), tuple(plan.outputs))
             alike.setdefault(program, []).append(name)
         for names in alike.values():
-            self._generate(names[0], state, large=False)
-            self._generate(names[0], state, large=True)
-            if not any(sample.function in names for sample in self.samples):
+            is_given = any(sample.function in names for sample in self.samples)
+            fittest = max([self._generate(names[0], state, large) for large in (False, True)])
+            if not is_given and fittest == _Fitness.UNUSABLE:
                 self.uncalled += names
+            if not is_given and fittest == _Fitness.PLAIN:
+                self.plain += names
 
     def add_annotations(self) -> None:
         """Some of the calls that a DRAGNN model makes on sentences drawn from its lexicons."""
@@ -174,9 +196,8 @@ class Truth:
             if not any(all(call.sizes.values()) for call in mine):
                 self._feed(name)
             if not any(trial.cell == name for trial in self.trials):
-                why = "on which float32 is exact enough " if self._screened else ""
-                raise VerificationError(
-                    f"no valid inputs {why}were found for {name}, so it cannot be verified. "
+                raise (UnstableError if self._screened else VerificationError)(
+                    f"no valid inputs were found for {name}, so it cannot be verified. "
                     "Give real inputs in verify.cases"
                 )
 
@@ -184,7 +205,7 @@ class Truth:
         cell = self._bundle.cell(name)
         slots = {name: range(len(cell.graph.inputs))}
         for large in (False, True):
-            for arrays, values in self._candidates(
+            for arrays, values, _ in self._candidates(
                 cell.graph.inputs, slots, cell.symbols, cell.constraints, large
             ):
                 self._log.clear()

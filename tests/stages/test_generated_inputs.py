@@ -1,0 +1,62 @@
+"""Verification on made-up inputs, for models that make these hard to find."""
+
+import json
+
+import numpy as np
+import pytest
+from commands import invoke
+from flat_models import FlatModel, bundle_of, convert_model, dense_weights
+
+from cellmill.base.errors import VerificationError
+from cellmill.graph.serialize import array_from_json
+
+
+def with_number(model, op, value, number):
+    return model.math(op, value, model.constant(np.float32(number)))
+
+
+def nan_unless_zero(model, value):
+    return model.math("Sqrt", model.math("Neg", model.math("Square", value)))
+
+
+def saved(model, inputs, y, folder):
+    model.signature(inputs, {"y": y})
+    return model.save(folder / "model")
+
+
+def test_inputs_that_magnify_rounding_give_way_to_others_with_a_note(tmp_path):
+    model = FlatModel()
+    x = model.input("x", [None, 64])
+    whole, half = (model.math("Exp", with_number(model, "Mul", x, n)) for n in (15, 7.5))
+    y = model.math("Sub", whole, model.math("Square", half))
+    result = convert_model(saved(model, ["x"], y, tmp_path), tmp_path / "out")
+    assert "verified on others" in result["notes"][0]
+    assert "verified on others" in invoke("inspect", tmp_path / "out").stdout
+
+
+def test_zeros_do_not_stand_in_for_them(tmp_path):
+    """Zeros are the only input that this model does not round, and they hide the int8 weights."""
+    model = FlatModel()
+    x = with_number(model, "Mul", model.input("x", [None, 64]), 1.1)
+    rounded = with_number(model, "Sub", with_number(model, "AddV2", x, 1e5), 1e5)
+    kernel = model.variable("kernel", dense_weights(inputs=64, outputs=64)["kernel"])
+    folder = saved(model, ["x"], model.math("MatMul", rounded, kernel), tmp_path)
+    with pytest.raises(VerificationError, match=r"(?s)differs in.*own rounding is too large"):
+        convert_model(folder, tmp_path / "out", myelin={"weights": "int8"})
+    assert not (tmp_path / "out" / "CURRENT").exists()
+
+
+def test_floats_vary_though_the_integers_must_be_zero(tmp_path):
+    model = FlatModel()
+    x, n = model.input("x", [32]), model.input("n", [32], np.int32)
+    zero = nan_unless_zero(model, model.op("Cast", n, SrcT=np.int32, DstT=np.float32))
+    folder = saved(model, ["n", "x"], model.math("AddV2", x, zero), tmp_path)
+    vector = json.loads((bundle_of(folder, tmp_path / "out") / "vectors/cell0.json").read_text())
+    assert sorted(len(np.unique(array_from_json(each))) for each in vector["inputs"]) == [1, 32]
+
+
+def test_inputs_of_one_number_are_a_last_resort_with_a_note(tmp_path):
+    model = FlatModel()
+    y = nan_unless_zero(model, model.input("x", [None, 8]))
+    result = convert_model(saved(model, ["x"], y, tmp_path), tmp_path / "out")
+    assert "'serving_default' took only generated inputs that repeat one" in result["notes"][0]
