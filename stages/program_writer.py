@@ -9,12 +9,18 @@ from pathlib import Path
 from ..base.files import json_digest, write_json
 from ..graph import dtypes
 from ..graph.dtypes import Array
+from ..graph.ir import Node
 from ..graph.model import Function, ImportedModel, Variable
 from ..graph.partition import Segment, partition
 from ..graph.passes import simplify
 from ..graph.serialize import array_to_json, cell_to_json
 from ..graph.validate import validate
 from ..runtime.program import FunctionPlan, SegmentPlan
+
+
+def _work_name(node: Node) -> str:
+    name: str = node.attrs["function"] if node.op == "host" else node.op
+    return "a size that depends on the data" if name == "extent" else name
 
 
 class ProgramWriter:
@@ -55,7 +61,7 @@ class ProgramWriter:
         for name in (*cell.variables, *function.states):
             self.reached[name] = self._variables[name]
         self.host_work.setdefault(function.component, set()).update(
-            node.attrs["function"] if node.op == "host" else node.op
+            _work_name(node)
             for segment in plan.segments
             if segment.on_host
             for node in segment.cell.graph.walk()

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import difflib
 import json
+import reprlib
 from collections.abc import Iterator, Mapping
 
 import numpy as np
@@ -112,7 +113,8 @@ def check_constants(
         if value is None:
             continue
         if name in model.variables:
-            stale.append(f"a table or tensor stored with the graph, {kind}")
+            start = reprlib.repr(value.reshape(-1)[:3].tolist())
+            stale.append(f"a table or tensor stored with the graph, {kind}, that begins {start}")
         elif variable.dtype in dtypes.FLOATS and value.tobytes() in nodes:
             is_mask_or_fill = np.isin(value, (0, 1)).all() or (
                 value.size > 1 and np.ptp(value) == 0

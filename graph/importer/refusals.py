@@ -8,7 +8,8 @@ _REASONS = {
     r"(Stateful|Stateless)?(Random|Multinomial|(Parameterized)?TruncatedNormal).*"
     r"|Rng.*|Stateful(Uniform|StandardNormal).*|.*CandidateSampler|StatelessShuffle": (
         "it draws random numbers, so its results cannot be verified. Export the model for "
-        "inference (training=False), or pass the noise as an input"
+        "inference, in Keras with keras.Model(x, model(x, training=False)), or pass the noise as "
+        "an input"
     ),
     r"(Eager)?PyFunc(Stateless)?": (
         "it calls Python code, which a SavedModel does not hold. Use TensorFlow ops instead"

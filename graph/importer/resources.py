@@ -39,6 +39,9 @@ class Resources:
         self.variables: dict[str, Variable] = {}
         self.warnings: dict[str, None] = {}
         self.assets: set[bytes] = set()
+        # The constants that store less than they declare, by hash, and by how much in all.
+        self.padded: set[int] = set()
+        self.padded_bytes = 0
         # The variables that some signature assigns, in order of discovery.
         self.assigned: dict[Handle, None] = {}
         # What the initialisers gave to variables, and the resources that they failed on.

@@ -14,17 +14,39 @@ from ...folding import MAX_ELEMENTS
 from ...ir import Value
 from ..items import Complex
 from ..op import Op, componentwise
+from ..program import LimitError
 from ..registry import OneOf, Result, register_op
 from ..values import PART_DTYPES
 
 # A constant may store fewer elements than it declares, and then repeats the last.
 MAX_REPEATED_ELEMENTS = 1 << 28
 MAX_PADDED_ELEMENTS = 1 << 22
+MAX_PADDED_BYTES = 1 << 28  # of all constants together
 
 
 def _stored_elements(tensor: pb.TensorProto) -> int:
     count = sum(len(items) for field, items in tensor.ListFields() if field.name.endswith("_val"))
     return count // 2 if dtype_name(tensor.dtype) in PART_DTYPES else count
+
+
+def _count_padding(op: Op, tensor: pb.TensorProto, count: int) -> None:
+    """Adds up what the constants take beyond what they store. One repeated number takes none."""
+    stored, dtype = _stored_elements(tensor), dtype_name(tensor.dtype)
+    if stored >= count or (stored <= 1 and dtype != "string"):
+        return
+    if dtype == "string":
+        width = len(tensor.string_val[-1]) if stored else 0
+    else:
+        width = dtypes.to_numpy(dtype).itemsize
+    resources, identity = op.tracer.resources, hash(tensor.SerializeToString())
+    if identity not in resources.padded:
+        resources.padded.add(identity)
+        resources.padded_bytes += (count - stored) * width
+    if resources.padded_bytes > MAX_PADDED_BYTES:
+        raise LimitError(
+            "the model's constants declare more than they store, by over "
+            f"{MAX_PADDED_BYTES >> 20} MiB in all, which is the limit"
+        )
 
 
 @register_op("Const HostConst", "dtype value")
@@ -40,11 +62,14 @@ def _constant(op: Op) -> Result:
         limit = MAX_REPEATED_ELEMENTS if stored <= 1 else MAX_PADDED_ELEMENTS
         if count - stored > limit:
             op.refuse(f"it declares {count:,} elements but stores {stored}; the limit is {limit:,}")
+        _count_padding(op, tensor, count)
         if stored <= 1:
             scalar = pb.TensorProto()
             scalar.CopyFrom(tensor)
             scalar.ClearField("tensor_shape")
             tensor = scalar
+    elif not tensor.tensor_content:
+        _count_padding(op, tensor, count)
 
     def part(array: Array) -> Value:
         return op.b.broadcast(op.b.constant(array), dims)

@@ -68,9 +68,10 @@ def _squeeze(op: Op) -> Result:
     x = op.value(0)
     axes = {axis_of(axis, x.rank) for axis in op.attrs["squeeze_dims"]}
     if not axes:
-        axes = {axis for axis, dim in enumerate(x.shape) if dim == 1}
+        # The axis of `x[-1:]` counts, though it is 0 where x is empty: that call is refused.
+        axes = {a for a, dim in enumerate(x.shape) if dim != 0 and sizes.at_most(dim, 1)}
         # TensorFlow would also drop an axis that happens to be 1, but ranks are fixed here.
-        if any(isinstance(dim, Size) for dim in x.shape):
+        if any(isinstance(dim, Size) for a, dim in enumerate(x.shape) if a not in axes):
             op.tracer.resources.warnings[
                 "tf.squeeze without an axis keeps axes of free size, also where they are 1"
             ] = None
