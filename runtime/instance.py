@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import operator
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any, NoReturn
 
@@ -14,16 +15,24 @@ from .function import FunctionRunner
 from .signature import as_array, check_names, describe, with_signature
 
 
+def _shape(name: str, given: Sequence[int]) -> tuple[int, ...]:
+    try:
+        shape = tuple(map(operator.index, given))
+    except TypeError:
+        raise InputError(f"the shape of {name!r} must list whole numbers, not {given!r}") from None
+    if min(shape, default=0) < 0:
+        raise InputError(f"the shape of {name!r} has a negative size: {list(shape)}")
+    return shape
+
+
 def _argument_shapes(
     runner: FunctionRunner, given: Mapping[str, Sequence[int]]
 ) -> list[tuple[int, ...]]:
     """The given shapes, and for the rest those that follow from them. A free size is 1."""
     check_names(runner.plan, given, partial=True)
     sizes = dict.fromkeys(symbols_of(value for _, value in runner.arguments), 1)
-    shapes = {name: tuple(map(int, shape)) for name, shape in given.items()}
+    shapes = {name: _shape(name, shape) for name, shape in given.items()}
     for name, shape in shapes.items():
-        if min(shape, default=0) < 0:
-            raise InputError(f"the shape of {name!r} has a negative size: {list(shape)}")
         for dim, size in zip(runner.plan.inputs[name].shape, shape, strict=False):
             if isinstance(dim, Size) and dim.name is not None:
                 sizes[dim.name] = size
@@ -56,7 +65,8 @@ class Instance(dict[str, Array]):
         self.outputs: dict[str, Array] = {}
         self._states = self._bound.inputs[len(self.inputs) :]
         self._name_buffers()
-        direct = runner.is_one_cell and not self._states
+        self._strings = [key for key, v in runner.plan.inputs.items() if v.dtype == "string"]
+        direct = runner.is_one_cell and not self._states and not self._strings
         self.compute = self._bound.compute if direct else self._compute_and_carry
         self.reset()
 
@@ -66,6 +76,8 @@ class Instance(dict[str, Array]):
             super().__setitem__(name, (self.inputs if name in self.inputs else self.outputs)[name])
 
     def _compute_and_carry(self) -> None:
+        for name in self._strings:  # the buffer takes any object, such as a str
+            self[name] = self.inputs[name]
         self._bound.compute()
         following = self._bound.outputs[len(self.outputs) :]
         for buffer, value in zip(self._states, following, strict=True):

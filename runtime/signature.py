@@ -75,6 +75,8 @@ def as_array(given: Any, dtype: str) -> Array:
     array, target = np.asarray(given), dtypes.to_numpy(dtype)
     if array.dtype == target:
         return array
+    if array.dtype == object and array.size:  # as pandas gives for columns of several types
+        array = np.array(array.tolist())
     have = dtypes.name_of(array.dtype)
     if not array.size:
         return np.empty(array.shape, target)
