@@ -72,5 +72,9 @@ def listed(heading: str, problems: Iterable[str], most: int | None = None) -> st
 
 
 def printable(text: str) -> str:
-    """Escapes control characters, so that names from a model cannot drive a terminal."""
-    return "".join(c if c == "\n" or c.isprintable() else ascii(c)[1:-1] for c in text)
+    """Escapes control characters, so that a name can neither drive a terminal nor add a line."""
+    return "".join(c if c.isprintable() else ascii(c)[1:-1] for c in text)
+
+
+def printable_lines(text: str) -> str:
+    return "\n".join(map(printable, text.split("\n")))

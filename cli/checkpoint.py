@@ -7,7 +7,7 @@ from pathlib import Path
 
 import click
 
-from ..base.errors import ConfigError, listed, printable
+from ..base.errors import ConfigError, listed, printable, printable_lines
 from ..formats.checkpoint import index_file
 
 FORMATS = ("v1", "v2", "npz", "safetensors")
@@ -59,7 +59,7 @@ def convert(
             f"{file_format} cannot hold these as they are, so they are stored as integers. "
             "Converting back restores them:"
         )
-        click.echo(printable(listed(heading, map(repr, disguised))), err=True)
+        click.echo(printable_lines(listed(heading, map(repr, disguised))), err=True)
     click.echo(printable(f"{dst}: {file_format}, {len(kept):,} tensors"))
 
 

@@ -4,13 +4,12 @@ from __future__ import annotations
 
 import json
 from collections.abc import Iterator, Mapping
-from pathlib import Path
 from typing import Any
 
 import click
 
-from ..runtime.model import locate
 from .options import tags_option
+from .sources import local_source
 
 
 def _measure(value: float | None) -> str:
@@ -52,10 +51,6 @@ def _lines(report: Mapping[str, Any]) -> Iterator[str]:
         yield "Only the weights can be compared between these two kinds."
 
 
-def _local(location: str) -> Path:
-    return locate(location) if "://" in location else Path(location).expanduser()
-
-
 @click.command()
 @click.argument("a")
 @click.argument("b")
@@ -66,5 +61,7 @@ def command(a: str, b: str, tags: tuple[str, ...] | None, as_json: bool) -> None
     from ..stages.diff import compare
     from .inspect_files import join_lines
 
-    report = compare(_local(a), _local(b), tags)
+    with local_source(a) as (first, a_origin), local_source(b) as (second, b_origin):
+        report = compare(first, second, tags)
+    report["a"]["path"], report["b"]["path"] = a_origin, b_origin
     click.echo(json.dumps(report) if as_json else join_lines(_lines(report)))

@@ -3,21 +3,20 @@
 from __future__ import annotations
 
 import json
-import tempfile
 from collections.abc import Iterator, Mapping
 from pathlib import Path
 from typing import Any
 
 import click
 
-from ..base.errors import ConfigError, ModelError, printable
-from ..formats.archive import is_archive, unpack
+from ..base.errors import ConfigError, ModelError
 from ..formats.manifest import is_bundle
 from ..formats.recognise import saved_model_file
 from ..formats.signatures import tensor_text
 from ..specs.discovery import find_master_spec
 from . import inspect_files
 from .options import tags_option
+from .sources import local_source
 
 
 def _tensors(tensors: Mapping[str, Any]) -> str:
@@ -52,16 +51,17 @@ def _bundle_lines(bundle: Mapping[str, Any]) -> Iterator[str]:
         yield f"  {row['subject']} on {row['backend']} against {row['against']}: {worst:.1e}"
     for backend, states in report["artifacts"].items():
         yield from (f"  {backend} ({t}): {s}" for t, s in states.items() if s != "executed")
+    yield from (f"  note: {note}" for note in report.get("notes", ()))
     yield ""
     yield "Bytes"
     yield from (f"  {name}: {size:,}" for name, size in bundle["sizes"].items())
 
 
-def _describe_bundle(location: str) -> dict[str, Any]:
+def _describe_bundle(path: Path) -> dict[str, Any]:
     from ..runtime.model import locate
     from ..stages.describe import describe_bundle
 
-    description = describe_bundle(locate(location), check=True)
+    description = describe_bundle(locate(str(path)), check=True)
     for cell in description["cells"]:
         del cell["nodes"], cell["outputs"]
     return description
@@ -78,19 +78,23 @@ def _conversion(path: Path, tags: tuple[str, ...] | None) -> dict[str, Any]:
 
 
 def _conversion_lines(conversion: Mapping[str, Any]) -> Iterator[str]:
-    if not conversion["converts"]:
-        yield f"\nDoes not convert: {conversion['reason']}"
-        return
     yield ""
+    if not conversion["converts"]:
+        yield from f"Does not convert: {conversion['reason']}".split("\n")
+        return
     yield "Converts"
     for name, work in conversion["host"].items():
         yield f"  {name}: " + (f"on the host: {', '.join(work)}" if work else "all compiled")
     yield from (f"  warning: {warning}" for warning in conversion["warnings"])
 
 
-def _describe_source(path: Path, tags: tuple[str, ...] | None) -> tuple[dict[str, Any], list[str]]:
+def _describe_source(
+    path: Path, origin: str, tags: tuple[str, ...] | None
+) -> tuple[dict[str, Any], list[str]]:
     description = inspect_files.describe(path)
-    lines = [inspect_files.render(description).rstrip()]
+    for part in filter(None, [description, description.get("checkpoint")]):
+        part["path"] = part["path"].replace(str(path), origin)
+    lines = inspect_files.render(description).split("\n")
     if saved_model_file(path) or (path.is_dir() and find_master_spec(path)):
         description["conversion"] = _conversion(path, tags)
         lines += _conversion_lines(description["conversion"])
@@ -103,12 +107,10 @@ def _describe_source(path: Path, tags: tuple[str, ...] | None) -> tuple[dict[str
 @click.option("--json", "as_json", is_flag=True, help="Print JSON.")
 def command(path: str, tags: tuple[str, ...] | None, as_json: bool) -> None:
     """Describe a bundle, SavedModel or checkpoint."""
-    local = Path(path).expanduser()
-    if "://" in path or is_bundle(local):
-        description = _describe_bundle(path)
-        lines = [inspect_files.join_lines(_bundle_lines(description))]
-    else:
-        with tempfile.TemporaryDirectory(prefix="cellmill-") as scratch:
-            model = unpack(local, Path(scratch) / "model") if is_archive(local) else local
-            description, lines = _describe_source(model, tags)
-    click.echo(json.dumps(description) if as_json else printable("\n".join(lines)))
+    with local_source(path) as (local, origin):
+        if is_bundle(local):
+            description = _describe_bundle(local)
+            lines = list(_bundle_lines(description))
+        else:
+            description, lines = _describe_source(local, origin, tags)
+    click.echo(json.dumps(description) if as_json else inspect_files.join_lines(lines))

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from pathlib import Path
 from typing import Any
 
@@ -70,9 +70,8 @@ def render(description: Mapping[str, Any]) -> str:
     return join_lines(lines)
 
 
-def join_lines(lines: Iterator[str]) -> str:
-    """A name from a model can neither drive the terminal nor start a line of its own."""
-    return "\n".join(printable(line).replace("\n", "\\n") for line in lines)
+def join_lines(lines: Iterable[str]) -> str:
+    return "\n".join(map(printable, lines))
 
 
 def _model_lines(model: Mapping[str, Any]) -> Iterator[str]:

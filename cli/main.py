@@ -8,7 +8,7 @@ from typing import Any
 
 import click
 
-from ..base.errors import printable
+from ..base.errors import printable_lines
 from ..base.failures import as_cellmill_error
 
 # Each command's `module` or `module:attribute`. Only the one that is asked for is imported.
@@ -34,7 +34,7 @@ _log = logging.getLogger("cellmill")
 class _Formatter(logging.Formatter):
     def format(self, record: logging.LogRecord) -> str:
         prefix = "warning: " if record.levelno == logging.WARNING else ""
-        return printable(prefix + super().format(record))
+        return printable_lines(prefix + super().format(record))
 
 
 def _set_debug(_context: click.Context, _option: click.Parameter, value: bool) -> None:
@@ -88,7 +88,7 @@ class _Commands(click.Group):
 
 
 def show_error(message: str) -> None:
-    click.echo(f"{click.style('error:', fg='red', bold=True)} {printable(message)}", err=True)
+    click.echo(f"{click.style('error:', fg='red', bold=True)} {printable_lines(message)}", err=True)
 
 
 @click.group(

@@ -64,7 +64,7 @@ def _chosen(bundle: Bundle, signature: str | None, only_one: bool) -> list[str]:
 def _show(entry: dict[str, Any]) -> None:
     sizes = "".join(f", {name} = {value}" for name, value in entry["sizes"].items())
     heading = f"{entry['signature']}, {entry['cell']}{sizes}: {entry['microseconds']:.2f} µs a call"
-    click.echo(printable(f"{heading}\n{'µs':>12} {'share':>6}  step"))
+    click.echo(f"{printable(heading)}\n{'µs':>12} {'share':>6}  step")
     for step in entry["steps"]:
         click.echo(printable(f"{step['microseconds']:12.2f} {step['share']:6.1%}  {step['step']}"))
 

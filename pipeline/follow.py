@@ -4,12 +4,14 @@ from __future__ import annotations
 
 import contextlib
 import datetime
+import glob
 import os
 import re
 import time
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field
 from pathlib import Path, PurePosixPath
+from typing import TYPE_CHECKING
 
 from ..base.digests import remembered_digest
 from ..base.errors import CellmillError, FormatError, SourceNotReadyError, listed
@@ -19,8 +21,10 @@ from ..runtime.remote import RemotePath, cached, download_all
 from ..stages.options import SourceOptions
 from ..stages.source import Source, locate
 from . import exports
-from .config import SourceConfig
 from .locations import is_url
+
+if TYPE_CHECKING:  # a serving-only install has no pydantic
+    from .config import SourceConfig
 
 Place = Path | RemotePath
 
@@ -49,12 +53,12 @@ def naming(originals: Mapping[Path, str]) -> Iterator[None]:
 
 
 def follow(config: SourceConfig) -> Followed:
-    follower = _Follower(config)
+    follower = Follower(bool(config.saved_model), bool(config.checkpoint))
     with naming(follower.originals):
         return _follow(config, follower)
 
 
-def _follow(config: SourceConfig, follower: _Follower) -> Followed:
+def _follow(config: SourceConfig, follower: Follower) -> Followed:
     try:
         saved_model = follower.model(_place(config.saved_model)) if config.saved_model else None
         checkpoint = follower.checkpoint(_place(config.checkpoint)) if config.checkpoint else None
@@ -92,8 +96,9 @@ def _is_archive(place: Place) -> bool:
 
 
 @dataclass
-class _Follower:
-    config: SourceConfig
+class Follower:
+    has_model: bool  # whether the source names one
+    has_checkpoint: bool
     origin: str = ""
     notes: list[str] = field(default_factory=list)
     originals: dict[Path, str] = field(default_factory=dict)
@@ -102,6 +107,18 @@ class _Follower:
 
     def copy_of(self, path: Path) -> list[Place] | None:
         return next((of for copy, of in self.copies.items() if path.is_relative_to(copy)), None)
+
+    def anything(self, place: Place) -> Path:
+        """A model or a checkpoint, to look at. One on this machine need not be finished."""
+        self.origin = str(place)
+        if _is_archive(place) or (place.is_dir() and self._exports(place)):
+            return self.model(place)
+        if isinstance(place, Path):
+            if not place.exists() and not glob.glob(f"{glob.escape(str(place))}[.-]*"):
+                raise FormatError(f"{place}: does not exist")
+            return place
+        is_model = place.is_dir() or place.name in SAVED_MODEL_NAMES
+        return self.model(place) if is_model else self.checkpoint(place)
 
     def model(self, place: Place) -> Path:
         if not place.exists():
@@ -119,7 +136,7 @@ class _Follower:
         if names := self._exports(place):
             return self._newest(place, names)
         local = self._local(place)
-        problem = exports.missing_part(local, needs_weights=not self.config.checkpoint)
+        problem = exports.missing_part(local, needs_weights=not self.has_checkpoint)
         was_begun = any(local.glob("saved_model.*")) or (local / "variables").is_dir()
         if problem and (was_begun or not any(local.iterdir())) and not explain_foreign(local):
             raise SourceNotReadyError(f"{self.origin}: {problem}. Run again when it is finished")
@@ -146,7 +163,7 @@ class _Follower:
         for name in names:
             try:
                 local = self._local(folder / name)
-                problem = exports.missing_part(local, needs_weights=not self.config.checkpoint)
+                problem = exports.missing_part(local, needs_weights=not self.has_checkpoint)
                 problem = problem or exports.cut_short(local)
             except (FormatError, SourceNotReadyError) as error:
                 problem = f"is incomplete or damaged ({error})"
@@ -166,7 +183,7 @@ class _Follower:
         if place.name == "checkpoint" and place.is_file():
             place = place.parent
         if place.is_dir():
-            if not (self.config.saved_model and (latest := _latest_checkpoint(place))):
+            if not (self.has_model and (latest := _latest_checkpoint(place))):
                 return self._local(place)
             place = place / latest
             self.origin = str(place)

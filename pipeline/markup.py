@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import html
 
-from ..base.errors import printable
+from ..base.errors import printable_lines
 
 
 class Markup(str):
@@ -17,7 +17,7 @@ def escaped(content: object) -> str:
     if isinstance(content, list):
         return "".join(map(escaped, content))
     text = "" if content is None else str(content)
-    return html.escape(text if text.isprintable() else printable(text))
+    return html.escape(text if text.isprintable() else printable_lines(text))
 
 
 def tag(name: str, /, *children: object, **attributes: object) -> Markup:

@@ -6,7 +6,7 @@ import difflib
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 
-from ..base.errors import ModelError, listed, printable
+from ..base.errors import ModelError, listed, printable, printable_lines
 
 
 def unknown(kind: str, name: str, known: Iterable[str]) -> str:
@@ -14,7 +14,7 @@ def unknown(kind: str, name: str, known: Iterable[str]) -> str:
     names = sorted(known)
     nearest = difflib.get_close_matches(name, names, 1)
     hint = f"; did you mean {nearest[0]!r}?" if nearest else "."
-    return f"unknown {kind} {name!r}{hint} Known: {', '.join(names) or 'none'}"
+    return f"unknown {kind} {name!r}{hint} Known: {printable(', '.join(names)) or 'none'}"
 
 
 class Faults:
@@ -32,7 +32,8 @@ class Faults:
         return view
 
     def _placed(self, message: str) -> str:
-        return printable(f"{self._place}: {message}" if self._place else message)
+        place = f"{printable(self._place)}: " if self._place else ""
+        return place + printable_lines(message)
 
     def add(self, message: str) -> None:
         self.errors[self._placed(message)] = None

@@ -1,0 +1,36 @@
+"""The bundle, model or checkpoint that a command's argument means."""
+
+from __future__ import annotations
+
+import logging
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+
+from ..formats.manifest import CURRENT, MANIFEST, is_bundle
+from ..pipeline.follow import Follower, naming
+from ..pipeline.locations import is_url
+from ..runtime.remote import RemotePath, fetch
+
+_log = logging.getLogger("cellmill")
+
+
+@contextmanager
+def local_source(location: str) -> Iterator[tuple[Path, str]]:
+    """A path on this machine, and its place as the user knows it. Errors name the latter."""
+    location = location.removeprefix("file://")
+    place = RemotePath(location.rstrip("/")) if is_url(location) else Path(location).expanduser()
+    if isinstance(place, Path):
+        if is_bundle(place):
+            yield place, str(place)
+            return
+    elif any((place / name).is_file() for name in (MANIFEST, CURRENT)):
+        yield fetch(location), location
+        return
+    follower = Follower(has_model=False, has_checkpoint=False)
+    with naming(follower.originals):
+        local = follower.anything(place)
+    for note in follower.notes:
+        _log.warning("%s", note)
+    with naming(follower.originals):
+        yield local, follower.origin
