@@ -3,7 +3,7 @@ import shutil
 
 import numpy as np
 import pytest
-from commands import cellmill
+from commands import cellmill, invoke
 from flat_models import FlatModel, dense_formula, dense_weights
 
 WEIGHTS = dense_weights()
@@ -52,3 +52,28 @@ def test_inspect_tells_whether_a_model_converts(folder, tmp_path):
     assert "Does not convert" in text
     assert "Frobnicate" in text
     assert "\x1b" not in text
+
+
+def test_a_name_cannot_add_a_line(tmp_path):
+    model = FlatModel()
+    odd = model.op("Frob\nforged", model.input("x", [1]))
+    model.signature(["x"], {"y": odd}, name="a")
+    broken = invoke("inspect", model.save(tmp_path / "broken")).stdout
+    del model.meta.signature_def["a"]
+    model.signature(["x"], {"y\nforged": model.math("Tanh", "x")}, name="a\nforged")
+    sound = invoke("inspect", model.save(tmp_path / "sound")).stdout
+    assert "Does not convert" in broken and "all compiled" in sound
+    assert "\nforged" not in broken + sound
+
+
+def test_inspect_and_diff_take_archives_and_folders_of_exports(folder, tmp_path):
+    for number in (9, 10):
+        shutil.copytree(folder / "model", tmp_path / "exports" / str(number))
+    archive = shutil.make_archive(tmp_path / "packed", "zip", folder, "model")
+    newest = tmp_path / "exports" / "10"
+    assert f"SavedModel {newest}\n" in invoke("inspect", f"file://{tmp_path}/exports").stdout
+    assert f"SavedModel {archive}\n" in invoke("inspect", archive).stdout
+    report = json.loads(invoke("diff", archive, tmp_path / "exports", "--json").stdout)
+    assert (report["a"]["path"], report["b"]["path"]) == (archive, str(newest))
+    assert not report["changed"]
+    assert "exprots: does not exist" in invoke("inspect", tmp_path / "exprots", code=3).stderr

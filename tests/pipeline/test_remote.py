@@ -6,7 +6,7 @@ import sys
 
 import fsspec
 import pytest
-from commands import cellmill, finish, results, server, start_cellmill
+from commands import cellmill, finish, invoke, results, server, start_cellmill
 from conversions import export, seed_of, write_config
 
 from cellmill.base.errors import FormatError
@@ -127,3 +127,17 @@ def test_machines_race_into_one_bucket(tmp_path, bucket):
     found = [results(finish(racer))[0] for racer in racers]
     assert [seed_of(result["bundle"]) for result in found] == [1, 1, 2]
     assert found[0]["version"] == found[1]["version"] and len(Versions(bucket).taken()) == 2
+
+
+def test_the_commands_that_read_take_urls(tmp_path, config, s3, bucket):
+    output = f"{bucket}/out"
+    convert(config, {"output": output})
+    s3.put(str(export(tmp_path / "newer", 2)), f"{bucket}/exports/7", True)
+    assert "Bundle, version 1" in invoke("inspect", output).stdout
+    assert f"SavedModel {bucket}/exports/7" in invoke("inspect", f"{bucket}/exports").stdout
+    weights = f"{bucket}/exports/7/variables/variables"
+    assert f"V2 checkpoint {weights}" in invoke("inspect", weights).stdout
+    assert "weights: changed (2 of 2" in invoke("diff", output, f"{bucket}/exports/7").stdout
+    assert "µs a call" in invoke("profile", output, "--seconds", 0).stdout
+    invoke("export-c", output, tmp_path / "c")
+    assert list((tmp_path / "c").glob("*.h"))

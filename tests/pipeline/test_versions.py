@@ -23,6 +23,9 @@ from conversions import (
 
 from cellmill.base.errors import ConfigError, FormatError, GateError
 from cellmill.pipeline import convert
+from cellmill.pipeline.config_reader import read_entries
+from cellmill.pipeline.conversion import Conversion
+from cellmill.pipeline.job import resolve_job
 from cellmill.pipeline.versions import Versions
 from cellmill.runtime import load
 from cellmill.stages import catalog, gate
@@ -223,3 +226,17 @@ def test_current_may_be_written_by_a_windows_shell(train, out, encoding):
     train(1), train(2)
     (out / "CURRENT").write_text("1\r\n", encoding)
     assert load(out).version == Versions(str(out)).current() == 1
+
+
+def test_a_slow_run_does_not_replace_a_newer_export(tmp_path):
+    config, output = write_config(tmp_path, source="exports"), tmp_path / "out"
+    export(tmp_path / "exports" / "9", 9)
+    slow = Conversion(resolve_job(*read_entries(config)))
+    export(tmp_path / "exports" / "10", 10)
+    assert convert(config)["published"]
+    result = slow.finish()
+    slow.end()
+    assert (result["status"], seed_of(result["bundle"]), seed_of(output)) == ("withheld", 9, 10)
+
+    shutil.rmtree(tmp_path / "exports" / "10")  # withdrawn, so 9 is the newest again
+    assert convert(config)["published"] and seed_of(output) == 9

@@ -143,6 +143,25 @@ def test_threads_share_a_model(bundle):
             assert_right(np.array(results), np.broadcast_to(x, (200, *x.shape)))
 
 
+def test_a_str_in_an_instances_buffer_is_read_as_its_bytes(tmp_path):
+    graph = FlatModel()
+    word = graph.input("word", [None], np.object_)
+    same = graph.op("Equal", word, graph.constant(np.array("é".encode(), object)), T=np.object_)
+    graph.signature(["word"], {"y": graph.op("Cast", same, SrcT=np.bool_, DstT=np.float32)})
+    model = load(bundle_of(graph.save(tmp_path / "model"), tmp_path / "out"))
+    cell = model.instance(shapes={"word": (2,)})
+    cell["word"][:] = ["é", "e"]
+    cell.compute()
+    assert cell["y"].tolist() == [1, 0]
+    with pytest.raises(InputError, match="must list whole numbers"):
+        model.instance(shapes={"word": (None,)})
+
+
+def test_numbers_may_come_in_an_object_array(bundle):
+    x = np.linspace(-1, 1, 12).reshape(2, 6)
+    assert_right(load(bundle).run({"x": x.astype(object)})["y"], x)
+
+
 def test_state_is_carried_reset_and_private_to_each_instance(tmp_path):
     graph = FlatModel()
     total = graph.variable("total", np.float32([10, 20]))

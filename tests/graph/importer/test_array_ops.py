@@ -36,6 +36,13 @@ def test_every_python_slice():
     compare(lambda x: {"y": [x[each] for each in slices]}, *calls, backends=["reference"])
 
 
+def test_squeezing_drops_the_axis_of_a_one_row_slice():
+    def function(x, y):
+        return {"last": tf.squeeze(x[:, -1:]) - y, "first": tf.squeeze(x[:, :1]) - y}
+
+    compare(function, *({"x": floats(n, t), "y": floats(n)} for n, t in [(3, 2), (2, 5), (4, 1)]))
+
+
 def test_bad_indices_are_errors():
     def function(x, i):
         return {

@@ -11,6 +11,7 @@ from uncut import reference_runner
 
 from cellmill.base.errors import ConfigError, InputError, ModelError
 from cellmill.formats import CheckpointReader
+from cellmill.formats.dtypes import type_of
 from cellmill.formats.saved_model import read_saved_model
 from cellmill.graph import register_op
 from cellmill.graph.importer import UnsupportedModelError, import_saved_model, import_subgraph
@@ -172,6 +173,21 @@ def repeated(model, values, size):
 def test_a_constant_may_not_declare_far_more_than_it_stores(model, imported, values, size):
     with pytest.raises(ModelError, match=f"declares {size:,} elements but stores {len(values)}"):
         imported(model, outputs={"y": repeated(model, values, size)})
+
+
+def test_nor_may_many_constants_together(model, imported):
+    outputs = {f"y{index}": repeated(model, [index, -1], 2**22) for index in range(20)}
+    with pytest.raises(ModelError, match="by over 256 MiB in all"):
+        imported(model, outputs=outputs)
+
+
+def test_nor_may_a_long_string_that_repeats(model, imported):
+    name = repeated(model, [], 2**20)
+    attributes = last(model).attr
+    attributes["dtype"].type = attributes["value"].tensor.dtype = type_of(np.dtype(object)).number
+    attributes["value"].tensor.string_val.append(b"x" * 10_000)
+    with pytest.raises(ModelError, match="by over 256 MiB in all"):
+        imported(model, outputs={"y": name})
 
 
 def test_a_repeated_constant_takes_no_room(model, imported):
