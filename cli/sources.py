@@ -30,7 +30,6 @@ def local_source(location: str) -> Iterator[tuple[Path, str]]:
     follower = Follower(has_model=False, has_checkpoint=False)
     with naming(follower.originals):
         local = follower.anything(place)
-    for note in follower.notes:
-        _log.warning("%s", note)
-    with naming(follower.originals):
+        for note in follower.notes:
+            _log.warning("%s", note)
         yield local, follower.origin

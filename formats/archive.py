@@ -54,11 +54,6 @@ class _Member:
     open: Callable[[], Any]
 
 
-def is_archive(path: Path) -> bool:
-    """Goes by the name alone."""
-    return path.name.lower().endswith(SUFFIXES)
-
-
 def unpack(archive: Path, folder: Path) -> Path:
     """Unpacks into a new or empty folder. Returns the innermost folder that holds everything."""
     if not archive.is_file():
