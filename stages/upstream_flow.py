@@ -181,9 +181,8 @@ class _FlowBuilder:
 def _is_one_run(node: Node) -> bool:
     """Whether a reshape, concat or slice moves whole runs of memory, one for each operand."""
     axis = node.attrs.get("axis", -1 if node.op == "slice" else 0)
-    return math.prod(node.output.fixed_shape[:axis]) == 1 and set(node.attrs.get("steps", ())) <= {
-        1
-    }
+    steps = set(node.attrs.get("steps", ()))
+    return math.prod(node.output.fixed_shape[:axis]) == 1 and steps <= {1}
 
 
 def to_flow(function: Function) -> Flow:

@@ -29,9 +29,9 @@ def _stored_elements(tensor: pb.TensorProto) -> int:
     return count // 2 if dtype_name(tensor.dtype) in PART_DTYPES else count
 
 
-def _count_padding(op: Op, tensor: pb.TensorProto, count: int) -> None:
+def _count_padding(op: Op, tensor: pb.TensorProto, count: int, stored: int) -> None:
     """Adds up what the constants take beyond what they store. One repeated number takes none."""
-    stored, dtype = _stored_elements(tensor), dtype_name(tensor.dtype)
+    dtype = dtype_name(tensor.dtype)
     if stored >= count or (stored <= 1 and dtype != "string"):
         return
     if dtype == "string":
@@ -57,19 +57,17 @@ def _constant(op: Op) -> Result:
         op.refuse(f"constants of {dtype} are not supported")
     dims = [size for size in shape or () if size is not None]
     count = math.prod(dims)
-    if count > MAX_ELEMENTS and not tensor.tensor_content:
+    if not tensor.tensor_content:
         stored = _stored_elements(tensor)
         limit = MAX_REPEATED_ELEMENTS if stored <= 1 else MAX_PADDED_ELEMENTS
         if count - stored > limit:
             op.refuse(f"it declares {count:,} elements but stores {stored}; the limit is {limit:,}")
-        _count_padding(op, tensor, count)
-        if stored <= 1:
+        _count_padding(op, tensor, count, stored)
+        if stored <= 1 and count > MAX_ELEMENTS:
             scalar = pb.TensorProto()
             scalar.CopyFrom(tensor)
             scalar.ClearField("tensor_shape")
             tensor = scalar
-    elif not tensor.tensor_content:
-        _count_padding(op, tensor, count)
 
     def part(array: Array) -> Value:
         return op.b.broadcast(op.b.constant(array), dims)
