@@ -23,11 +23,11 @@ lint: $(VENV)/.lint
 	$(BIN)/python protos/generate.py --check
 	rm -rf $(VENV)/source && mkdir -p $(VENV)/source/cellmill
 	for folder in $(FOLDERS); do ln -s $(CURDIR)/$$folder $(VENV)/source/cellmill/; done
-	cd $(VENV)/source && ../bin/lint-imports --config $(CURDIR)/pyproject.toml --no-cache
+	cd $(VENV)/source && ../bin/lint-imports $(CURDIR)/pyproject.toml --no-cache
 	cd $(VENV)/source && ../bin/mypy --strict --config-file $(CURDIR)/pyproject.toml \
 		--cache-dir ../mypy-cache $(FOLDERS:%=-p cellmill.%)
 
-FOLDERS := cli pipeline stages runtime backends specs graph formats protos base
+FOLDERS := cli pipeline stages compat frontends runtime backends bundle specs graph formats protos base
 
 bench: $(VENV)/.bench
 	$(BIN)/python -m benchmarks $(ARGS)

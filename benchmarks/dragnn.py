@@ -16,7 +16,8 @@ import time
 from pathlib import Path
 from statistics import median
 
-from cellmill.runtime import Token, conllu, load
+from cellmill.runtime import Token, load
+from cellmill.runtime.dragnn import conllu
 
 from .contestants import bundle_of
 from .harness import Bench, Failure, figure, print_table, progress

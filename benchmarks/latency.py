@@ -10,11 +10,11 @@ from statistics import geometric_mean
 
 import numpy as np
 
+from cellmill.bundle.program import FunctionPlan
+from cellmill.bundle.reader import Bundle
 from cellmill.graph.ir import Graph
 from cellmill.graph.sizes import Size, evaluate, evaluate_shape
 from cellmill.runtime import load
-from cellmill.runtime.bundle import Bundle
-from cellmill.runtime.program import FunctionPlan
 
 from .contestants import (
     CELLMILL,

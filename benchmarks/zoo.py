@@ -32,7 +32,7 @@ class ZooModel:
 
 
 def _read(folder: Path) -> ZooModel:
-    from cellmill.formats.saved_model import read_saved_model
+    from cellmill.formats.saved_model.reader import read_saved_model
 
     cases = sorted((folder / "cases").glob("*.npz"))
     case = next((path for path in cases if path.name.startswith("serving_default.")), cases[0])

@@ -10,9 +10,9 @@ from pathlib import Path
 import click
 
 from ..base.errors import ConfigError, InputError
-from ..runtime import conllu
-from ..runtime.annotator import Annotator
-from ..runtime.conllu import Block
+from ..runtime.dragnn import conllu
+from ..runtime.dragnn.annotator import Annotator
+from ..runtime.dragnn.conllu import Block
 from ..runtime.model import open_version
 from ..specs.sentences import Sentence, Token
 from .options import backend_option

@@ -8,7 +8,7 @@ from pathlib import Path
 import click
 
 from ..base.errors import ConfigError, listed, printable, printable_lines
-from ..formats.checkpoint import index_file
+from ..formats.checkpoint.location import index_file
 
 FORMATS = ("v1", "v2", "npz", "safetensors")
 

@@ -54,7 +54,7 @@ def command(
     """Convert, verify and publish the models of some configs, or one model folder."""
     _tune_process()
     from ..pipeline.api import convert_all
-    from ..pipeline.config_reader import as_override
+    from ..pipeline.config.reader import as_override
 
     if scheduler_url and "://" not in scheduler_url:
         raise click.UsageError("--scheduler-url needs a URL, such as http://localhost:8082")

@@ -58,8 +58,8 @@ def _lines(report: Mapping[str, Any]) -> Iterator[str]:
 @click.option("--json", "as_json", is_flag=True, help="Print JSON.")
 def command(a: str, b: str, tags: tuple[str, ...] | None, as_json: bool) -> None:
     """Compare two checkpoints, SavedModels or bundles."""
-    from ..stages.diff import compare
-    from .inspect_files import join_lines
+    from ..bundle.diff import compare
+    from .inspect.files import join_lines
 
     with local_source(a) as (first, a_origin), local_source(b) as (second, b_origin):
         report = compare(first, second, tags)

@@ -54,7 +54,7 @@ def main(
 
     To run the model with cellmill, use `cellmill convert`.
     """
-    from ..stages.upstream import Flags, convert
+    from ..compat.converter import Flags, convert
 
     inputs = Path(saved_model_dir), Path(master_spec_file)
     try:

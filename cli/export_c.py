@@ -11,9 +11,9 @@ import click
 
 from ..backends.myelin import targets
 from ..backends.myelin.export_c import Export
-from ..backends.myelin.export_c_header import Entry
+from ..backends.myelin.export_c.header import Entry
 from ..base.errors import ConfigError, ModelError, listed, printable
-from ..runtime.bundle import Bundle
+from ..bundle.reader import Bundle
 from ..runtime.model import locate
 from ..runtime.vectors import check_vector
 

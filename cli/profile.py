@@ -12,14 +12,14 @@ import click
 from ..backends.interface import Executable
 from ..backends.myelin import compiler, loader, profiling
 from ..base.errors import ConfigError, printable
-from ..runtime.bundle import Bundle
+from ..bundle.reader import Bundle
+from ..runtime.cases import read_inputs
 from ..runtime.executables import open_runners, with_requests
 from ..runtime.function import FunctionRunner
 from ..runtime.model import locate
 from ..runtime.recording import Log, Recorder
 from ..runtime.signature import arguments, default_signature
 from ..runtime.vectors import Call, read_vector
-from ..stages.cases import read_inputs
 
 
 def _given_calls(bundle: Bundle, runner: FunctionRunner, source: Path) -> dict[str, Call]:

@@ -10,8 +10,8 @@ import numpy as np
 from ..base.errors import ConfigError, printable
 from ..formats import npz
 from ..graph.dtypes import Array
+from ..runtime.cases import read_inputs
 from ..runtime.model import load
-from ..stages.cases import read_inputs
 from .options import backend_option
 
 

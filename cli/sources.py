@@ -7,9 +7,9 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
-from ..formats.manifest import CURRENT, MANIFEST, is_bundle
-from ..pipeline.follow import Follower, naming
+from ..bundle.manifest import CURRENT, MANIFEST, is_bundle
 from ..pipeline.locations import is_url
+from ..pipeline.sources.follow import Follower, naming
 from ..runtime.remote import RemotePath, fetch
 
 _log = logging.getLogger("cellmill")

@@ -8,9 +8,9 @@ from pathlib import Path
 import click
 
 from ..base.errors import printable
-from ..pipeline import prune as pruning
 from ..pipeline.locations import absolute_location
-from ..pipeline.versions import Versions
+from ..pipeline.publish import prune as pruning
+from ..pipeline.publish.versions import Versions
 
 
 def _located(_context: click.Context, _argument: click.Parameter, value: str) -> str:

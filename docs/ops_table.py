@@ -5,8 +5,8 @@ from __future__ import annotations
 from collections import defaultdict
 from pathlib import Path
 
-from cellmill.graph.importer import ops
-from cellmill.graph.importer.registry import Entry, registered_ops
+from cellmill.frontends.tensorflow import ops
+from cellmill.frontends.tensorflow.registry import Entry, registered_ops
 
 PAGE = Path(__file__).with_name("ops.md")
 MARK = "<!-- What follows is written by docs/ops_table.py. -->\n"

@@ -8,12 +8,12 @@ from ..base.errors import FormatError
 from ..base.lazy import lazy_names
 
 if TYPE_CHECKING:
-    from .checkpoint_reader import CheckpointReader
-    from .checkpoint_writer import CheckpointWriter
-    from .fingerprint import Fingerprint, compute_fingerprint, read_fingerprint
+    from ..bundle.variables.store import ArrayVariableStore
+    from .checkpoint.reader import CheckpointReader
+    from .checkpoint.writer import CheckpointWriter
     from .response import TensorResponse
+    from .saved_model.fingerprint import Fingerprint, compute_fingerprint, read_fingerprint
     from .tensors import encode_tensor, parse_tensor
-    from .variable_store import ArrayVariableStore
 
 __all__ = [
     "ArrayVariableStore",
@@ -29,16 +29,17 @@ __all__ = [
 ]
 
 # Each name is imported on first use, so that serving a bundle loads no protobuf.
+# ArrayVariableStore is public here, though it belongs to `bundle`.
 _HOMES = {
-    "ArrayVariableStore": ".variable_store",
-    "CheckpointReader": ".checkpoint_reader",
-    "CheckpointWriter": ".checkpoint_writer",
-    "Fingerprint": ".fingerprint",
+    "ArrayVariableStore": "..bundle.variables.store",
+    "CheckpointReader": ".checkpoint.reader",
+    "CheckpointWriter": ".checkpoint.writer",
+    "Fingerprint": ".saved_model.fingerprint",
     "TensorResponse": ".response",
-    "compute_fingerprint": ".fingerprint",
+    "compute_fingerprint": ".saved_model.fingerprint",
     "encode_tensor": ".tensors",
     "parse_tensor": ".tensors",
-    "read_fingerprint": ".fingerprint",
+    "read_fingerprint": ".saved_model.fingerprint",
 }
 
 

@@ -18,12 +18,12 @@ import numpy as np
 
 from ..base.errors import FormatError, listed
 from . import npz
-from .checkpoint_reader import CheckpointReader
-from .checkpoint_writer import CheckpointWriter
+from .checkpoint.reader import CheckpointReader
+from .checkpoint.slices import is_unicode
+from .checkpoint.writer import CheckpointWriter
 from .dtypes import STRING, Array, TensorType, as_tensor, checked_shape, type_named
 from .files import NotFoundError, PendingFile, located, map_file, reading
 from .recognise import explain_pointer
-from .slices import is_unicode
 from .strings import decode_strings, encode_strings
 from .tensors import view_values
 

@@ -8,7 +8,7 @@ from collections.abc import Iterable, Mapping
 
 from ..base.errors import CellmillError, ConfigError
 from ..base.failures import as_cellmill_error
-from .config_reader import ConfigSource, Entry, Overrides, read_entries
+from .config.reader import ConfigSource, Entry, Overrides, read_entries
 from .conversion import Conversion, Ending
 from .job import resolve_job
 from .result import Result, failed_result

@@ -17,8 +17,8 @@ from ..base.files import files_under, json_digest, read_json, sync_tree, write_j
 from ..base.options import create
 from ..stages.catalog import STAGES, Reads
 from ..stages.options import PluginUse
-from .follow import naming
 from .job import Job, as_json
+from .sources.follow import naming
 from .workspace import Workspace, move
 
 STAGE_FILE = "stage.json"

@@ -21,9 +21,9 @@ from ..base.errors import CellmillError
 from ..base.failures import as_cellmill_error
 from .chain import Chain, StageDirectory, why_it_runs
 from .job import Job
-from .release import Outcome, Release
+from .publish.release import Outcome, Release
+from .publish.versions import Versions
 from .result import Result, StageResult, failed_result, new_result
-from .versions import Versions
 from .workspace import Workspace
 
 _log = logging.getLogger("cellmill")
@@ -167,7 +167,7 @@ class Conversion:
 
 
 def _describe(chain: Chain) -> Any:
-    from ..stages.describe import describe_bundle
+    from ..bundle.describe import describe_bundle
 
     return describe_bundle(chain.done["verify"].path / "bundle")
 

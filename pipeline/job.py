@@ -18,17 +18,17 @@ from typing import Any
 from ..base.digests import remembered_digest, stamp
 from ..base.errors import SourceNotReadyError
 from ..base.files import json_digest
+from ..frontends.source import Source
 from ..stages import options as stage_options
 from ..stages.catalog import STAGES, environment
-from ..stages.source import Source
-from .config import METRICS, Config
-from .config_reader import Entry
-from .extensions import Plugin, Problems, check_plugin, code_of, files_at, find_code
-from .fields import nearest
-from .follow import follow
+from .config.extensions import Plugin, Problems, check_plugin, code_of, files_at, find_code
+from .config.fields import nearest
+from .config.keys import METRICS, Config
+from .config.reader import Entry
 from .locations import is_url
-from .storage import work_folder
-from .versions import Versions
+from .publish.storage import work_folder
+from .publish.versions import Versions
+from .sources.follow import follow
 
 _CASE_SUFFIXES = (".npz", ".conllu")
 

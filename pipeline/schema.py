@@ -5,7 +5,7 @@ from __future__ import annotations
 import json
 from typing import Any
 
-from .config import Config, Section
+from .config.keys import Config, Section
 
 _NULL = {"type": "null"}
 _VARIABLE = {"type": "string", "pattern": r"\$\{"}

@@ -24,12 +24,12 @@ from ..base.errors import CellmillError, ConfigError, SourceNotReadyError
 from ..runtime.remote import RemotePath
 from ..stages.catalog import STAGES
 from .chain import Chain
-from .config_reader import Entry, as_override, read_entries
+from .config.fields import nearest
+from .config.reader import Entry, as_override, read_entries
 from .conversion import Conversion
-from .fields import nearest
 from .job import resolve_job
 from .locations import is_url
-from .versions import Versions
+from .publish.versions import Versions
 
 luigi.namespace("cellmill", scope=__name__)  # not inherited: users' subclasses keep their names
 

@@ -9,10 +9,11 @@ from typing import Any
 
 import numpy as np
 
-from ..backends.interface import Artifact, CannotLoad, Executable, Variables
+from ..backends.interface import CannotLoad, Executable, Variables
 from ..base.errors import ConfigError, ModelError
+from ..bundle.artifacts import Artifact
+from ..bundle.reader import Bundle
 from ..graph.dtypes import Array, to_numpy
-from .bundle import Bundle
 from .function import FunctionRunner
 
 BACKENDS = ("myelin", "xla", "reference")

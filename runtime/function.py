@@ -7,10 +7,10 @@ from typing import TYPE_CHECKING, cast
 
 from ..backends.interface import Executable, Instance
 from ..base.errors import InputError
+from ..bundle.program import FunctionPlan, SegmentPlan
 from ..graph.dtypes import Array, zeros
 from ..graph.ir import symbols_of
 from ..graph.sizes import Size, evaluate, evaluate_shape
-from .program import FunctionPlan, SegmentPlan
 
 if TYPE_CHECKING:
     from ..backends.reference import Interpreter

@@ -9,9 +9,9 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from ..base.errors import ConfigError, InputError
-from ..formats.manifest import read_manifest, version_folder, version_of
+from ..bundle.manifest import read_manifest, version_folder, version_of
+from ..bundle.reader import Bundle
 from ..graph.dtypes import Array
-from .bundle import Bundle
 from .callers import Caller, State
 from .executables import open_runners
 from .instance import Instance
@@ -19,7 +19,7 @@ from .signature import Signature, default_signature, describe, signature_of
 
 if TYPE_CHECKING:
     from ..specs.sentences import Token
-    from .annotator import Annotator
+    from .dragnn.annotator import Annotator
 
 
 class Version:
@@ -32,7 +32,7 @@ class Version:
         self.annotator: Annotator | None = None
         self.default = default_signature(self.runners)
         if bundle.manifest["kind"] == "dragnn":
-            from . import annotator
+            from .dragnn import annotator
 
             self.annotator = annotator.Annotator(bundle.master_spec, bundle.folder, self.runners)
         self.callers: dict[str | None, Caller] = {

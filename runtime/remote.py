@@ -17,7 +17,7 @@ from typing import Any
 from ..base.digests import folder_digests
 from ..base.errors import ConfigError, FormatError
 from ..base.files import json_digest, read_json, write_json
-from ..formats.manifest import CURRENT, MANIFEST, PROVENANCE, check_files, number_in, read_manifest
+from ..bundle.manifest import CURRENT, MANIFEST, PROVENANCE, check_files, number_in, read_manifest
 
 # A cached copy is dropped once another from the same place is used and it has lain idle this long.
 _IDLE_SECONDS = 24 * 3600

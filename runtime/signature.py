@@ -9,10 +9,10 @@ from typing import Any
 import numpy as np
 
 from ..base.errors import InputError, listed, printable
+from ..bundle.program import FunctionPlan
 from ..graph import dtypes
 from ..graph.dtypes import Array
 from ..graph.ir import Value
-from .program import FunctionPlan
 
 
 @dataclass(frozen=True)

@@ -6,7 +6,7 @@ from functools import cached_property
 from typing import TYPE_CHECKING
 
 from ..formats.dtypes import TensorTypes
-from ..formats.saved_model import node_name
+from ..formats.saved_model.reader import node_name
 from ..graph.model import Variable
 
 if TYPE_CHECKING:

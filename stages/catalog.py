@@ -13,12 +13,23 @@ from typing import Any
 from ..backends.myelin import targets
 from ..base.errors import ConfigError
 from ..base.files import file_digest, files_under, json_digest, read_json
+from ..frontends.source import WARMUP, Source
 from .options import Components, Options
-from .source import WARMUP, Source
 
 Done = Mapping[str, Path]
 
-_CODE = ("base", "protos", "formats", "graph", "specs", "backends", "runtime", "stages")
+_CODE = (
+    "base",
+    "protos",
+    "formats",
+    "graph",
+    "specs",
+    "bundle",
+    "backends",
+    "runtime",
+    "frontends",
+    "stages",
+)
 _LIBRARIES = {
     "load": ("numpy", "protobuf"),
     "myelin": ("llvmlite",),

@@ -6,14 +6,15 @@ from collections.abc import Callable, Mapping, Sequence
 from dataclasses import asdict
 from pathlib import Path
 
-from ..backends.interface import Artifact, CannotCompile
+from ..backends.interface import CannotCompile
 from ..base.files import write_json
+from ..base.isolation import call_isolated
+from ..bundle.artifacts import Artifact
+from ..bundle.program import read_cell
+from ..frontends.source import Source
 from ..graph.ir import Cell
-from ..runtime.program import read_cell
 from .catalog import Done, myelin_targets, selected_cells
-from .isolation import call_isolated
 from .options import Components, Options
-from .source import Source
 
 Results = Mapping[str, Artifact | CannotCompile]
 

@@ -4,13 +4,13 @@ from __future__ import annotations
 
 from pathlib import Path
 
-from ..backends.interface import Request
 from ..base.files import read_json, write_json
-from ..formats.variable_store import ArrayVariableStoreWriter
+from ..bundle.artifacts import Request
+from ..bundle.variables.store import ArrayVariableStoreWriter
+from ..frontends.source import Source
+from ..frontends.weights import RawWeights
 from .catalog import Done
 from .options import Options
-from .source import Source
-from .weights import RawWeights
 
 
 def read_requests(done: Done) -> list[Request]:

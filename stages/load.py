@@ -11,19 +11,20 @@ from typing import Any
 from ..base.errors import ConfigError
 from ..base.files import write_json
 from ..base.plugins import resolve
-from ..formats.checkpoint_reader import CheckpointReader, tensor_types
-from ..formats.fingerprint import compute_fingerprint, fingerprint_disagreements
+from ..bundle.planning import ProgramWriter, write_program
+from ..formats.checkpoint.reader import CheckpointReader, tensor_types
 from ..formats.messages import parse_binary
-from ..formats.saved_model import SavedModel, read_saved_model
+from ..formats.saved_model.fingerprint import compute_fingerprint, fingerprint_disagreements
+from ..formats.saved_model.reader import SavedModel, read_saved_model
+from ..frontends.options import SourceOptions
+from ..frontends.source import Source, locate, resource_dirs
+from ..frontends.tensorflow import retarget
+from ..frontends.weights import write_variables
 from ..graph.model import ImportedModel
 from ..protos import dragnn_pb2, tensorflow_pb2
 from ..specs.text import format_master_spec
-from . import retarget
 from .catalog import Done
-from .options import Options, SourceOptions
-from .program_writer import ProgramWriter, write_program
-from .source import Source, locate, resource_dirs
-from .weights import write_variables
+from .options import Options
 
 
 def import_plugins(names: Sequence[str]) -> None:
@@ -35,7 +36,7 @@ def import_plugins(names: Sequence[str]) -> None:
 def _import_dragnn(
     options: SourceOptions, source: Source, spec: Path, saved: SavedModel | None
 ) -> tuple[dragnn_pb2.MasterSpec, ImportedModel]:
-    from ..specs.loading import load_dragnn
+    from ..frontends.dragnn.loading import load_dragnn
 
     unused = [key for key in ("signatures", "shapes", "aliases") if getattr(options, key)]
     if unused:
@@ -56,7 +57,7 @@ def _import_dragnn(
 def _import_signatures(
     options: SourceOptions, source: Source, saved: SavedModel
 ) -> tuple[dragnn_pb2.MasterSpec, ImportedModel]:
-    from ..graph.importer import import_saved_model
+    from ..frontends.tensorflow import import_saved_model
 
     location = source.exported or source.weights
     model = import_saved_model(

@@ -8,25 +8,9 @@ from pathlib import Path
 from typing import Any, Literal
 
 from ..backends.myelin.abi import WeightType
+from ..frontends.options import SourceOptions
 
 Components = Literal["all"] | tuple[str, ...]
-
-
-@dataclass(frozen=True)
-class SourceOptions:
-    """One concrete model: a single export or checkpoint, never a folder of them."""
-
-    saved_model: Path | None = None  # or a DRAGNN folder: a spec, a checkpoint and lexicons
-    checkpoint: Path | None = None
-    master_spec: Path | None = None
-    signatures: tuple[str, ...] | None = None
-    tags: tuple[str, ...] | None = None
-    shapes: Mapping[str, tuple[int | None, ...]] = field(default_factory=dict)
-    aliases: Mapping[str, str] = field(default_factory=dict)
-    rename: Mapping[str, str] = field(default_factory=dict)  # the model's name: the checkpoint's
-    accept_stale_constants: bool = False
-    resource_dirs: tuple[Path, ...] = ()  # places outside the model that files may come from
-    plugins: tuple[str, ...] = ()  # modules that register ops or network units
 
 
 @dataclass(frozen=True)

@@ -8,11 +8,11 @@ from typing import Any
 from ..base.errors import ModelError, listed
 from ..base.files import read_json, write_json
 from ..base.options import create
+from ..frontends.source import Source
 from ..specs import transformers
 from ..specs.text import format_master_spec, read_master_spec
 from .catalog import Done, selected_cells
 from .options import Options
-from .source import Source
 
 
 def transform(options: Options, source: Source, done: Done, out: Path) -> None:

@@ -9,7 +9,7 @@ gc.set_threshold(100_000)
 
 def pytest_collection_modifyitems(items):
     """Workers take whole files in this order, and end together if the last ones are short."""
-    items.sort(key=lambda item: item.path.parent.name not in ("product", "stages"))
+    items.sort(key=lambda item: not {"product", "stages"} & set(item.path.parts[-3:]))
 
 
 @pytest.fixture

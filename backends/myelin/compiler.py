@@ -8,10 +8,11 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from ...base.errors import ConfigError
+from ...bundle.artifacts import Artifact, Request
 from ...graph import dtypes
 from ...graph.ir import Cell
 from ...graph.serialize import type_to_json
-from ..interface import Artifact, CannotCompile, Request
+from ..interface import CannotCompile
 from . import abi, objects
 from .abi import WEIGHT_TYPES
 from .codegen.driver import Program

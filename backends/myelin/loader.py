@@ -11,9 +11,10 @@ from typing import Any, TypeAlias
 import numpy as np
 
 from ...base.errors import InputError
+from ...bundle.artifacts import Artifact
 from ...graph.dtypes import Array, to_numpy
 from ...graph.sizes import Dim, evaluate, from_json
-from ..interface import Artifact, CannotLoad, Sizes, Variables
+from ..interface import CannotLoad, Sizes, Variables
 from . import abi
 from .linker import link
 from .targets import Target, best_here, resolve

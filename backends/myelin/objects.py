@@ -11,7 +11,7 @@ from typing import Any
 import llvmlite.binding as llvm
 
 from ...base.errors import CellmillError, FormatError
-from .linker_elf import lay_out
+from .linker.elf import lay_out
 from .targets import Target
 
 LLVM_LOCK = threading.Lock()

@@ -18,12 +18,13 @@ from typing import TypeAlias
 
 import numpy as np
 
+from ...bundle.artifacts import Request
 from ...formats.dtypes import boxes
 from ...graph import dtypes, kernels, primitives
 from ...graph.dtypes import Array
 from ...graph.ir import Node, Value
 from ...graph.serialize import cell_from_json
-from ..interface import Request, Variables
+from ..interface import Variables
 from .abi import PANEL
 
 # The most elements that are computed at once.

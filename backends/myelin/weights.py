@@ -6,10 +6,10 @@ import hashlib
 import json
 from typing import NamedTuple
 
+from ...bundle.artifacts import Request
 from ...graph import kernels, primitives, sizes
 from ...graph.ir import Cell, Graph, Node, Value
 from ...graph.serialize import cell_to_json
-from ..interface import Request
 from . import recipes
 
 VIEWS = frozenset({"broadcast", "reshape", "transpose", "slice"})

@@ -16,9 +16,10 @@ from pathlib import Path
 import jax
 from jax.errors import InconclusiveDimensionOperation
 
+from ...bundle.artifacts import Artifact
 from ...graph import dtypes, sizes
 from ...graph.ir import Cell
-from ..interface import Artifact, CannotCompile
+from ..interface import CannotCompile
 from .dims import SymbolicDims
 from .platforms import check_platforms
 from .tracing import as_function, check_messages

@@ -12,18 +12,11 @@ import jax
 import numpy as np
 
 from ...base.errors import InputError
+from ...bundle.artifacts import Artifact
 from ...graph import sizes as algebra
 from ...graph.dtypes import Array
 from ...graph.ir import Cell
-from ..interface import (
-    Artifact,
-    BufferedInstance,
-    CannotLoad,
-    Executable,
-    Instance,
-    Sizes,
-    Variables,
-)
+from ..interface import BufferedInstance, CannotLoad, Executable, Instance, Sizes, Variables
 from .dims import FixedDims
 from .tracing import as_function
 

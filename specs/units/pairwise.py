@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Mapping
 
 from ...base.errors import ModelError
-from ...formats.saved_model import node_name
+from ...formats.saved_model.reader import node_name
 from ...graph.ir import Value
 from ..attributes import Attributes
 from ..network import Network, Unit, register_unit

@@ -8,10 +8,10 @@ from pathlib import Path
 import numpy as np
 
 from ...base.errors import ConfigError
+from ...bundle.reader import Bundle
 from ...graph.dtypes import Array
-from ...runtime.annotator import Annotator
-from ...runtime.bundle import Bundle
-from ...runtime.conllu import read_file
+from ...runtime.dragnn.annotator import Annotator
+from ...runtime.dragnn.conllu import read_file
 from ...runtime.function import FunctionRunner
 from ...specs.sentences import Token
 from .findings import Findings

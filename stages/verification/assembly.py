@@ -9,9 +9,9 @@ from typing import Any
 
 from ...base.digests import link_file, remembered_digest
 from ...base.files import files_under, json_digest, read_json, write_json
-from ...formats.manifest import FORMAT_VERSION, MANIFEST, sealed
+from ...bundle.manifest import FORMAT_VERSION, MANIFEST, sealed
+from ...bundle.program import read_functions
 from ...graph.ir import Value
-from ...runtime.program import read_functions
 from ..catalog import Done, library_versions
 from ..options import Options
 

@@ -9,8 +9,8 @@ from pathlib import Path
 from ...backends.interface import Executable
 from ...backends.reference import Interpreter
 from ...base.errors import InputError
+from ...bundle.reader import Bundle
 from ...graph.dtypes import Array
-from ...runtime.bundle import Bundle
 from ...runtime.callers import State
 from ...runtime.executables import load_stored, recompile
 from ...runtime.function import FunctionRunner

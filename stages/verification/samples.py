@@ -11,14 +11,14 @@ import numpy as np
 
 from ...base.errors import ConfigError, InputError, ModelError
 from ...base.names import alias_of, natural_order
+from ...bundle.reader import Bundle
 from ...formats.messages import parse_binary
 from ...formats.records import read_records
 from ...formats.tensors import tensor_from_proto
 from ...graph import dtypes
 from ...graph.dtypes import Array
-from ...runtime.bundle import Bundle
+from ...runtime.cases import read_case
 from ...runtime.signature import arguments, as_array, with_signature
-from ..cases import read_case
 
 # TensorFlow Serving refuses a warm-up file with more.
 _MAX_WARMUP_RECORDS = 1000

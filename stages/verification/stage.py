@@ -8,15 +8,15 @@ from typing import Any
 
 from ...base.errors import ConfigError, VerificationError, listed
 from ...base.files import write_json
-from ...runtime.bundle import Bundle
+from ...base.isolation import call_isolated
+from ...bundle.reader import Bundle
+from ...frontends.source import WARMUP, Source
+from ...frontends.weights import RawWeights
 from ...runtime.vectors import write_vector
 from ..catalog import Done, myelin_targets
 from ..convert import read_requests
-from ..isolation import call_isolated
 from ..load import import_plugins
 from ..options import Options
-from ..source import WARMUP, Source
-from ..weights import RawWeights
 from .assembly import assemble, write_manifest
 from .execution import Expectation, Job, compiled_cells, execute
 from .findings import Findings

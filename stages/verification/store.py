@@ -6,10 +6,10 @@ from collections.abc import Iterable, Sequence
 
 import numpy as np
 
-from ...backends.interface import Request
+from ...bundle.artifacts import Request
+from ...bundle.reader import Bundle
+from ...frontends.weights import RawWeights
 from ...graph.dtypes import Array
-from ...runtime.bundle import Bundle
-from ..weights import RawWeights
 
 
 def _same_bits(left: Array, right: Array) -> bool:

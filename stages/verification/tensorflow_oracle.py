@@ -15,15 +15,15 @@ import numpy as np
 from ...base.errors import ConfigError, VerificationError
 from ...base.files import read_json
 from ...base.names import alias_of
-from ...formats.checkpoint_reader import CheckpointReader
-from ...formats.checkpoint_writer import CheckpointWriter
-from ...formats.saved_model import read_saved_model
-from ...formats.signatures import flatten_tensors
+from ...bundle.reader import Bundle
+from ...formats.checkpoint.reader import CheckpointReader
+from ...formats.checkpoint.writer import CheckpointWriter
+from ...formats.saved_model.reader import read_saved_model
+from ...formats.saved_model.signatures import flatten_tensors
+from ...frontends.options import SourceOptions
+from ...frontends.source import Source
 from ...graph import dtypes
 from ...graph.dtypes import Array
-from ...runtime.bundle import Bundle
-from ..options import SourceOptions
-from ..source import Source
 from .samples import Sample
 
 

@@ -10,10 +10,10 @@ import numpy as np
 
 from ...backends.reference import Interpreter
 from ...base.errors import ConfigError, InputError, VerificationError
+from ...bundle.reader import Bundle
 from ...graph.dtypes import Array
 from ...graph.ir import Constraint, Value, symbols_of
 from ...graph.passes import widen
-from ...runtime.bundle import Bundle
 from ...runtime.callers import State
 from ...runtime.comparison import compare
 from ...runtime.function import FunctionRunner
@@ -174,7 +174,7 @@ class Truth:
 
     def add_annotations(self) -> None:
         """Some of the calls that a DRAGNN model makes on sentences drawn from its lexicons."""
-        from ...runtime.annotator import Annotator
+        from ...runtime.dragnn.annotator import Annotator
         from .sentences import sample_sentences
 
         spec, folder = self._bundle.master_spec, self._bundle.folder

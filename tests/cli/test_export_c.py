@@ -7,7 +7,7 @@ from native_code import build_c, needs_aarch64, needs_gcc
 from shared_data import ZOO, needs_shared, read_case
 
 from cellmill.backends.myelin import export_c
-from cellmill.backends.myelin.export_c_header import identifiers
+from cellmill.backends.myelin.export_c.header import identifiers
 
 pytestmark = needs_gcc
 

@@ -16,7 +16,7 @@ from safetensors.numpy import load_file, save_file
 from shared_data import DENSE, needs_shared
 from tensor_samples import GOLDEN
 
-from cellmill.cli.inspect_files import describe, render
+from cellmill.cli.inspect.files import describe, render
 from cellmill.formats import CheckpointReader
 
 ASPECTS = ("program", "signatures", "assets", "weights")

@@ -16,9 +16,9 @@ from cellmill.formats import (
     parse_tensor,
     read_fingerprint,
 )
-from cellmill.formats.fingerprint import fingerprint_disagreements
-from cellmill.formats.object_graph import checkpoint_keys
-from cellmill.formats.saved_model import read_saved_model
+from cellmill.formats.checkpoint.object_graph import checkpoint_keys
+from cellmill.formats.saved_model.fingerprint import fingerprint_disagreements
+from cellmill.formats.saved_model.reader import read_saved_model
 from cellmill.formats.tensors import dtype_name, tensor_from_proto
 from cellmill.protos.checkpoint_pb2 import BundleEntryProto
 from cellmill.protos.serving_pb2 import RecvTensorResponse

@@ -16,6 +16,7 @@ from shared_data import DENSE
 from tensor_samples import random_tensor
 from tensorflow.core.protobuf.saved_model_pb2 import SavedModel
 
+from cellmill.bundle.diff import compare
 from cellmill.formats import (
     CheckpointReader,
     FormatError,
@@ -26,9 +27,8 @@ from cellmill.formats import (
 )
 from cellmill.formats.dtypes import TYPES, without_spare_bits
 from cellmill.formats.records import read_records
-from cellmill.formats.saved_model import read_saved_model
+from cellmill.formats.saved_model.reader import read_saved_model
 from cellmill.protos import checkpoint_pb2, tensorflow_pb2
-from cellmill.stages.diff import compare
 
 KINDS = [kind for kind in TYPES if kind.name not in ("resource", "variant")]
 COMMON = {"bool", "string", "float16", "float32", "float64", "complex64", "complex128"}

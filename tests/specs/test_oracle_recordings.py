@@ -14,8 +14,8 @@ from dragnn_models import (
 )
 from flat_models import bundle_of
 
+from cellmill.frontends.dragnn.loading import load_dragnn
 from cellmill.runtime.model import open_version
-from cellmill.specs.loading import load_dragnn
 
 MODELS = ["features", "bulk", "segmenter"]
 

@@ -5,7 +5,7 @@ import struct
 import cramjam
 
 from cellmill.formats import CheckpointWriter
-from cellmill.formats.table import Table, write_table
+from cellmill.formats.checkpoint.table import Table, write_table
 from cellmill.formats.wire import crc32c, masked, varint
 from cellmill.protos.checkpoint_pb2 import BundleEntryProto, BundleHeaderProto
 

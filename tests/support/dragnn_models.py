@@ -9,8 +9,8 @@ from checkpoint_files import write_checkpoint
 from shared_data import ROOT
 from uncut import reference_runner
 
-from cellmill.runtime.annotator import Annotator
-from cellmill.specs.loading import load_dragnn
+from cellmill.frontends.dragnn.loading import load_dragnn
+from cellmill.runtime.dragnn.annotator import Annotator
 from cellmill.specs.sentences import Token
 
 RECORDED = ROOT / "tests" / "specs" / "data"

@@ -8,7 +8,7 @@ from native_code import build_c
 
 from cellmill.backends.myelin import targets
 from cellmill.backends.myelin.export_c import Export
-from cellmill.backends.myelin.export_c_header import Entry
+from cellmill.backends.myelin.export_c.header import Entry
 from cellmill.base.errors import InputError
 from cellmill.graph import dtypes, sizes
 

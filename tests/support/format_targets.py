@@ -18,26 +18,26 @@ from checkpoint_files import read_entries, replace_file, snappy_table, tf_record
 from shared_data import DENSE, ROOT
 
 from cellmill.base.errors import FormatError, ModelError
+from cellmill.bundle.variables import store as variable_store
+from cellmill.compat.flow import file as flow
 from cellmill.formats import (
     ArrayVariableStore,
     CheckpointReader,
     TensorResponse,
     array_files,
-    checkpoint_v2,
     compute_fingerprint,
     encode_tensor,
-    flow,
     parse_tensor,
     records,
-    table,
     tensors,
-    variable_store,
 )
 from cellmill.formats.archive import unpack
+from cellmill.formats.checkpoint import table
+from cellmill.formats.checkpoint import v2 as checkpoint_v2
 from cellmill.formats.messages import parse_binary
-from cellmill.formats.program import read_program
-from cellmill.formats.saved_model import read_saved_model
-from cellmill.formats.signatures import describe_signatures
+from cellmill.formats.saved_model.reader import read_saved_model
+from cellmill.formats.saved_model.signatures import describe_signatures
+from cellmill.formats.saved_model.structure import read_program
 from cellmill.protos.serving_pb2 import RecvTensorResponse
 from cellmill.protos.tensor_pb2 import TensorProto
 from cellmill.specs import fml

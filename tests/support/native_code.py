@@ -9,7 +9,7 @@ import pytest
 
 from cellmill.backends.myelin import linker, objects, targets
 from cellmill.backends.myelin.mathlib import BINARY, MathLibrary
-from cellmill.backends.myelin.mathlib_ir import type_text
+from cellmill.backends.myelin.mathlib.ir import type_text
 
 ELEMENTS = {"float32": "float", "float64": "double", "uint16": "i16"}
 LEVELS_HERE = [name for name in targets.TARGETS if targets.runs_here(targets.resolve(name))]

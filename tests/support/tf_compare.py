@@ -17,12 +17,12 @@ from xla_cells import exported
 
 from cellmill.backends.reference import Interpreter
 from cellmill.base.errors import InputError
+from cellmill.bundle.planning import ProgramWriter
 from cellmill.formats import CheckpointReader
-from cellmill.formats.saved_model import read_saved_model
-from cellmill.graph.importer import import_saved_model
+from cellmill.formats.saved_model.reader import read_saved_model
+from cellmill.frontends.tensorflow import import_saved_model
 from cellmill.graph.serialize import cell_from_json
 from cellmill.runtime.function import FunctionRunner
-from cellmill.stages.program_writer import ProgramWriter
 
 # oneDNN's kernels depend on the processor, and some treat NaN in their own way.
 os.environ.setdefault("TF_ENABLE_ONEDNN_OPTS", "0")

@@ -9,9 +9,9 @@ from __future__ import annotations
 from collections.abc import Callable, Hashable
 from typing import Any
 
+from ....bundle.artifacts import Request
 from ....graph.ir import Cell
 from ....graph.sizes import Dim
-from ...interface import Request
 from .. import abi, threads
 from ..passes.batches import find_batches
 from ..schedule import steps

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from ..mathlib import MathLibrary
-from ..mathlib_ir import byte_array
+from ..mathlib.ir import byte_array
 from ..targets import Target
 
 # Zeros for the widest load, which stands in for a row of an empty table.

@@ -7,7 +7,7 @@ from contextlib import contextmanager
 from dataclasses import dataclass, field
 from typing import NamedTuple, TypeAlias
 
-from ..mathlib_ir import type_text
+from ..mathlib.ir import type_text
 
 # An i64: a number known now, or the name of a register.
 Index: TypeAlias = int | str

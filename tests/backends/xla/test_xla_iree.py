@@ -7,8 +7,8 @@ import numpy as np
 from commands import run
 from shared_data import ZOO, needs_shared, read_case
 
+from cellmill.bundle.reader import Bundle
 from cellmill.pipeline import convert
-from cellmill.runtime.bundle import Bundle
 
 LSTM = ZOO / "k3_bilstm_tagger"
 

@@ -1,0 +1,41 @@
+"""What a compiler stores for a cell: the entries of a back end's `artifacts.json`."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from dataclasses import asdict, dataclass
+from typing import Any
+
+
+@dataclass(frozen=True)
+class Request:
+    """A variable that compiled code needs, made from raw variables by a recipe.
+
+    Equal recipes have equal names, so cells share them. `myelin.recipes` evaluates them.
+    """
+
+    name: str
+    dtype: str
+    shape: tuple[int, ...]
+    recipe: Any  # JSON
+
+    @classmethod
+    def from_json(cls, data: Mapping[str, Any]) -> Request:
+        return cls(data["name"], data["dtype"], tuple(data["shape"]), data["recipe"])
+
+
+@dataclass(frozen=True)
+class Artifact:
+    """A compiled cell. It holds no weights."""
+
+    files: tuple[str, ...]  # relative to the back end's folder
+    info: Mapping[str, Any]  # JSON: all else that the loader needs
+    requests: tuple[Request, ...] = ()
+
+    def to_json(self) -> dict[str, Any]:
+        return asdict(self)
+
+    @classmethod
+    def from_json(cls, data: Mapping[str, Any]) -> Artifact:
+        requests = tuple(map(Request.from_json, data["requests"]))
+        return cls(tuple(data["files"]), data["info"], requests)

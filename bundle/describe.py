@@ -1,0 +1,75 @@
+"""A bundle as plain data, for `cellmill inspect` and the run's report."""
+
+from __future__ import annotations
+
+from collections import Counter
+from pathlib import Path
+from typing import Any
+
+from ..graph.ir import Cell, Graph, Node, Value
+from .reader import Bundle
+
+
+def _label(node: Node) -> str:
+    detail = next(
+        (node.attrs[key] for key in ("name", "function", "kind") if key in node.attrs), ""
+    )
+    return f"{node.op} {detail}".strip()
+
+
+def _flatten(graph: Graph, depth: int, nodes: list[Any], places: dict[Value, int]) -> None:
+    def add(op: str, label: str, inputs: list[Value], outputs: tuple[Value, ...]) -> None:
+        edges = [places[value] for value in inputs]
+        places.update(dict.fromkeys(outputs, len(nodes)))
+        kinds = ", ".join(map(repr, outputs))
+        nodes.append({"op": op, "label": label, "type": kinds, "inputs": edges, "depth": depth})
+
+    for value in graph.inputs:
+        add("input", "input", [], (value,))
+    for node in graph.nodes:
+        for inner in node.graphs:
+            _flatten(inner, depth + 1, nodes, places)
+        results = [value for inner in node.graphs for value in inner.outputs]
+        add(node.op, _label(node), [*node.inputs, *results], node.outputs)
+
+
+def _describe_cell(cell: Cell) -> dict[str, Any]:
+    nodes: list[Any] = []
+    places: dict[Value, int] = {}
+    _flatten(cell.graph, 0, nodes, places)
+    return {
+        "inputs": [repr(value) for value in cell.graph.inputs],
+        "outputs": [places[value] for value in cell.graph.outputs],
+        "ops": dict(Counter(node.op for node in cell.graph.walk()).most_common()),
+        "nodes": nodes,
+    }
+
+
+def describe_bundle(path: Path, *, check: bool = False) -> dict[str, Any]:
+    bundle = Bundle(path, check=check)
+    manifest = bundle.manifest
+    sizes: Counter[str] = Counter()
+    for name in manifest["files"]:
+        sizes[name.split("/")[0]] += (bundle.folder / name).stat().st_size
+    cells: dict[str, dict[str, Any]] = {}
+    for function, plan in bundle.functions.items():
+        for segment in plan.segments:
+            if segment.cell not in cells:
+                cells[segment.cell] = {
+                    "name": segment.cell,
+                    "functions": [],
+                    "on_host": segment.on_host,
+                    **_describe_cell(bundle.cell(segment.cell)),
+                }
+            cells[segment.cell]["functions"].append(function)
+    copied = ("kind", "format_version", "signatures", "components", "source", "libraries")
+    return {
+        **{key: manifest[key] for key in (*copied, "verification")},
+        "version": bundle.version,
+        "sizes": dict(sizes),
+        "variables": [
+            {"name": v["source"] or name, **{k: v[k] for k in ("dtype", "shape", "size", "origin")}}
+            for name, v in manifest["variables"].items()
+        ],
+        "cells": list(cells.values()),
+    }

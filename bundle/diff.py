@@ -1,0 +1,249 @@
+"""Compares two checkpoints, SavedModels or bundles: program, signatures, files and weights."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from ..base.files import file_digest, files_under
+from ..formats.array_files import (
+    Tensor,
+    Tensors,
+    checkpoint_tensors,
+    format_by_suffix,
+    open_tensors,
+)
+from ..formats.checkpoint.object_graph import OBJECT_GRAPH_KEY, checkpoint_keys
+from ..formats.checkpoint.reader import CheckpointReader
+from ..formats.dtypes import STRING, Array, flat_chunks, type_numbered, type_of
+from ..formats.recognise import saved_model_file
+from ..formats.saved_model.reader import read_saved_model
+from ..formats.saved_model.signatures import describe_signatures, tensor_text
+from ..formats.saved_model.structure import read_program
+from ..formats.tensors import tensor_from_proto
+from ..protos.tensor_pb2 import TensorProto
+from .manifest import is_bundle
+from .reader import Bundle
+
+_CHUNK_BYTES = 2**20
+_ASSET_FOLDERS = ("assets", "assets.extra")
+
+
+@dataclass
+class _Side:
+    """What can be compared of one path. None marks what its kind does not have."""
+
+    kind: str
+    tensors: Tensors
+    """By checkpoint key, where there is one."""
+    uses: list[str] = field(default_factory=list)
+    """The tensors that the program reads, in the order that it does."""
+    opaque: set[str] = field(default_factory=set)
+    """Variants, such as the state of an iterator, which only TensorFlow can read."""
+    program: dict[str, str] | None = None
+    signatures: dict[str, Any] | None = None
+    assets: dict[str, str] | None = None
+
+
+def compare(first: Path, second: Path, tags: Sequence[str] | None = None) -> dict[str, Any]:
+    """How `second` differs from `first`, as JSON. An aspect is null unless both have it."""
+    old, new = _open(first, tags), _open(second, tags)
+    report: dict[str, Any] = {
+        "a": {"path": str(first), "kind": old.kind},
+        "b": {"path": str(second), "kind": new.kind},
+        "program": None,
+        "signatures": None,
+        "assets": None,
+    }
+    if old.kind == new.kind and old.program is not None and new.program is not None:
+        report["program"] = _compare_programs(old.program, new.program)
+        report["signatures"] = _changes(_flat(old.signatures), _flat(new.signatures), True)
+        report["assets"] = _changes(old.assets or {}, new.assets or {}, False)
+    report["weights"] = _compare_weights(old, new)
+    aspects = [report[name] for name in ("program", "signatures", "assets", "weights")]
+    return {"changed": any(aspect["changed"] for aspect in aspects if aspect), **report}
+
+
+def _open(path: Path, tags: Sequence[str] | None) -> _Side:
+    if saved_model_file(path):
+        return _open_saved_model(path, tags)
+    if is_bundle(path):
+        return _open_bundle(path)
+    if format_by_suffix(path):
+        return _Side("checkpoint", _without_graph(open_tensors(path)))
+    return _open_checkpoint(CheckpointReader(path))
+
+
+def _without_graph(tensors: Tensors) -> dict[str, Callable[[], Tensor]]:
+    # The object graph is no weight, and its bytes vary between equal exports.
+    return {name: read for name, read in tensors.items() if name != OBJECT_GRAPH_KEY}
+
+
+def _open_checkpoint(reader: CheckpointReader) -> _Side:
+    opaque = {name for name, kind in reader.type_names.items() if kind in ("variant", "resource")}
+    return _Side("checkpoint", _without_graph(checkpoint_tensors(reader)), opaque=opaque)
+
+
+def _open_saved_model(path: Path, tags: Sequence[str] | None) -> _Side:
+    def read_constant(proto: TensorProto) -> Tensor:
+        return tensor_from_proto(proto), type_numbered(proto.dtype)
+
+    model = read_saved_model(path)
+    graph = model.meta_graph(tags)
+    reader = CheckpointReader(model.checkpoint) if model.checkpoint else None
+    variables = _open_checkpoint(reader) if reader else _Side("checkpoint", {})
+    program = read_program(graph, checkpoint_keys(reader) if reader else {})
+    constants = {name: partial(read_constant, proto) for name, proto in program.constants.items()}
+    tensors: Tensors = {**variables.tensors, **constants}
+    assets = {
+        f"{folder}/{name}": file_digest(file)
+        for folder in _ASSET_FOLDERS
+        for name, file in files_under(model.folder / folder).items()
+    }
+    uses = [name for name in program.weights if name in tensors]
+    signatures = describe_signatures(graph)
+    return _Side("SavedModel", tensors, uses, variables.opaque, program.digests, signatures, assets)
+
+
+def _open_bundle(path: Path) -> _Side:
+    bundle = Bundle(path)
+
+    def read(name: str) -> Tensor:
+        values = bundle.variable(name)
+        return values, type_of(values.dtype)
+
+    manifest = bundle.manifest
+    tensors = {
+        entry["source"] or f"constant {name}": partial(read, name)
+        for name, entry in manifest["variables"].items()
+        if entry["origin"] != "packed"
+    }
+    assets = {name: sha for name, sha in manifest["files"].items() if name.startswith("resources/")}
+    program = {"": manifest["program_digest"]}
+    return _Side("bundle", tensors, list(tensors), set(), program, manifest["signatures"], assets)
+
+
+def _compare_programs(old: Mapping[str, str], new: Mapping[str, str]) -> dict[str, Any]:
+    """A signature under a new name is the same program."""
+    differing = {name for name in old.keys() & new.keys() if old[name] != new[name]}
+    differing |= {name for name in old.keys() - new.keys() if old[name] not in new.values()}
+    differing |= {name for name in new.keys() - old.keys() if new[name] not in old.values()}
+    return {"changed": bool(differing), "signatures": sorted(filter(None, differing))}
+
+
+def _flat(signatures: Mapping[str, Any] | None) -> dict[str, str]:
+    return {
+        f"{name}: {role} {tensor}": tensor_text(described)
+        for name, signature in (signatures or {}).items()
+        for role in ("input", "output")
+        for tensor, described in signature[f"{role}s"].items()
+    }
+
+
+def _changes(old: Mapping[str, str], new: Mapping[str, str], with_values: bool) -> dict[str, Any]:
+    changes = []
+    for name in sorted(old.keys() | new.keys()):
+        if old.get(name) != new.get(name):
+            status = "added" if name not in old else "removed" if name not in new else "changed"
+            values = {"a": old.get(name), "b": new.get(name)} if with_values else {}
+            changes.append({"name": name, "status": status, **values})
+    return {"changed": bool(changes), "changes": changes}
+
+
+def _pairs(old: _Side, new: _Side) -> list[tuple[str | None, str | None]]:
+    """Which tensor of one side goes with which of the other.
+
+    Equal programs pair their weights by use, since keys and the names of constants can change
+    from one export to the next. All else goes by name.
+    """
+    pairs: list[tuple[str | None, str | None]] = []
+    left, right = set(old.tensors), set(new.tensors)
+    if old.kind == new.kind:
+        is_same_program = old.program == new.program and len(old.uses) == len(new.uses)
+        uses = [side.uses if is_same_program else _constants(side) for side in (old, new)]
+        if len(uses[0]) == len(uses[1]):
+            pairs += zip(*uses, strict=True)
+            left, right = left - set(uses[0]), right - set(uses[1])
+    else:
+        # Only the checkpoint is common ground, and a bundle has only the part that it uses.
+        left, right = left - set(_constants(old)), right - set(_constants(new))
+        left = left & right if new.kind == "bundle" else left
+        right = right & left if old.kind == "bundle" else right
+    for name in sorted(left | right):
+        pairs.append((name if name in left else None, name if name in right else None))
+    return pairs
+
+
+def _constants(side: _Side) -> list[str]:
+    return [name for name in side.uses if name.startswith("constant ")]
+
+
+def _compare_weights(old: _Side, new: _Side) -> dict[str, Any]:
+    changes, skipped = [], []
+    pairs = _pairs(old, new)
+    for before, after in pairs:
+        if before in old.opaque or after in new.opaque:
+            skipped.append(after or before)
+            continue
+        first = None if before is None else old.tensors[before]()
+        second = None if after is None else new.tensors[after]()
+        if change := _compare_tensors(first, second):
+            changes.append({"name": after or before, **change})
+    count = len(pairs) - len(skipped)
+    return {"changed": bool(changes), "tensors": count, "changes": changes, "skipped": skipped}
+
+
+def _compare_tensors(first: Tensor | None, second: Tensor | None) -> dict[str, Any] | None:
+    old, new = (
+        tensor and tensor_text({"dtype": tensor[1].name, "shape": tensor[0].shape})
+        for tensor in (first, second)
+    )
+    if first is None or second is None:
+        return {"status": "added" if first is None else "removed", "a": old, "b": new}
+    if old != new:
+        return {"status": "retyped" if first[1] != second[1] else "reshaped", "a": old, "b": new}
+    if first[1] is STRING:
+        measures: dict[str, Any] = {"differing": int(np.count_nonzero(first[0] != second[0]))}
+    else:
+        measures = _measure(first[0], second[0])
+    if not measures["differing"]:
+        return None
+    return {"status": "changed", "a": old, "b": new, "elements": first[0].size, **measures}
+
+
+def _measure(old: Array, new: Array) -> dict[str, Any]:
+    """Elements differ if their bits do. A measure that is not finite is null."""
+    differing, largest, squared_change, squared_size = 0, 0.0, 0.0, 0.0
+    wide = np.dtype("complex128" if old.dtype.kind == "c" else "float64")
+    chunks = zip(flat_chunks(old, _CHUNK_BYTES), flat_chunks(new, _CHUNK_BYTES), strict=True)
+    with np.errstate(all="ignore"):
+        for before, after in chunks:
+            bits = f"u{before.itemsize}" if before.itemsize <= 8 else f"V{before.itemsize}"
+            differs = before.view(bits) != after.view(bits)
+            size = np.abs(before.astype(wide))
+            squared_size += float(np.square(size[np.isfinite(size)]).sum())
+            if differs.any():
+                change = _distance(before[differs], after[differs], wide)
+                differing += change.size
+                largest = float(np.maximum(largest, change.max()))
+                squared_change += float(np.square(change).sum())
+    relative = math.sqrt(squared_change / squared_size) if squared_size else math.inf
+    return {
+        "differing": differing,
+        "max_difference": largest if math.isfinite(largest) else None,
+        "relative_difference": relative if math.isfinite(relative) else None,
+    }
+
+
+def _distance(before: Array, after: Array, wide: np.dtype[Any]) -> Array:
+    if before.dtype.kind in "iu":
+        # Converting first would round large integers to equal floats.
+        gap = np.maximum(before, after) - np.minimum(before, after)
+        return np.asarray(gap.view(f"u{gap.itemsize}"), wide)
+    return np.asarray(np.abs(after.astype(wide) - before.astype(wide)))

@@ -1,0 +1,95 @@
+"""Simplifies an imported model, cuts it into segments and writes its `cells/` folder."""
+
+from __future__ import annotations
+
+import hashlib
+import json
+from pathlib import Path
+
+from ..base.files import json_digest, write_json
+from ..graph import dtypes
+from ..graph.dtypes import Array
+from ..graph.ir import Node
+from ..graph.model import Function, ImportedModel, Variable
+from ..graph.partition import Segment, partition
+from ..graph.passes import simplify
+from ..graph.serialize import array_to_json, cell_to_json
+from ..graph.validate import validate
+from .program import FunctionPlan, SegmentPlan
+
+
+def _work_name(node: Node) -> str:
+    name: str = node.attrs["function"] if node.op == "host" else node.op
+    return "a size that depends on the data" if name == "extent" else name
+
+
+class ProgramWriter:
+    """Equal cells and equal constants are stored once, whichever functions use them."""
+
+    def __init__(self, model: ImportedModel) -> None:
+        self._variables = dict(model.variables)
+        self._constants: dict[str, str] = {}
+        self._counts = {"cell": 0, "host": 0}
+        self.cells: dict[str, str] = {}  # JSON text: name
+        self.reached: dict[str, Variable] = {}
+        self.host_work: dict[str, set[str]] = {}
+        self.functions = {name: self._plan(each) for name, each in model.functions.items()}
+
+    def _lift(self, array: Array) -> str:
+        dtype = dtypes.name_of(array.dtype)
+        if dtype == "string":
+            digest = json_digest(array_to_json(array))
+        else:
+            digest = f"{dtype}{array.shape}{hashlib.sha256(array.tobytes()).hexdigest()}"
+        name = self._constants.setdefault(digest, f"constant/{len(self._constants)}")
+        self._variables[name] = Variable(dtype, array.shape, value=array)
+        return name
+
+    def _store(self, segment: Segment) -> SegmentPlan:
+        validate(segment.cell.graph)
+        text = json.dumps(cell_to_json(segment.cell), separators=(",", ":"))
+        if text not in self.cells:
+            # Counted apart, so that a change on the host renames nothing that is compiled.
+            kind = "host" if segment.on_host else "cell"
+            self.cells[text] = f"{kind}{self._counts[kind]}"
+            self._counts[kind] += 1
+        return SegmentPlan(self.cells[text], segment.on_host, segment.inputs)
+
+    def _plan(self, function: Function) -> FunctionPlan:
+        cell = simplify(function.cell, self._lift)
+        plan, graph = partition(cell), cell.graph
+        for name in (*cell.variables, *function.states):
+            self.reached[name] = self._variables[name]
+        self.host_work.setdefault(function.component, set()).update(
+            _work_name(node)
+            for segment in plan.segments
+            if segment.on_host
+            for node in segment.cell.graph.walk()
+            if node.op not in ("constant", "variable", "size")
+        )
+        return FunctionPlan(
+            function.component,
+            dict(zip(function.inputs, graph.inputs, strict=False)),
+            dict(zip(function.outputs, graph.outputs, strict=False)),
+            dict(zip(function.states, graph.inputs[len(function.inputs) :], strict=True)),
+            plan.constraints,
+            tuple(map(self._store, plan.segments)),
+            plan.results,
+        )
+
+
+def write_program(
+    model: ImportedModel, kind: str, components: list[str], out: Path
+) -> dict[str, Variable]:
+    """Writes the cells, and returns the variables that they reach."""
+    writer = ProgramWriter(model)
+    program = {
+        "kind": kind,
+        "components": components,
+        "host": {name: sorted(writer.host_work.get(name, ())) for name in components},
+        "functions": {name: plan.to_json() for name, plan in writer.functions.items()},
+    }
+    write_json(out / "cells" / "program.json", program)
+    for text, name in writer.cells.items():
+        (out / "cells" / f"{name}.json").write_text(text, encoding="ascii")
+    return writer.reached

@@ -1,0 +1,65 @@
+"""The files of one bundle, read on demand."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable
+from functools import cached_property
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+from ..base.errors import ConfigError
+from ..base.files import read_json
+from ..graph.dtypes import Array
+from ..graph.ir import Cell
+from .artifacts import Artifact
+from .manifest import check_files, read_manifest, version_folder, version_of
+from .program import read_cell, read_functions
+from .variables.mapped import MappedVariables
+
+if TYPE_CHECKING:
+    from ..protos.dragnn_pb2 import MasterSpec
+
+
+class Bundle:
+    """A version folder, or the current version of an output folder."""
+
+    def __init__(self, path: Path, *, check: bool = True) -> None:
+        self.folder = version_folder(Path(path).expanduser().absolute())
+        self.manifest: dict[str, Any] = read_manifest(self.folder)
+        if check:
+            check_files(self.folder, self.manifest)
+        self.version = version_of(self.folder)
+        self.functions = read_functions(self.folder)
+        self._cells: dict[str, Cell] = {}
+        self._artifacts: dict[str, Any] = {}
+
+    @cached_property
+    def _store(self) -> MappedVariables:
+        return MappedVariables(self.folder / "ArrayVariableStoreData", self.manifest["variables"])
+
+    @cached_property
+    def master_spec(self) -> MasterSpec:
+        """The completed spec, which the runtime follows. The one at the top is for upstream."""
+        from ..specs.text import read_master_spec
+
+        return read_master_spec(self.folder / "cells" / "MasterSpec")
+
+    def require_signatures(self, names: Iterable[str]) -> None:
+        if unknown := [name for name in names if name not in self.functions]:
+            raise ConfigError(
+                f"{self.folder} has no signature {', '.join(map(repr, unknown))}. "
+                f"It has {', '.join(self.functions)}"
+            )
+
+    def variable(self, name: str) -> Array:
+        return self._store[name]
+
+    def cell(self, name: str) -> Cell:
+        if name not in self._cells:
+            self._cells[name] = read_cell(self.folder, name)
+        return self._cells[name]
+
+    def artifact(self, backend: str, cell: str) -> Artifact:
+        if backend not in self._artifacts:
+            self._artifacts[backend] = read_json(self.folder / backend / "artifacts.json")
+        return Artifact.from_json(self._artifacts[backend]["artifacts"][cell])

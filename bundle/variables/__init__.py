@@ -1,0 +1,1 @@
+"""The ArrayVariableStore, which holds a bundle's weights."""

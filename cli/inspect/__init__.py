@@ -1,0 +1,116 @@
+"""`cellmill inspect`: what a bundle, SavedModel or checkpoint holds, and whether it converts."""
+
+from __future__ import annotations
+
+import json
+from collections.abc import Iterator, Mapping
+from pathlib import Path
+from typing import Any
+
+import click
+
+from ...base.errors import ConfigError, ModelError
+from ...bundle.manifest import is_bundle
+from ...formats.recognise import saved_model_file
+from ...formats.saved_model.signatures import tensor_text
+from ...frontends.dragnn.discovery import find_master_spec
+from ..options import tags_option
+from ..sources import local_source
+from . import files
+
+
+def _tensors(tensors: Mapping[str, Any]) -> str:
+    return ", ".join(f"{name}: {tensor_text(tensor)}" for name, tensor in tensors.items())
+
+
+def _bundle_lines(bundle: Mapping[str, Any]) -> Iterator[str]:
+    yield "Bundle, version {version} ({kind}, format {format_version})".format_map(bundle)
+    yield ""
+    yield "Components"
+    for name, entry in bundle["components"].items():
+        yield f"  {name}: {', '.join([*entry['backends'], 'reference'])}"
+        yield from (f"    not on {backend}: {why}" for backend, why in entry["refused"].items())
+        if entry["host"]:
+            yield f"    on the host: {', '.join(entry['host'])}"
+    yield ""
+    yield "Signatures"
+    for name, signature in bundle["signatures"].items():
+        yield f"  {name}({_tensors(signature['inputs'])}) -> {_tensors(signature['outputs'])}"
+        if signature["state"]:
+            yield f"    state: {', '.join(signature['state'])}"
+    yield ""
+    yield "Variables"
+    for each in bundle["variables"]:
+        if each["origin"] != "packed":
+            yield f"  {each['name']}: {each['dtype']}{each['shape']}"
+    report = bundle["verification"]
+    yield ""
+    yield f"Verified to rtol {report['rtol']:g}, atol {report['atol']:g}"
+    for row in report["comparisons"]:
+        worst = max((errors["max_abs_error"] for errors in row["outputs"].values()), default=0)
+        yield f"  {row['subject']} on {row['backend']} against {row['against']}: {worst:.1e}"
+    for backend, states in report["artifacts"].items():
+        yield from (f"  {backend} ({t}): {s}" for t, s in states.items() if s != "executed")
+    yield from (f"  note: {note}" for note in report.get("notes", ()))
+    yield ""
+    yield "Bytes"
+    yield from (f"  {name}: {size:,}" for name, size in bundle["sizes"].items())
+
+
+def _describe_bundle(path: Path) -> dict[str, Any]:
+    from ...bundle.describe import describe_bundle
+    from ...runtime.model import locate
+
+    description = describe_bundle(locate(str(path)), check=True)
+    for cell in description["cells"]:
+        del cell["nodes"], cell["outputs"]
+    return description
+
+
+def _conversion(path: Path, tags: tuple[str, ...] | None) -> dict[str, Any]:
+    from ...frontends.options import SourceOptions
+    from ...stages.load import preview
+
+    try:
+        return {"converts": True, **preview(SourceOptions(saved_model=path.absolute(), tags=tags))}
+    except (ModelError, ConfigError) as error:
+        return {"converts": False, "reason": str(error)}
+
+
+def _conversion_lines(conversion: Mapping[str, Any]) -> Iterator[str]:
+    yield ""
+    if not conversion["converts"]:
+        yield from f"Does not convert: {conversion['reason']}".split("\n")
+        return
+    yield "Converts"
+    for name, work in conversion["host"].items():
+        yield f"  {name}: " + (f"on the host: {', '.join(work)}" if work else "all compiled")
+    yield from (f"  warning: {warning}" for warning in conversion["warnings"])
+
+
+def _describe_source(
+    path: Path, origin: str, tags: tuple[str, ...] | None
+) -> tuple[dict[str, Any], list[str]]:
+    description = files.describe(path)
+    for part in filter(None, [description, description.get("checkpoint")]):
+        part["path"] = part["path"].replace(str(path), origin)
+    lines = files.render(description).split("\n")
+    if saved_model_file(path) or (path.is_dir() and find_master_spec(path)):
+        description["conversion"] = _conversion(path, tags)
+        lines += _conversion_lines(description["conversion"])
+    return description, lines
+
+
+@click.command()
+@click.argument("path")
+@tags_option
+@click.option("--json", "as_json", is_flag=True, help="Print JSON.")
+def command(path: str, tags: tuple[str, ...] | None, as_json: bool) -> None:
+    """Describe a bundle, SavedModel or checkpoint."""
+    with local_source(path) as (local, origin):
+        if is_bundle(local):
+            description = _describe_bundle(local)
+            lines = list(_bundle_lines(description))
+        else:
+            description, lines = _describe_source(local, origin, tags)
+    click.echo(json.dumps(description) if as_json else files.join_lines(lines))

@@ -1,0 +1,1 @@
+"""The flow files in which Google's converter stores a cell for SLING's Myelin."""

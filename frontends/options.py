@@ -1,0 +1,24 @@
+"""The `source` section of a config, as the front ends get it. Paths are local and absolute."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from pathlib import Path
+
+
+@dataclass(frozen=True)
+class SourceOptions:
+    """One concrete model: a single export or checkpoint, never a folder of them."""
+
+    saved_model: Path | None = None  # or a DRAGNN folder: a spec, a checkpoint and lexicons
+    checkpoint: Path | None = None
+    master_spec: Path | None = None
+    signatures: tuple[str, ...] | None = None
+    tags: tuple[str, ...] | None = None
+    shapes: Mapping[str, tuple[int | None, ...]] = field(default_factory=dict)
+    aliases: Mapping[str, str] = field(default_factory=dict)
+    rename: Mapping[str, str] = field(default_factory=dict)  # the model's name: the checkpoint's
+    accept_stale_constants: bool = False
+    resource_dirs: tuple[Path, ...] = ()  # places outside the model that files may come from
+    plugins: tuple[str, ...] = ()  # modules that register ops or network units

@@ -1,0 +1,1 @@
+"""TensorFlow's branches and loops, as `cond`, `scan` and `while` nodes."""

@@ -1,0 +1,212 @@
+"""Branches as `cond` nodes."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+
+from ....graph import dtypes, kernels, sizes
+from ....graph.builder import Builder
+from ....graph.ir import Constraint, Graph, Node, Value
+from ....graph.rewrite import prune
+from ....graph.sizes import Dim, Size
+from .. import lists
+from ..items import Complex, Item, Missing, TensorList
+from ..tracer import Tracer
+from ..values import leaves, with_leaves
+
+_MAX_SEARCHED_NODES = 256
+_MAX_SLIGHT_ELEMENTS = 16
+
+
+def truth(b: Builder, x: Value) -> Value:
+    """TensorFlow's reading of a condition: a scalar that is not zero, or else any element."""
+    if x.rank:
+        return b.reduce("max", b.full(x.shape, True, "bool"), range(x.rank))
+    return b.ne(x, b.constant(b"", "string")) if x.dtype == "string" else b.cast(x, "bool")
+
+
+@dataclass
+class _Side:
+    graph: Graph
+    items: list[Item]
+    needs_host: bool = False
+
+    def add(self, b: Builder, place: int, make: Callable[[], Item]) -> None:
+        """Replaces an item with one that is made inside the branch."""
+
+        def body() -> Sequence[Value]:
+            self.items[place] = make()
+            return ()
+
+        self.graph = b.extend(self.graph, body)
+
+
+def _tests_sizes(b: Builder, condition: Value) -> bool:
+    pending, seen = [condition], {condition}
+    while pending and len(seen) < _MAX_SEARCHED_NODES:
+        node = b.producer(pending.pop())
+        if node and node.op == "size":
+            return True
+        # Floats, and what the host returns, are data, though a size may have gone into them.
+        if node and node.op != "host" and node.outputs[0].dtype not in dtypes.FLOATS:
+            pending += [value for value in node.inputs if value not in seen]
+            seen.update(node.inputs)
+    return False
+
+
+def checking(b: Builder, graph: Graph, constraints: Sequence[Constraint]) -> Graph:
+    """A graph for the host that checks these constraints itself, only if and when it runs."""
+
+    def checks() -> Sequence[Value]:
+        for each in constraints:
+            compare = b.eq if each.relation == "==" else b.le
+            message = f"the input sizes do not fit the model: {each.reason} needs other sizes"
+            b.check(compare(b.size(each.right), b.size(each.left)), message)
+        return ()
+
+    b.drop_constraints(constraints)
+    return Graph(graph.inputs, (*b.subgraph([], checks).nodes, *graph.nodes), graph.outputs)
+
+
+def _trace(tracer: Tracer, body: Callable[[], Sequence[Item]], guards_sizes: bool) -> _Side:
+    b, items = tracer.b, []
+    mark = b.mark()
+
+    def run() -> Sequence[Value]:
+        with tracer.apart():
+            results = body()
+            items.extend([*results, *(tracer.state[handle] for handle in handles)])
+        return ()
+
+    handles = list(tracer.state)
+    graph = b.subgraph([], run)
+    if not guards_sizes:
+        return _Side(graph, items)
+    # The condition may be what makes this branch's sizes fit, so a call must not demand that they
+    # do. Compiled code relies on constraints, but the host can check them as it goes.
+    local = [each for each in b.constraints_since(mark) if graph.binds.isdisjoint(each.symbols)]
+    return _Side(checking(b, graph, local), items, bool(local))
+
+
+def _align_lists(b: Builder, side: _Side, other: _Side, place: int) -> None:
+    """Gives a list the form that the other branch needs, if it is unwritten or that one boxed."""
+    this, that = side.items[place], other.items[place]
+    assert isinstance(this, TensorList) and isinstance(that, TensorList)
+    if that.rows is None or this.is_boxed:
+        return
+    element = that.rows.shape[1:]
+    if that.is_boxed or (this.rows is None and other.graph.binds & {*sizes.symbols(element)}):
+        side.add(b, place, lambda: lists.boxed(b, this, that))
+    elif this.rows is None:
+        side.add(b, place, lambda: lists.allocated(b, this, element))
+
+
+def _joined(tracer: Tracer, sides: Sequence[_Side], place: int) -> Item | None:
+    """The result where it needs no `cond`: the same on both sides, or missing."""
+    first, second = (side.items[place] for side in sides)
+    if first is second:
+        return first
+    if causes := tuple(item for item in (first, second) if isinstance(item, Missing)):
+        return Missing(causes=causes)
+    if isinstance(first, TensorList) and isinstance(second, TensorList):
+        if first.rows is None and second.rows is None and first.length == second.length:
+            return first
+        for side, other in (sides, sides[::-1], sides):
+            _align_lists(tracer.b, side, other, place)
+    if type(first) is not type(second) or not isinstance(first, Value | Complex | TensorList):
+        return tracer.missing("its branches give different variables, tables or kinds of result")
+    types = [[(v.dtype, v.rank) for v in leaves([side.items[place]])] for side in sides]
+    if types[0] != types[1] or not types[0]:
+        return tracer.missing("its branches give results of different types or ranks")
+    return None
+
+
+def _is_slight(node: Node) -> bool:
+    """Whether a node costs less than a jump would."""
+    return node.op in ("check", "size") or (
+        node.op in kernels.COMPUTABLE
+        and sizes.is_static(node.dims())
+        and all(sizes.is_static(value.shape) for value in node.inputs[node.op == "slice" :])
+        and all(value.fixed_size <= _MAX_SLIGHT_ELEMENTS for value in node.outputs)
+    )
+
+
+def _both(b: Builder, condition: Value, graphs: Sequence[Graph]) -> list[Value]:
+    """Computes both branches and selects. So guarded assertions and Python's `and` need no jump."""
+    for graph, skipped in zip(graphs, (b.unary("not", condition), condition), strict=True):
+        for node in graph.nodes:
+            if node.op == "check":
+                b.check(b.binary("or", skipped, node.inputs[0]), node.attrs["message"])
+            else:
+                b.append(node)
+    results = []
+    for then, otherwise in zip(graphs[0].outputs, graphs[1].outputs, strict=True):
+        known = b.constant_value(otherwise)
+        is_false = otherwise is condition or (known is not None and not known.any())
+        if then.dtype == "bool" and is_false:
+            results.append(b.binary("and", condition, then))
+        else:
+            results.append(b.select(condition, then, otherwise))
+    return results
+
+
+def _emit(
+    b: Builder, condition: Value, sides: Sequence[_Side], places: Sequence[int]
+) -> list[Item]:
+    values = [leaves(side.items[place] for place in places) for side in sides]
+    binds: list[Size] = [b.new_symbol()] if any(side.needs_host for side in sides) else []
+    inner = sides[0].graph.binds | sides[1].graph.binds
+    symbols: dict[tuple[Dim, Dim], Size] = {}
+
+    def joined(one: Dim, other: Dim) -> Dim:
+        outer = [dim for dim in (one, other) if inner.isdisjoint(sizes.symbols([dim]))]
+        if outer and b.same(one, other):
+            return outer[0]
+        if (one, other) not in symbols:
+            symbols[one, other] = b.new_symbol()
+        return symbols[one, other]
+
+    shapes = [tuple(map(joined, x.shape, y.shape)) for x, y in zip(*values, strict=True)]
+    binds += symbols.values()
+
+    def results(found: Sequence[Value]) -> Callable[[], Sequence[Value]]:
+        if binds:
+            return lambda: found
+        return lambda: [b.coerce(v, s, "branches") for v, s in zip(found, shapes, strict=True)]
+
+    graphs = [b.extend(s.graph, results(found)) for s, found in zip(sides, values, strict=True)]
+    graphs, template = [prune(g) for g in graphs], [sides[0].items[p] for p in places]
+    if not binds and all(_is_slight(node) for graph in graphs for node in graph.nodes):
+        return with_leaves(template, _both(b, condition, graphs))
+    outputs = b.emit_many(
+        "cond",
+        [condition],
+        [(value.dtype, shape) for value, shape in zip(values[0], shapes, strict=True)],
+        then=graphs[0],
+        otherwise=graphs[1],
+        binds=tuple(map(str, binds)),
+    )
+    return with_leaves(template, outputs)
+
+
+def branch(
+    tracer: Tracer,
+    condition: Value,
+    then: Callable[[], Sequence[Item]],
+    otherwise: Callable[[], Sequence[Item]],
+) -> Sequence[Item]:
+    """Runs one of two functions, and carries out of it the variables that it assigns."""
+    b = tracer.b
+    known = b.evaluate(condition)
+    if known is not None:
+        return then() if known else otherwise()
+    guards_sizes = _tests_sizes(b, condition)
+    sides = [_trace(tracer, body, guards_sizes) for body in (then, otherwise)]
+    settled = [_joined(tracer, sides, place) for place in range(len(sides[0].items))]
+    places = [place for place, item in enumerate(settled) if item is None]
+    computed = iter(_emit(b, condition, sides, places))
+    items = [next(computed) if item is None else item for item in settled]
+    count = len(items) - len(tracer.state)
+    tracer.state = dict(zip(tracer.state, items[count:], strict=True))
+    return items[:count]

@@ -1,0 +1,107 @@
+"""What may flow along an edge of a TensorFlow graph while it is imported."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from typing import TypeAlias
+
+from ...base.errors import ModelError
+from ...graph.dtypes import Array
+from ...graph.ir import Value
+from ...graph.model import Variable
+from ...graph.sizes import Dim, Shape
+
+PartialShape: TypeAlias = tuple[Dim | None, ...] | None
+
+
+class Refusal(ModelError):
+    """Why one node cannot be converted. The importer adds the node and collects these."""
+
+
+@dataclass(frozen=True, eq=False)
+class Complex:
+    """A complex tensor as two real ones of one shape, so that the compilers take it."""
+
+    real: Value
+    imag: Value
+
+    @property
+    def dtype(self) -> str:
+        return "complex128" if self.real.dtype == "float64" else "complex64"
+
+    @property
+    def shape(self) -> Shape:
+        return self.real.shape
+
+    @property
+    def rank(self) -> int:
+        return self.real.rank
+
+
+@dataclass(frozen=True, eq=False)
+class TensorList:
+    """A TensorList, or the contents of a TensorArray: rows of one tensor, zero until written."""
+
+    dtype: str
+    length: Dim
+    element: PartialShape
+    rows: Value | None = None  # None until the first write settles the elements' shape
+    grows: bool = False  # whether a write past the end lengthens it
+
+    @property
+    def is_boxed(self) -> bool:
+        """Whether the elements differ in shape. `rows` is then a vector of the host's objects."""
+        return self.rows is not None and self.rows.dtype != self.dtype
+
+
+@dataclass(eq=False)
+class Table:
+    """A lookup table. It is read-only once the model has been restored and initialised."""
+
+    key_dtype: str
+    value_dtype: str
+    keys: Variable | None = None
+    values: Variable | None = None
+
+    def fill(self, keys: Array, values: Array) -> None:
+        self.keys = Variable(self.key_dtype, keys.shape, value=keys)
+        self.values = Variable(self.value_dtype, values.shape, value=values)
+
+
+@dataclass(frozen=True, eq=False)
+class Saved:
+    """A tensor of the checkpoint, or the part of it with these (start, length) per axis."""
+
+    key: str
+    part: tuple[tuple[int, int], ...] | None = None
+
+
+@dataclass(eq=False)
+class Handle:
+    """A variable. One of TensorFlow 1's reference variables also stands for its value."""
+
+    name: str
+    dtype: str
+    shape: PartialShape
+    is_reference: bool
+    saved: Saved | None = None
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Missing:
+    """A result that could not be converted. It is an error only if an output needs it."""
+
+    problem: str | None = None
+    causes: tuple[Missing, ...] = ()
+
+    def problems(self) -> list[str]:
+        """Every problem behind it, earliest first."""
+        found, pending = {self: None}, [self]
+        while pending:
+            fresh = [cause for cause in pending.pop().causes if cause not in found]
+            found.update(dict.fromkeys(fresh))
+            pending += fresh
+        return list(dict.fromkeys(each.problem for each in reversed(found) if each.problem))
+
+
+Item: TypeAlias = Value | Complex | TensorList | Table | Saved | Handle | Missing

@@ -1,0 +1,167 @@
+"""Constants, ops that pass their input on, casts and selection."""
+
+from __future__ import annotations
+
+import math
+
+import numpy as np
+
+from ....formats.tensors import dtype_name, shape_from_proto, tensor_from_proto
+from ....graph import dtypes
+from ....graph.dtypes import Array
+from ....graph.folding import MAX_ELEMENTS
+from ....graph.ir import Value
+from ....protos import tensorflow_pb2 as pb
+from ..items import Complex
+from ..op import Op, componentwise
+from ..registry import OneOf, Result, register_op
+from ..tf_graph import LimitError
+from ..values import PART_DTYPES
+
+# A constant may store fewer elements than it declares, and then repeats the last.
+MAX_REPEATED_ELEMENTS = 1 << 28
+MAX_PADDED_ELEMENTS = 1 << 22
+MAX_PADDED_BYTES = 1 << 28  # of all constants together
+
+
+def _stored_elements(tensor: pb.TensorProto) -> int:
+    count = sum(len(items) for field, items in tensor.ListFields() if field.name.endswith("_val"))
+    return count // 2 if dtype_name(tensor.dtype) in PART_DTYPES else count
+
+
+def _count_padding(op: Op, tensor: pb.TensorProto, count: int, stored: int) -> None:
+    """Adds up what the constants take beyond what they store. One repeated number takes none."""
+    dtype = dtype_name(tensor.dtype)
+    if stored >= count or (stored <= 1 and dtype != "string"):
+        return
+    if dtype == "string":
+        width = len(tensor.string_val[-1]) if stored else 0
+    else:
+        width = dtypes.to_numpy(dtype).itemsize
+    resources, identity = op.tracer.resources, hash(tensor.SerializeToString())
+    if identity not in resources.padded:
+        resources.padded.add(identity)
+        resources.padded_bytes += (count - stored) * width
+    if resources.padded_bytes > MAX_PADDED_BYTES:
+        raise LimitError(
+            "the model's constants declare more than they store, by over "
+            f"{MAX_PADDED_BYTES >> 20} MiB in all, which is the limit"
+        )
+
+
+@register_op("Const HostConst", "dtype value")
+def _constant(op: Op) -> Result:
+    tensor = op.attrs["value"]
+    dtype, shape = dtype_name(tensor.dtype), shape_from_proto(tensor.tensor_shape)
+    if dtype not in dtypes.TENSORS:
+        op.refuse(f"constants of {dtype} are not supported")
+    dims = [size for size in shape or () if size is not None]
+    count = math.prod(dims)
+    if not tensor.tensor_content:
+        stored = _stored_elements(tensor)
+        limit = MAX_REPEATED_ELEMENTS if stored <= 1 else MAX_PADDED_ELEMENTS
+        if count - stored > limit:
+            op.refuse(f"it declares {count:,} elements but stores {stored}; the limit is {limit:,}")
+        _count_padding(op, tensor, count, stored)
+        if stored <= 1 and count > MAX_ELEMENTS:
+            scalar = pb.TensorProto()
+            scalar.CopyFrom(tensor)
+            scalar.ClearField("tensor_shape")
+            tensor = scalar
+
+    def part(array: Array) -> Value:
+        return op.b.broadcast(op.b.constant(array), dims)
+
+    array = tensor_from_proto(tensor)
+    return Complex(part(array.real), part(array.imag)) if dtype in PART_DTYPES else part(array)
+
+
+@register_op("Placeholder PlaceholderV2", "dtype", shape=None)
+def _placeholder(op: Op) -> Result:
+    op.refuse("the outputs need it, but it is not among the inputs")
+
+
+@register_op("NoOp ControlTrigger")
+@register_op("PrintV2", output_stream="stderr", end="\n")
+def _nothing(op: Op) -> Result:
+    return None
+
+
+@register_op("Identity RefIdentity StopGradient Snapshot DeepCopy GuaranteeConst", "T")
+@register_op("DebugGradientIdentity XlaOptimizationBarrier", "T")
+@register_op("PreventGradient", "T", message="")
+@register_op("Print", "T U", message="", first_n=-1, summarize=3)
+@register_op("PlaceholderWithDefault", "dtype shape")
+def _identity(op: Op) -> Result:
+    return list(op.inputs) if op.type == "XlaOptimizationBarrier" else op.inputs[0]
+
+
+@register_op("IdentityN", "T")
+def _identities(op: Op) -> Result:
+    return list(op.inputs)
+
+
+@register_op("EnsureShape", "T shape")
+@componentwise
+def _ensure_shape(op: Op) -> Result:
+    x, shape = op.value(0), op.attrs["shape"]
+    if shape is None:
+        return x
+    if len(shape) != x.rank:
+        op.refuse(f"it demands the shape {list(shape)} of {x}")
+    dims = [have if want is None else want for have, want in zip(x.shape, shape, strict=True)]
+    return op.b.coerce(x, dims, "tf.ensure_shape")
+
+
+@register_op("CheckNumerics CheckNumericsV2", "T message")
+def _check_numerics(op: Op) -> Result:
+    x = op.value(0)
+    op.b.check(
+        op.b.lt(op.b.unary("abs", x), math.inf), "tf.debugging.check_numerics met NaN or Inf"
+    )
+    return x
+
+
+@register_op("Cast", "SrcT DstT", Truncate=OneOf(False))
+def _cast(op: Op) -> Result:
+    b, x, dtype = op.b, op.inputs[0], op.attrs["DstT"]
+    if isinstance(x, Complex):
+        if dtype in PART_DTYPES:
+            return Complex(b.cast(x.real, PART_DTYPES[dtype]), b.cast(x.imag, PART_DTYPES[dtype]))
+        if dtype == "bool":
+            return b.binary("or", b.cast(x.real, dtype), b.cast(x.imag, dtype))
+    real, target = x.real if isinstance(x, Complex) else op.value(0), PART_DTYPES.get(dtype, dtype)
+    if real.dtype != target and not {real.dtype, target} <= dtypes.COMPILED:
+        op.refuse(f"casting {real.dtype} to {dtype} is not supported")
+    real = b.cast(real, target)
+    return Complex(real, b.full(real.shape, 0, target)) if dtype in PART_DTYPES else real
+
+
+@register_op("Bitcast", "T type")
+def _bitcast(op: Op) -> Result:
+    b, x, dtype = op.b, op.value(0), op.attrs["type"]
+    if not {x.dtype, dtype} <= dtypes.FLOATS | dtypes.INTEGERS:
+        op.refuse(f"reinterpreting {x.dtype} as {dtype} is not supported")
+    have, want = (8 * dtypes.to_numpy(name).itemsize for name in (x.dtype, dtype))
+    if have == want:
+        return b.bitcast(x, dtype)
+    # The parts of a wider element lie along the last axis, least significant first.
+    wide, narrow = max(have, want), min(have, want)
+    shifts = b.constant(np.arange(0, wide, narrow), f"uint{wide}")
+    bits = b.bitcast(x, f"uint{have}")
+    if have > want:
+        parts = b.binary("shr", b.expand_dims(bits, -1), shifts)
+        return b.bitcast(b.cast(parts, f"uint{want}"), dtype)
+    bits = b.coerce(bits, (*x.shape[:-1], wide // narrow), "tf.bitcast")
+    return b.bitcast(
+        b.reduce("add", b.binary("shl", b.cast(bits, f"uint{want}"), shifts), [-1]), dtype
+    )
+
+
+@register_op("Select SelectV2", "T")
+@componentwise
+def _select(op: Op) -> Result:
+    condition, x, y = op.values
+    if op.type == "Select" and condition.rank == 1 and x.rank > 1:
+        condition = op.b.reshape(condition, (*condition.shape, *[1] * (x.rank - 1)))
+    return op.b.select(condition, x, y)

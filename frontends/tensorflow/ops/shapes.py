@@ -1,0 +1,311 @@
+"""Ops that read shapes, make tensors from them, or rearrange whole tensors."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Sequence
+
+import numpy as np
+
+from ....graph import dtypes, sizes
+from ....graph.builder import Builder, axis_of, replaced
+from ....graph.dtypes import zero
+from ....graph.ir import Value
+from ....graph.sizes import Dim, Shape, Size
+from ..items import Complex, TensorList
+from ..op import Op, componentwise
+from ..registry import OneOf, Result, register_op
+
+MAX_PARTS = 65_536
+
+
+def _shape_of(op: Op, index: int) -> Shape:
+    item = op.inputs[index]
+    return item.shape if isinstance(item, Complex) else op.value(index).shape
+
+
+@register_op("Shape", "T", out_type="int32")
+@register_op("ShapeN", "T N", out_type="int32")
+def _shape(op: Op) -> Result:
+    return [op.b.size_vector(_shape_of(op, i), op.attrs["out_type"]) for i in range(len(op.inputs))]
+
+
+@register_op("Size", "T", out_type="int32")
+def _size(op: Op) -> Result:
+    return op.b.size(sizes.product(_shape_of(op, 0)), op.attrs["out_type"])
+
+
+@register_op("Rank", "T")
+def _rank(op: Op) -> Result:
+    return op.b.constant(len(_shape_of(op, 0)), "int32")
+
+
+@register_op("Reshape", "T", Tshape="int32")
+@componentwise
+def _reshape(op: Op) -> Result:
+    b, x, shape = op.b, op.value(0), op.value(1)
+    known = b.known_sizes(shape)
+    if known is None or None not in known.flat or -1 in known.flat:
+        return b.reshape(x, op.dims(1))
+    # Of sizes that come from the data, any one may turn out to be -1.
+    given = b.cast(b.reshape(shape, [-1]), "int64")
+    is_free = b.eq(given, -1)
+    rest = b.reduce("mul", b.select(is_free, b.constant(1, "int64"), given), [0])
+    full = b.select(is_free, b.div(b.size(sizes.product(x.shape)), rest), given)
+    dims = [b.bind_size(b.element(full, i)) if d is None else d for i, d in enumerate(known.flat)]
+    return b.reshape(x, dims)
+
+
+@register_op("ExpandDims", "T", Tdim="int32")
+@componentwise
+def _expand_dims(op: Op) -> Result:
+    return op.b.expand_dims(op.value(0), op.integer(1))
+
+
+@register_op("Squeeze", "T", squeeze_dims=())
+@componentwise
+def _squeeze(op: Op) -> Result:
+    x = op.value(0)
+    axes = {axis_of(axis, x.rank) for axis in op.attrs["squeeze_dims"]}
+    if not axes:
+        # The axis of `x[-1:]` counts, though it is 0 where x is empty: that call is refused.
+        axes = {a for a, dim in enumerate(x.shape) if dim != 0 and sizes.at_most(dim, 1)}
+        # TensorFlow would also drop an axis that happens to be 1, but ranks are fixed here.
+        if any(isinstance(dim, Size) for a, dim in enumerate(x.shape) if a not in axes):
+            op.tracer.resources.warnings[
+                "tf.squeeze without an axis keeps axes of free size, also where they are 1"
+            ] = None
+    x = op.b.coerce(x, [1 if a in axes else dim for a, dim in enumerate(x.shape)], "squeezing")
+    return op.b.reshape(x, [dim for axis, dim in enumerate(x.shape) if axis not in axes])
+
+
+@register_op("Transpose ConjugateTranspose", "T", Tperm="int32")
+def _transpose(op: Op) -> Result:
+    b, x, order = op.b, op.inputs[0], op.integers(1)
+    if not isinstance(x, Complex):
+        return b.transpose(op.value(0), order)
+    imag = x.imag if op.type == "Transpose" else b.unary("neg", x.imag)
+    return Complex(b.transpose(x.real, order), b.transpose(imag, order))
+
+
+@register_op("InvertPermutation", T="int32")
+def _invert_permutation(op: Op) -> Result:
+    b, x = op.b, op.value(0)
+    order = b.argsort(x)
+    is_valid = b.eq(b.gather(x, order, checked=False), b.iota(x.shape[0], x.dtype))
+    b.check(is_valid, "tf.math.invert_permutation was given no permutation")
+    return b.cast(order, x.dtype)
+
+
+@register_op("BroadcastTo", "T", Tidx="int32")
+@componentwise
+def _broadcast_to(op: Op) -> Result:
+    return op.b.broadcast(op.value(0), op.dims(1))
+
+
+@register_op("BroadcastArgs", T="int32")
+def _broadcast_args(op: Op) -> Result:
+    return op.b.size_vector(op.b.common_shape(op.dims(0), op.dims(1)), op.value(0).dtype)
+
+
+@register_op("Fill", "T", index_type="int32")
+@componentwise
+def _fill(op: Op) -> Result:
+    return op.b.broadcast(op.b.reshape(op.value(1), ()), op.dims(0))
+
+
+@register_op("ZerosLike OnesLike", "T")
+def _filled_like(op: Op) -> Result:
+    b, x, is_one = op.b, op.inputs[0], op.type == "OnesLike"
+    if isinstance(x, TensorList):
+        op.refuse("lists are not supported")
+    if isinstance(x, Complex):
+        return Complex(b.full(x.shape, is_one, x.real.dtype), b.full(x.shape, 0, x.real.dtype))
+    x = op.value(0)
+    return b.full(x.shape, 1 if is_one else zero(x.dtype), x.dtype)
+
+
+@register_op("Empty", "dtype", init=False)
+def _empty(op: Op) -> Result:
+    return op.b.full(op.dims(0), zero(op.attrs["dtype"]), op.attrs["dtype"])
+
+
+def _range_length(op: Op, start: Value, limit: Value, delta: Value) -> Dim:
+    b = op.b
+    first, last, step = (b.known_size(value) for value in (start, limit, delta))
+    if step == 0:
+        op.refuse("its step is 0")
+    if first is not None and last is not None and isinstance(step, int):
+        distance = last - first if step > 0 else first - last
+        b.require(distance, ">=", 0, "tf.range")
+        return sizes.ceildiv(distance, abs(step))
+    if first == 0 and step == 1:
+        return b.bind_size(limit)
+    b.check(b.ne(delta, 0), "the step of tf.range is 0")
+    gap = b.sub(limit, start)
+    is_forward = b.eq(b.lt(0, delta), b.lt(0, gap))
+    b.check(b.binary("or", is_forward, b.eq(gap, 0)), "tf.range steps away from its limit")
+    if start.dtype in dtypes.FLOATS:
+        length = b.cast(b.unary("ceil", b.unary("abs", b.div(gap, delta))), "int64")
+    else:
+        stride = b.unary("abs", delta)
+        length = b.div(b.add(b.unary("abs", gap), b.sub(stride, 1)), stride)
+    return b.bind_size(length)
+
+
+def _as_size(b: Builder, value: Value) -> Value:
+    """An integer scalar for a float one that is a whole constant or a size, or else itself."""
+    node, known = b.producer(value), b.constant_value(value)
+    if node and node.op == "cast" and b.known_size(node.inputs[0]) is not None:
+        return node.inputs[0]
+    if known is not None and math.isfinite(known) and known == int(known) and abs(known) < 2**24:
+        return b.constant(int(known), "int64")
+    return value
+
+
+@register_op("Range", Tidx="int32")
+def _range(op: Op) -> Result:
+    b = op.b
+    start, _, delta = bounds = [b.reshape(value, ()) for value in op.values]
+    # Position encodings count in floats, up to a length that is cast to one.
+    if start.dtype in dtypes.FLOATS:
+        whole = [_as_size(b, value) for value in bounds]
+        bounds = whole if all(b.known_size(value) is not None for value in whole) else bounds
+    steps = b.iota(_range_length(op, *bounds), start.dtype)
+    steps = steps if b.known_size(delta) == 1 else b.mul(steps, delta)
+    return steps if b.known_size(start) == 0 else b.add(steps, start)
+
+
+@register_op("LinSpace", "T", Tidx="int32")
+def _linspace(op: Op) -> Result:
+    b, start, stop, count = op.b, op.value(0), op.value(1), op.dim(2)
+    last = sizes.maximum(count - 1, 1)
+    points = b.add(start, b.mul(b.iota(count, start.dtype), b.div(b.sub(stop, start), last)))
+    return b.select(b.eq(b.iota(count), last), stop, points)
+
+
+@register_op("Pack", "T N", axis=0)
+@componentwise
+def _pack(op: Op) -> Result:
+    return op.b.stack(op.values, op.attrs["axis"])
+
+
+def _parts(op: Op, attribute: str) -> int:
+    count: int = op.attrs[attribute]
+    if count > MAX_PARTS:
+        op.refuse(f"it has {count:,} results, and the limit is {MAX_PARTS:,}")
+    return count
+
+
+@register_op("Unpack", "T num", axis=0)
+@componentwise
+def _unpack(op: Op) -> Result:
+    x, count = op.value(0), _parts(op, "num")
+    axis = axis_of(op.attrs["axis"], x.rank)
+    x = op.b.coerce(x, replaced(x.shape, axis, count), "unstacking")
+    return [op.b.index(x, axis, place) for place in range(count)]
+
+
+@register_op("Concat", "T N")
+@register_op("ConcatV2", "T N", Tidx="int32")
+@componentwise
+def _concat(op: Op) -> Result:
+    is_first = op.type == "Concat"
+    parts = op.values[1:] if is_first else op.values[:-1]
+    # The kernel takes scalars as vectors of one element.
+    parts = [part if part.rank else op.b.expand_dims(part, 0) for part in parts]
+    return op.b.concat(parts, op.integer(0 if is_first else len(parts)))
+
+
+def _cut(b: Builder, x: Value, axis: int, lengths: Sequence[Dim]) -> list[Value]:
+    b.require(x.shape[axis], "==", sum(lengths), "splitting")
+    parts: list[Value] = []
+    start: Dim = 0
+    for length in lengths:
+        parts.append(b.slice_axis(x, axis, start, length))
+        start = start + length
+    return parts
+
+
+@register_op("Split", "T num_split")
+@componentwise
+def _split(op: Op) -> Result:
+    x, count = op.value(1), _parts(op, "num_split")
+    axis = axis_of(op.integer(0), x.rank)
+    return _cut(op.b, x, axis, [x.shape[axis] // count] * count)
+
+
+@register_op("SplitV", "T num_split", Tlen="int64")
+@componentwise
+def _split_unevenly(op: Op) -> Result:
+    x, lengths = op.value(0), op.dims(1)
+    axis = axis_of(op.integer(2), x.rank)
+    rest = x.shape[axis] - sum(length for length in lengths if length != -1)
+    return _cut(op.b, x, axis, [rest if length == -1 else length for length in lengths])
+
+
+@register_op("Tile", "T", Tmultiples="int32")
+@componentwise
+def _tile(op: Op) -> Result:
+    b, x = op.b, op.value(0)
+    pairs = list(zip(op.dims(1), x.shape, strict=True))
+    # An axis is added only where a broadcast of the axis itself will not do.
+    narrow = [d for times, dim in pairs for d in ((dim,) if 1 in (times, dim) else (1, dim))]
+    wide = [d for pair in pairs for d in ((pair[0] * pair[1],) if 1 in pair else pair)]
+    return b.reshape(b.broadcast(b.reshape(x, narrow), wide), [times * dim for times, dim in pairs])
+
+
+@register_op("SpaceToDepth DepthToSpace", "T block_size", data_format=OneOf("NHWC", "NCHW"))
+def _move_depth(op: Op) -> Result:
+    b, x, block = op.b, op.value(0), op.attrs["block_size"]
+    is_channels_first = op.attrs["data_format"] == "NCHW"
+    x = b.transpose(x, (0, 2, 3, 1)) if is_channels_first else x
+    batch, height, width, depth = x.shape
+    if op.type == "SpaceToDepth":
+        split = (batch, height // block, block, width // block, block, depth)
+        joined = (batch, height // block, width // block, depth * block**2)
+        b.require(height % block + width % block, "==", 0, "tf.nn.space_to_depth")
+    else:
+        split = (batch, height, width, block, block, depth // block**2)
+        joined = (batch, height * block, width * block, depth // block**2)
+    x = b.reshape(b.transpose(b.reshape(x, split), (0, 1, 3, 2, 4, 5)), joined)
+    return b.transpose(x, (0, 3, 1, 2)) if is_channels_first else x
+
+
+def _blocks(op: Op) -> tuple[list[int], list[Dim], list[Dim]]:
+    """The block's sizes, and the margins before and after each axis of the tensor."""
+    is_general = op.type.endswith("ND")
+    block = op.integers(1) if is_general else [op.attrs["block_size"]] * 2
+    margins = op.dims(2 if is_general else 1)
+    rest = [0] * (op.value(0).rank - 1 - len(block))
+    return block, [0, *margins[::2], *rest], [0, *margins[1::2], *rest]
+
+
+def _space_to_batch_order(spatial: int, rank: int) -> list[int]:
+    """From (batch, count, block, ..., rest) to (block, ..., batch, count, ..., rest)."""
+    end = 2 * spatial + 1
+    return [*range(2, end, 2), 0, *range(1, end, 2), *range(end, rank + spatial)]
+
+
+@register_op("SpaceToBatch", "T block_size", Tpaddings="int32")
+@register_op("SpaceToBatchND", "T", Tblock_shape="int32", Tpaddings="int32")
+def _space_to_batch(op: Op) -> Result:
+    b, (block, low, high) = op.b, _blocks(op)
+    x = b.pad(op.value(0), low, high)
+    space, rest = x.shape[1 : 1 + len(block)], x.shape[1 + len(block) :]
+    pairs = [(dim // size, size) for dim, size in zip(space, block, strict=True)]
+    split = b.reshape(x, (x.shape[0], *(dim for pair in pairs for dim in pair), *rest))
+    moved = b.transpose(split, _space_to_batch_order(len(block), x.rank))
+    return b.reshape(moved, (x.shape[0] * math.prod(block), *(dim for dim, _ in pairs), *rest))
+
+
+@register_op("BatchToSpace", "T block_size", Tidx="int32")
+@register_op("BatchToSpaceND", "T", Tblock_shape="int32", Tcrops="int32")
+def _batch_to_space(op: Op) -> Result:
+    b, x, (block, low, high) = op.b, op.value(0), _blocks(op)
+    batch = x.shape[0] // math.prod(block)
+    split = b.reshape(x, (*block, batch, *x.shape[1:]))
+    moved = b.transpose(split, np.argsort(_space_to_batch_order(len(block), x.rank)).tolist())
+    space = [dim * size for dim, size in zip(x.shape[1:], block, strict=False)]
+    x = b.reshape(moved, (batch, *space, *x.shape[1 + len(block) :]))
+    return b.slice(x, low, [dim - a - z for dim, a, z in zip(x.shape, low, high, strict=True)])

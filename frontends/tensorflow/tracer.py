@@ -1,0 +1,177 @@
+"""Converts a body node by node, inlining the functions that it calls."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from typing import TYPE_CHECKING, Any
+
+from ...base.errors import CellmillError, printable
+from ...graph.builder import Builder
+from ...graph.ir import Value
+from .items import Handle, Item, Missing, Refusal, Table
+from .library import BRANCHES, LOOPS, Library, Step
+from .op import Op
+from .refusals import why_unsupported
+from .registry import Entry, Result, registered_ops
+from .tf_graph import Body, Call, LimitError, Ref
+
+if TYPE_CHECKING:
+    from .resources import Resources
+
+UNUSED = Missing()
+# These ops get a reference variable itself as their first input. All others get its value.
+_TAKE_REFERENCES = frozenset(
+    {"Assign", "AssignAdd", "AssignSub", "IsVariableInitialized", "RefIdentity", "_Fork"}
+    | {f"Scatter{mode}" for mode in ("Update", "Add", "Sub", "Mul", "Max", "Min")}
+    | {f"ScatterNd{mode}" for mode in ("Update", "Add", "Sub", "Max", "Min")}
+)
+# These ops may have good results, or further problems to report, though an input is missing.
+_SEE_MISSING = frozenset({"IdentityN", "Assert", "Print", "PrintV2"})
+# What a node with the wrong number, rank or kind of inputs makes its handler raise.
+_MALFORMED = (ValueError, IndexError, KeyError, TypeError, ArithmeticError)
+
+
+def _pick(result: Result, ref: Ref) -> Item | None:
+    if isinstance(result, Missing):
+        return result
+    if not isinstance(result, Mapping):
+        groups: Iterable[Any] = [] if result is None else [result]
+    elif ref.output:
+        groups = [result[ref.output]] if ref.output in result else []
+    else:
+        groups = result.values()
+    items = [x for group in groups for x in (group if isinstance(group, Sequence) else [group])]
+    return items[ref.place] if ref.place < len(items) else None
+
+
+def _unsupported(node: Call, entry: Entry) -> list[str]:
+    return [
+        f"the attribute {name} = {value!r} is not supported"
+        for name, value in node.attrs.items()
+        if name not in entry.attributes or value not in entry.choices.get(name, (value,))
+    ]
+
+
+class Tracer:
+    """One run through the graph: a signature, or the model's restoring and initialising."""
+
+    def __init__(self, library: Library, resources: Resources, *, is_loading: bool = False) -> None:
+        self.b = Builder()
+        self.library = library
+        self.resources = resources
+        self.is_loading = is_loading
+        # The present value of each variable that may be assigned.
+        self.state: dict[Handle, Item] = {}
+        # Effects that could not be converted. They are errors even though no output needs them.
+        self.failures: list[Missing] = []
+        self._entries = registered_ops()
+        self._stack: list[tuple[Body, Step]] = []
+
+    @property
+    def step(self) -> Step:
+        """The node that is being converted."""
+        return self._stack[-1][1]
+
+    @property
+    def path(self) -> tuple[str, ...]:
+        """The names of that node and of the calls around it."""
+        return tuple(step.node.name for _, step in self._stack)
+
+    def missing(self, reason: str, causes: Iterable[Missing] = ()) -> Missing:
+        body, step = self._stack[-1]
+        problem = printable(f"{step.node.op} at {body.place(step.node.name)}: {reason}")
+        return Missing(problem, tuple(causes))
+
+    @contextmanager
+    def apart(self) -> Iterator[None]:
+        """Keeps the assignments made in a loop's body or a branch from the graph around it."""
+        outer, self.state = self.state, dict(self.state)
+        try:
+            yield
+        finally:
+            self.state = outer
+
+    def read(self, handle: Handle) -> Item:
+        if handle in self.state:
+            return self.state[handle]
+        return self.resources.initial_value(handle, self.b)
+
+    def assign(self, handle: Handle, value: Item) -> None:
+        if self.is_loading or handle in self.state:
+            self.state[handle] = value
+        else:
+            # The importer starts again, with this variable as state from the beginning.
+            self.resources.assigned[handle] = None
+
+    def table_contents(self, table: Table) -> tuple[Value, Value]:
+        return self.resources.contents(table, self.b)
+
+    def dereferenced(self, item: Item) -> Item:
+        return self.read(item) if isinstance(item, Handle) and item.is_reference else item
+
+    def run(self, body: Body, arguments: Sequence[Item], wanted: tuple[int, ...]) -> list[Item]:
+        """The body's results, with `UNUSED` for those that are not wanted."""
+        given = dict(zip(body.arguments, arguments, strict=True))
+        results: dict[str, Result] = {}
+
+        def fetch(ref: Ref) -> Item:
+            item = given[ref] if ref in given else _pick(results[ref.node], ref)
+            if item is None:
+                output = printable(f"{ref.output or 'output'} {ref.place}")
+                return Missing(f"{body.place(ref.node)}: its {output} is not supported")
+            return item
+
+        def note_failures(names: Iterable[str]) -> None:
+            effects = [results.get(name) for name in names]
+            self.failures += [effect for effect in effects if isinstance(effect, Missing)]
+
+        for step in self.library.schedule(body, wanted).steps:
+            inputs = [
+                fetch(ref) if step.needed is None or place in step.needed else UNUSED
+                for place, ref in enumerate(step.node.inputs)
+            ]
+            note_failures(step.node.controls)
+            self._stack.append((body, step))
+            try:
+                results[step.node.name] = self._convert(step, inputs)
+            finally:
+                self._stack.pop()
+        note_failures(body.targets)
+        found = {place: fetch(body.results[place]) for place in wanted}
+        return [found.get(place, UNUSED) for place in range(len(body.results))]
+
+    def _convert(self, step: Step, inputs: list[Item]) -> Result:
+        try:
+            result = self._apply(step, inputs)
+        except LimitError:
+            raise
+        except (CellmillError, *_MALFORMED) as error:
+            known = isinstance(error, CellmillError)
+            reason = str(error) if known else f"its inputs or attributes do not fit ({error})"
+            result = self.missing(reason, (item for item in inputs if isinstance(item, Missing)))
+        if self.is_loading and isinstance(result, Missing):
+            # The node may have been meant to fill or change these.
+            for item in inputs:
+                if isinstance(item, Handle | Table):
+                    self.resources.spoiled[item] = result
+        return result
+
+    def _apply(self, step: Step, inputs: list[Item]) -> Result:
+        node = step.node
+        if node.op in self.library:
+            results = self.run(self.library.body(node.op), inputs, step.wanted)
+            return dict(zip(self.library.output_names(node.op), results, strict=True))
+        entry = self._entries.get(node.op)
+        if entry is None:
+            raise Refusal(why_unsupported(node.op))
+        if problems := _unsupported(node, entry):
+            raise Refusal("; ".join(problems))
+        # Nodes without a proto were TensorFlow 1 control flow, which passes references on.
+        if node.proto is not None or node.op not in {"Identity", *LOOPS, *BRANCHES}:
+            kept = int(node.op in _TAKE_REFERENCES)
+            inputs = [*inputs[:kept], *map(self.dereferenced, inputs[kept:])]
+        causes = tuple(item for item in inputs if isinstance(item, Missing))
+        if causes and step.needed is None and node.op not in _SEE_MISSING:
+            return Missing(causes=causes)
+        return entry.handler(Op(node.op, {**entry.defaults, **node.attrs}, inputs, self.b, self))

@@ -1,0 +1,1 @@
+"""The YAML config: its keys, and how it is read and checked."""

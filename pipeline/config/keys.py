@@ -1,0 +1,193 @@
+"""The config's keys. Their descriptions also make the JSON Schema."""
+
+from __future__ import annotations
+
+from typing import Annotated, Any, ClassVar
+
+from pydantic import (
+    AfterValidator,
+    BaseModel,
+    BeforeValidator,
+    ConfigDict,
+    Field,
+    WithJsonSchema,
+    model_validator,
+)
+
+from ...backends.myelin.abi import WEIGHT_TYPES, WeightType
+from ...backends.myelin.targets import TARGETS
+from ...backends.xla.platforms import PLATFORMS
+from ..locations import is_url
+from . import fields
+from .fields import Components, LocalPath, LocalPaths, Location, Name, Tolerance, Words, choice
+
+METRICS = ("tag_accuracy", "uas", "las", "accuracy", "mean_error")
+GATE_CHECKS = ("finite_weights", "signatures")
+
+
+class Section(BaseModel):
+    # Only the whole config is ever validated, so the sections need no validators of their own.
+    model_config = ConfigDict(extra="forbid", frozen=True, defer_build=True)
+
+    # The key that a bare value stands for: `xla: none` is `xla: {components: none}`.
+    shorthand: ClassVar[str] = ""
+
+
+class SourceConfig(Section):
+    """The trained model. Its three locations may be paths or fsspec URLs."""
+
+    shorthand = "saved_model"
+
+    saved_model: Location | None = Field(
+        None, description="A SavedModel, an archive of one, or a folder of exports."
+    )
+    checkpoint: Location | None = Field(
+        None, description="Newer weights: a checkpoint, or a training folder."
+    )
+    master_spec: Location | None = Field(None, description="DRAGNN's MasterSpec.")
+    signatures: Words | None = Field(None, description="The signatures to convert. Default: all.")
+    tags: Words | None = Field(None, description="The tags of the graph to convert.")
+    shapes: dict[str, fields.Shape] = Field({}, description="Fixed shapes, by input name.")
+    aliases: dict[str, str] = Field({}, description="Stable names for inputs and outputs, by glob.")
+    rename: dict[str, str] = Field({}, description="The checkpoint's name for a model's variable.")
+    accept_stale_constants: bool = Field(
+        False, description="Accept learned constants that the checkpoint cannot update."
+    )
+    resource_dirs: LocalPaths = Field((), description="Other folders that files may come from.")
+    plugins: Words = Field((), description="Modules that register ops or network units.")
+    max_age: fields.Duration | None = Field(
+        None, description="Refuse a source older than this, such as 26h."
+    )
+
+    @model_validator(mode="after")
+    def _names_a_model(self) -> SourceConfig:
+        if not self.saved_model and not self.checkpoint:
+            raise ValueError("needs saved_model, or checkpoint with a DRAGNN MasterSpec")
+        return self
+
+
+def _known_targets(names: tuple[str, ...]) -> tuple[str, ...]:
+    return tuple(dict.fromkeys(fields.chosen(name, TARGETS) for name in names))
+
+
+class MyelinConfig(Section):
+    """Compilation to native code."""
+
+    shorthand = "components"
+
+    components: Components = Field("all", description="all, none or a list.")
+    weights: Annotated[WeightType, choice(*WEIGHT_TYPES)] = Field(
+        "float32", description="How the packed weights are stored."
+    )
+    targets: Annotated[Words, AfterValidator(_known_targets)] = Field(
+        (), description="Processors to compile for. Default: this machine's level."
+    )
+
+
+class XlaConfig(Section):
+    """Export to StableHLO."""
+
+    shorthand = "components"
+
+    components: Components = Field("all", description="all, none or a list.")
+    model_name: str = Field("", description="The model's name in the MasterSpec. Default: name.")
+    platforms: Annotated[
+        tuple[Annotated[str, choice(*PLATFORMS)], ...],
+        BeforeValidator(fields.some_words),
+        WithJsonSchema({"type": ["string", "array"], "items": {"enum": list(PLATFORMS)}}),
+    ] = Field(("cpu",), description="The platforms to export for.")
+
+
+class PluginConfig(Section):
+    """A user's code."""
+
+    shorthand = "use"
+
+    use: str = Field(description="module:name, or the name of an entry point.")
+    options: dict[str, Any] = Field({}, description="The values of its dataclass's fields.")
+
+
+class StageConfig(PluginConfig):
+    """A user's stage, which runs on the verified bundle."""
+
+    name: Name | None = Field(None, description="Default: the class's name in lower case.")
+
+
+class TransformConfig(Section):
+    """Changes to the final MasterSpec."""
+
+    transformers: tuple[PluginConfig, ...] = Field((), description="Run after the built-in ones.")
+
+
+class VerifyConfig(Section):
+    """The comparison of compiled code with the reference."""
+
+    cases: LocalPaths = Field(
+        (), description="Expected results: .npz or CoNLL-U files, folders or globs."
+    )
+    rtol: Tolerance = Field(1e-4, description="The relative tolerance.")
+    atol: Tolerance = Field(1e-4, description="The absolute tolerance.")
+    tensorflow: fields.Python = Field(
+        False, description="Compare with TensorFlow too: true, or a Python that has it."
+    )
+
+
+def _metric_name(name: str) -> str:
+    return name.lower() if name.lower() in METRICS else name
+
+
+class MetricConfig(Section):
+    """A score on labelled data."""
+
+    name: Annotated[str, AfterValidator(_metric_name)] = Field(
+        description=f"{', '.join(METRICS)}, or module:function."
+    )
+    data: LocalPath = Field(description="The labelled data.")
+    floor: fields.Number | None = Field(None, description="The worst score that is allowed.")
+    margin: Tolerance | None = Field(
+        None, description="How much worse than the current version the score may be."
+    )
+    signature: str | None = Field(None, description="The signature to score.")
+    output: str | None = Field(None, description="The output to score.")
+    waive: bool = Field(False, description="Report the score, but refuse nothing.")
+
+
+class GateConfig(Section):
+    """What a bundle must pass to be published."""
+
+    waive: Words = Field((), description="Checks that refuse nothing.")
+    metrics: tuple[MetricConfig, ...] = Field((), description="Scores on labelled data.")
+    checks: tuple[PluginConfig, ...] = Field((), description="Users' checks.")
+
+    @model_validator(mode="after")
+    def _waives_known_checks(self) -> GateConfig:
+        own = [*(check.use for check in self.checks), *(metric.name for metric in self.metrics)]
+        waived = [name if name in own else name.lower() for name in self.waive]
+        for name in waived:
+            if name not in (valid := [*GATE_CHECKS, *own]):
+                raise ValueError(f"waive names no check {name!r}; {fields.nearest(name, valid)}")
+        self.__dict__["waive"] = tuple(waived)
+        return self
+
+
+class Config(Section):
+    """One model's conversion. Paths are relative to the file."""
+
+    name: Name = Field(description="Default: the file's stem.")
+    source: SourceConfig
+    myelin: MyelinConfig = Field(default_factory=MyelinConfig.model_construct)
+    xla: XlaConfig = Field(default_factory=XlaConfig.model_construct)
+    transform: TransformConfig = Field(default_factory=TransformConfig.model_construct)
+    verify: VerifyConfig = Field(default_factory=VerifyConfig.model_construct)
+    stages: tuple[StageConfig, ...] = Field((), description="Users' stages, in order.")
+    gate: GateConfig = Field(default_factory=GateConfig.model_construct)
+    output: Location = Field(description="The folder or URL that gets the versions.")
+    work: LocalPath | None = Field(
+        None, description="The folder for stage directories when output is a URL."
+    )
+
+    @model_validator(mode="after")
+    def _work_needs_url(self) -> Config:
+        if self.work and not is_url(self.output):
+            raise ValueError("work is only for an output that is a URL; remove it")
+        return self

@@ -1,0 +1,169 @@
+"""From complete stages to a version: the gate, a number, and perhaps a new CURRENT."""
+
+from __future__ import annotations
+
+import contextlib
+import datetime
+import shutil
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from ...base.digests import remembered_digest
+from ...base.errors import GateError, listed
+from ...base.files import files_under, write_json
+from ...base.names import natural_order
+from ...bundle.manifest import MANIFEST, check_files, read_manifest, sealed
+from ..chain import STAGE_FILE, Chain
+from .prune import using_version
+from .storage import READ_ONLY
+from .versions import Record, State, Versions
+
+
+@dataclass(frozen=True)
+class Outcome:
+    version: int
+    published: bool  # this run changed CURRENT
+    withheld: str | None  # why the version is not current
+    report: str  # relative to the output
+    notes: tuple[str, ...] = ()
+
+
+class Release:
+    """Needs a chain that is complete. The gate's findings go into `details`, also on a refusal."""
+
+    def __init__(self, chain: Chain, details: dict[str, Any] | None = None) -> None:
+        self._job, self._chain = chain.job, chain
+        self._versions = Versions(chain.job.output)
+        self._verified = chain.done["verify"].path / "bundle"
+        self._extras = {
+            f"extras/{stage}/{name}": path
+            for stage in chain.job.user_stages
+            for name, path in files_under(chain.done[stage].path).items()
+            if name != STAGE_FILE
+        }
+        manifest = read_manifest(self._verified)
+        extras = {name: remembered_digest(path) for name, path in self._extras.items()}
+        self._manifest = sealed({**manifest, "files": manifest["files"] | extras})
+        self._details = {} if details is None else details
+        self._notes: list[str] = []
+
+    def settled(self) -> Outcome | None:
+        """The outcome, if an earlier run has left nothing to do."""
+        number = self._versions.find(self._manifest["checksum"])
+        state, current = self._versions.state(), self._versions.current()
+        if number is None or (record := state.records.get(number)) is None:
+            return None
+        withheld = self._withheld(number, state, current)
+        is_due = number != current and not withheld
+        if is_due or record.gate != self._job.gate_key or record.as_of < self._job.as_of:
+            return None
+        return Outcome(number, False, withheld, record.report)
+
+    def _withheld(self, number: int, state: State, current: int | None) -> str | None:
+        job = self._job
+        promote = f"'cellmill promote {job.output} {number}' makes it current"
+        if number == current:
+            return None
+        if not job.publish:
+            return f"publishing is off; {promote}"
+        if current is None:
+            return None
+        if state.pinned:
+            return f"version {current} is pinned; 'cellmill unpin {job.output}' lifts that"
+        if job.source_digest in state.held:
+            return f"its source was rolled back or replaced by hand; {promote}"
+        if job.as_of and current in state.records and state.records[current].as_of > job.as_of:
+            return f"version {current} is for a later date; {promote}"
+        if job.chosen_under not in (None, current) and self._is_from_newer_export(current):
+            return f"version {current} came from a newer export during this run; {promote}"
+        return None
+
+    def _is_from_newer_export(self, number: int) -> bool:
+        folder, _, ours = self._job.origin.rpartition("/")
+        other, _, theirs = str(self._versions.provenance(number).get("source")).rpartition("/")
+        return other == folder and natural_order(theirs) > natural_order(ours)
+
+    def publish(self, write_report: Callable[[Outcome], None], report: str) -> Outcome:
+        """Gates against whichever version is current at the moment of the switch."""
+        versions, store = self._versions, self._versions.store
+        while True:
+            with contextlib.ExitStack() as stack:
+                current = versions.current()
+                stack.enter_context(self._using(current))
+                number = versions.find(self._manifest["checksum"])
+                if number is None:
+                    bundle = stack.enter_context(self._assembled())
+                    self._gate(bundle, current)
+                    number = versions.add(bundle, self._manifest["checksum"], self._provenance())
+                else:
+                    self._gate(self._verified, current)
+                with store.locked():
+                    now = versions.current()
+                    if now in (current, number) and versions.exists(number):
+                        outcome = self._commit(number, now, report)
+                        write_report(outcome)
+                        self._record(number, report)
+                        return outcome
+
+    def _using(self, number: int | None) -> contextlib.AbstractContextManager[Path]:
+        return self._chain.workspace.scratch(using_version(number or 0))
+
+    @contextlib.contextmanager
+    def _assembled(self) -> Iterator[Path]:
+        """A copy, never links: nothing that befalls a stage directory may reach a version."""
+        with self._chain.workspace.scratch("bundle") as scratch:
+            bundle = scratch / "bundle"
+            write_json(bundle / MANIFEST, self._manifest)
+            (bundle / MANIFEST).chmod(READ_ONLY)
+            for name in self._manifest["files"]:
+                (bundle / name).parent.mkdir(parents=True, exist_ok=True)
+                shutil.copyfile(self._extras.get(name, self._verified / name), bundle / name)
+                (bundle / name).chmod(READ_ONLY)
+            check_files(bundle, self._manifest)
+            yield bundle
+
+    def _gate(self, candidate: Path, current: int | None) -> None:
+        from ...stages.gate import check
+
+        if current is not None and not self._versions.is_intact(current):
+            self._notes.append(f"version {current} is missing or damaged, so it was not compared")
+            current = None
+        self._details["compared_with"] = current
+        with self._job.unchanged():
+            live = self._versions.store.local_copy(current) if current else None
+            result = check(candidate, live, self._job.gate, self._job.options.source.plugins)
+        self._details["gate"] = result.report
+        if not result.passed:
+            stays = f"Version {current} stays current" if current else "Nothing is published"
+            raise GateError(listed(f"the gate refused the new model. {stays}:", result.refusals))
+
+    def _keys(self) -> dict[str, str]:
+        return {name: stage.key for name, stage in self._chain.done.items()}
+
+    def _provenance(self) -> dict[str, Any]:
+        return {
+            "name": self._job.name,
+            "created": datetime.datetime.now(datetime.UTC).isoformat(timespec="seconds"),
+            "source": self._job.origin,
+            "source_digest": self._job.source_digest,
+            "stages": self._keys(),
+        }
+
+    def _commit(self, number: int, current: int | None, report: str) -> Outcome:
+        state = self._versions.state()
+        withheld = self._withheld(number, state, current)
+        published = number != current and not withheld
+        if published:
+            self._versions.switch(state, number)
+        return Outcome(number, published, withheld, report, tuple(self._notes))
+
+    def _record(self, number: int, report: str) -> None:
+        """The last step: until it is done, a later run finds this one unfinished."""
+        job, state = self._job, self._versions.state()
+        as_of = max(job.as_of, state.records[number].as_of if number in state.records else "")
+        checksum = self._manifest["checksum"]
+        state.records[number] = Record(checksum, job.gate_key, self._keys(), report, as_of)
+        state.last = max(state.last, number)
+        self._versions.save(state)

@@ -1,0 +1,47 @@
+"""A run's report, as JSON and as one HTML page made from that JSON."""
+
+from __future__ import annotations
+
+import datetime
+from collections.abc import Mapping
+from typing import Any
+
+from ...base.files import json_bytes
+from ..job import Job
+from ..publish.versions import Versions
+from ..result import Result
+from .page import render
+
+REPORT_FORMAT = 1
+MAX_NODES_DRAWN = 300  # for each cell
+MAX_CELLS_DRAWN = 20
+
+
+def write_report(name: str, job: Job, result: Result, details: Mapping[str, Any]) -> None:
+    """Writes `name`, and the JSON beside it. The caller has the output's lock."""
+    model = dict(details.get("model") or {})
+    verification = details.get("verification") or model.pop("verification", None)
+    if model:
+        del model["version"]
+        model["cells"] = [
+            {
+                **cell,
+                "node_count": len(cell["nodes"]),
+                "nodes": cell["nodes"][: MAX_NODES_DRAWN if position < MAX_CELLS_DRAWN else 0],
+            }
+            for position, cell in enumerate(model["cells"])
+        ]
+    report = {
+        "format_version": REPORT_FORMAT,
+        **result,
+        "finished": datetime.datetime.now(datetime.UTC).isoformat(timespec="seconds"),
+        "source": job.origin,
+        "output": job.output,
+        "compared_with": details.get("compared_with"),
+        "gate": details.get("gate"),
+        "verification": verification,
+        "model": model or None,
+    }
+    store = Versions(job.output).store
+    store.write(name.removesuffix(".html") + ".json", json_bytes(report))
+    store.write(name, render(report).encode())

@@ -1,0 +1,44 @@
+"""Calls a DRAGNN model's functions through instances, which are kept for their shapes.
+
+Finding the sizes and the addresses of a call costs more than a parser's step does, and XLA compiles
+for each shape. So heights are rounded up, and few shapes arise.
+"""
+
+from __future__ import annotations
+
+from typing import TYPE_CHECKING
+
+if TYPE_CHECKING:
+    from ...backends.interface import Instance
+    from ..function import FunctionRunner, Shapes
+
+_KEPT_ROWS = 8192  # in all of one function's idle instances
+
+
+class Instances:
+    """One thread has an instance between `take` and `put_back`. A failure just drops it."""
+
+    def __init__(self, function: FunctionRunner) -> None:
+        self._function = function
+        self._idle: dict[Shapes, Instance] = {}
+        self._rows = 0
+        self.compiles_shapes = function.backend == "xla"
+
+    def height(self, rows: int) -> int:
+        """One of a few heights, for an input of which rows may go unused."""
+        if not self.compiles_shapes:
+            return max(64, 1 << (rows - 1).bit_length())
+        return next((height for height in (64, 256) if rows <= height), -(-rows // 1024) * 1024)
+
+    def take(self, shapes: Shapes) -> Instance:
+        instance = self._idle.pop(shapes, None)
+        if instance is None:
+            instance = self._function.bind(shapes)
+            self._rows += len(instance.outputs[0]) + max(shape[0] for shape in shapes) // 16
+        return instance
+
+    def put_back(self, shapes: Shapes, instance: Instance) -> None:
+        if self._rows > _KEPT_ROWS:
+            self._idle, self._rows = {}, 0
+        else:
+            self._idle[shapes] = instance

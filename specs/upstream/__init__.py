@@ -1,1 +1,0 @@
-"""What Google's DRAGNN converter does with a MasterSpec, for `dragnn-converter`."""

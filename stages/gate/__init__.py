@@ -1,0 +1,207 @@
+"""The gate: whether a verified bundle is also fit to replace the current version."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from ...base.errors import CellmillError
+from ...base.isolation import call_isolated
+from ...base.options import create
+from ...bundle.manifest import read_manifest
+from ...bundle.reader import Bundle
+from ...formats.saved_model.signatures import tensor_text
+from ...graph import dtypes
+from ...runtime.signature import default_signature
+from ..options import GateOptions, MetricOptions
+
+_CHUNK = 1 << 22
+
+
+@dataclass
+class GateResult:
+    report: dict[str, list[Any]] = field(default_factory=lambda: {"checks": [], "metrics": []})
+    refusals: list[str] = field(default_factory=list)
+
+    @property
+    def passed(self) -> bool:
+        return not self.refusals
+
+    def judge(self, name: str, faults: Sequence[str], waived: bool) -> str:
+        if not waived:
+            self.refusals += [f"{name}: {fault}" for fault in faults]
+        return "passed" if not faults else "waived" if waived else "refused"
+
+    def add_check(self, name: str, faults: Sequence[str], options: GateOptions) -> None:
+        status = self.judge(name, faults, name in options.waive)
+        self.report["checks"].append({"name": name, "status": status, "details": list(faults)})
+
+
+def _nonfinite_weights(bundle: Bundle) -> Iterator[str]:
+    for name, entry in bundle.manifest["variables"].items():
+        inexact = entry["dtype"] in dtypes.FLOATS or entry["dtype"].startswith("complex")
+        if entry["origin"] == "packed" or not inexact:
+            continue
+        # Graphs use infinite constants on purpose, as masks and open-ended bounds.
+        is_bad = np.isnan if entry["origin"] == "constant" else lambda x: ~np.isfinite(x)
+        flat = bundle.variable(name).reshape(-1)
+        count = sum(int(is_bad(flat[i : i + _CHUNK]).sum()) for i in range(0, flat.size, _CHUNK))
+        if count:
+            yield f"{entry['source'] or name!r} has {count} NaN or infinite values of {flat.size}"
+
+
+def _narrows(given: Sequence[Any], accepted: Sequence[Any], ties: dict[str, Any]) -> bool:
+    """Whether some shape that `given` allows is not allowed by `accepted`."""
+    return len(given) != len(accepted) or any(
+        (b if isinstance(b, int) else ties.setdefault(b, a)) != a
+        for a, b in zip(given, accepted, strict=True)
+    )
+
+
+def _signature_breaks(old: Mapping[str, Any], new: Mapping[str, Any]) -> Iterator[str]:
+    yield from (f"needs the new input {n!r}" for n in new["inputs"] if n not in old["inputs"])
+    ties: dict[str, Any] = {}
+    for side in ("input", "output"):
+        for name, before in old[f"{side}s"].items():
+            after = new[f"{side}s"].get(name)
+            if after is None:
+                yield f"has lost the {side} {name!r}"
+                continue
+            if side == "input":
+                changed = _narrows(before["shape"], after["shape"], ties)
+            else:
+                sizes = [ties.get(dim, dim) for dim in after["shape"]]
+                changed = len(sizes) != len(before["shape"]) or any(
+                    isinstance(a, int) and a != b
+                    for a, b in zip(before["shape"], sizes, strict=True)
+                )
+            if changed or before["dtype"] != after["dtype"]:
+                types = f"from {tensor_text(before)} to {tensor_text(after)}"
+                yield f"changes the {side} {name!r} {types}"
+
+
+def _default_breaks(old: Mapping[str, Any], new: Mapping[str, Any]) -> Iterator[str]:
+    """What changes for callers that name no signature."""
+    before, after = default_signature(old), default_signature(new)
+    if before is None or before not in new or before == after:
+        return
+    if after is None:
+        yield "callers that name no signature would now have to"
+    else:
+        faults = _signature_breaks(old[before], new[after])
+        yield from (f"the new default signature, {after!r}, {fault}" for fault in faults)
+
+
+def _predictions(folder: Path) -> frozenset[str]:
+    from ...runtime.model import open_version
+
+    annotator = open_version(folder, "reference").annotator
+    return annotator.predicts if annotator else frozenset()
+
+
+def _broken_callers(candidate: Path, current: Path) -> Iterator[str]:
+    old, new = read_manifest(current), read_manifest(candidate)
+    if old["kind"] != new["kind"]:
+        yield f"the current version is a {old['kind']} model, and this is a {new['kind']} model"
+    elif new["kind"] == "dragnn":
+        # Its callers see tokens, not the tensors between its components.
+        if old["program_digest"] != new["program_digest"]:
+            lost = _predictions(current) - _predictions(candidate)
+            yield from (
+                f"the model no longer predicts each token's {name}" for name in sorted(lost)
+            )
+    else:
+        for name, signature in old["signatures"].items():
+            if name not in new["signatures"]:
+                yield f"the signature {name!r} is gone"
+            else:
+                faults = _signature_breaks(signature, new["signatures"][name])
+                yield from (f"the signature {name!r} {fault}" for fault in faults)
+        yield from _default_breaks(old["signatures"], new["signatures"])
+
+
+def _scores(bundle: Path, metrics: Sequence[MetricOptions], plugins: Sequence[str]) -> list[float]:
+    from .metrics import scores, uses_xla
+
+    if uses_xla(bundle):
+        return call_isolated(scores, bundle, metrics, plugins)
+    return scores(bundle, metrics, plugins)
+
+
+def _metric_faults(metric: MetricOptions, value: float, before: float | None) -> Iterator[str]:
+    from .metrics import LOWER_IS_BETTER
+
+    sign = -1 if metric.name in LOWER_IS_BETTER else 1
+    if not math.isfinite(value):
+        yield f"is {value} on {metric.data.name}"
+    elif metric.floor is not None and sign * value < sign * metric.floor:
+        side = "below the floor" if sign > 0 else "above the limit"
+        yield f"is {value:.6g} on {metric.data.name}, {side} of {metric.floor:g}"
+    if metric.margin is not None and before is not None and sign * (before - value) > metric.margin:
+        yield (
+            f"is {value:.6g} on {metric.data.name}, worse than the current version's {before:.6g} "
+            f"by more than {metric.margin:g}"
+        )
+
+
+def _add_metrics(
+    result: GateResult,
+    candidate: Path,
+    current: Path | None,
+    options: GateOptions,
+    plugins: Sequence[str],
+) -> None:
+    values = _scores(candidate, options.metrics, plugins)
+    for metric, value in zip(options.metrics, values, strict=True):
+        before, faults = None, []
+        try:
+            before = _scores(current, [metric], plugins)[0] if current else None
+        except CellmillError as error:
+            if metric.margin is not None:
+                faults.append(f"the current version cannot be scored for comparison: {error}")
+        faults += _metric_faults(metric, value, before)
+        finite = [x if x is not None and math.isfinite(x) else None for x in (value, before)]
+        result.report["metrics"].append(
+            {
+                "name": metric.name,
+                "data": metric.data.name,
+                "value": finite[0],
+                "current": finite[1],
+                "floor": metric.floor,
+                "margin": metric.margin,
+                "status": result.judge(
+                    metric.name, faults, metric.waive or metric.name in options.waive
+                ),
+            }
+        )
+
+
+def check(
+    candidate: Path, current: Path | None, options: GateOptions, plugins: Sequence[str] = ()
+) -> GateResult:
+    """Runs every check. A waived one is still run and reported, but refuses nothing."""
+    result = GateResult()
+    bundle = Bundle(candidate, check=False)
+    result.add_check("finite_weights", list(_nonfinite_weights(bundle)), options)
+    if current is None:
+        details = ["there is no current version"]
+        result.report["checks"].append(
+            {"name": "signatures", "status": "skipped", "details": details}
+        )
+    else:
+        try:
+            faults = list(_broken_callers(candidate, current))
+        except CellmillError as error:
+            faults = [f"the current version cannot be compared: {error}"]
+        result.add_check("signatures", faults, options)
+    if options.metrics:
+        _add_metrics(result, candidate, current, options, plugins)
+    for use in options.checks:
+        custom = create(use.use, "cellmill.gates", use.options)
+        result.add_check(use.use, list(custom.check(candidate, current)), options)
+    return result

@@ -1,0 +1,103 @@
+import os
+import shutil
+import time
+
+import pytest
+from conversions import export, seed_of, weights, write_weights
+
+from cellmill.base.errors import ConfigError, ModelError, SourceNotReadyError
+from cellmill.pipeline import convert
+from cellmill.pipeline.config.reader import read_entries
+from cellmill.pipeline.sources.follow import follow
+
+DATA = "variables/variables.data-00000-of-00001"
+
+
+def followed(saved_model, **more):
+    (entry,) = read_entries({"source": {"saved_model": saved_model, **more}, "output": "o"})
+    return follow(entry.check().source)
+
+
+@pytest.mark.parametrize(
+    "names",
+    [
+        ["10", "9", "temp-11", "12.tmp", "_13", "logs"],
+        ["v10", "v9"],
+        ["2026-10-01", "2026-9-30", "2026-10-02-luigi-tmp-0123456789"],
+        ["export_20260102T0300Z", "export_20260101T2300Z"],
+        ["2026-01-02 03:00", "2026-01-02"],
+    ],
+)
+def test_the_newest_export_is_found_by_its_name(tmp_path, names):
+    for name in names:
+        export(tmp_path / "exports" / name, seed=1)
+    assert followed(tmp_path / "exports").source.saved_model.name == names[0]
+
+
+def test_exports_named_in_two_ways_are_refused(tmp_path):
+    for name in ("2026-01-02", "7"):
+        export(tmp_path / name, seed=1)
+    with pytest.raises(ConfigError, match="cannot tell whether"):
+        followed(tmp_path)
+
+
+@pytest.mark.parametrize("name", ["saved_model.pb", "variables/variables.index", DATA])
+@pytest.mark.parametrize("part", [None, 0, 0.5])
+def test_an_unfinished_export_is_skipped_or_refused_by_name(tmp_path, name, part):
+    exports = tmp_path / "exports"
+    path = export(exports / "2", seed=2) / name
+    path.unlink() if part is None else os.truncate(path, int(path.stat().st_size * part))
+    with pytest.raises(SourceNotReadyError, match="exports/2"):
+        followed(exports)
+    export(exports / "1", seed=1)
+    found = followed(exports)
+    assert found.source.saved_model.name == "1"
+    assert found.notes[0].startswith(f"skipped {exports / '2'}: ")
+
+
+@pytest.mark.parametrize("lost", ["saved_model.pb", "variables", "."])
+def test_a_single_unfinished_export_is_not_ready(model, lost):
+    (os.unlink if (model / lost).is_file() else shutil.rmtree)(model / lost)
+    with pytest.raises(SourceNotReadyError, match=str(model)):
+        followed(model)
+
+
+def test_a_foreign_model_gets_advice(tmp_path):
+    (tmp_path / "model.h5").write_bytes(b"\x89HDF\r\n\x1a\n")
+    for place in (tmp_path / "model.h5", tmp_path):
+        with pytest.raises(ModelError, match="Export it as a SavedModel"):
+            followed(place)
+
+
+def test_max_age_catches_a_trainer_that_has_stopped(model):
+    for path in model.glob("variables/*"):
+        os.utime(path, (time.time() - 2 * 86400,) * 2)
+    assert followed(model / "saved_model.pb", max_age="3d").source.saved_model == model
+    with pytest.raises(SourceNotReadyError, match=r"was written 2 days.* ago"):
+        followed(model, max_age="26h")
+
+
+@pytest.mark.parametrize("scheme", ["", "local://"])
+def test_a_training_folder_gives_its_latest_checkpoint(tmp_path, config, out, scheme):
+    run = tmp_path / "run"
+    run.mkdir()
+    changes = [f"source.checkpoint={scheme}{run}"]
+    with pytest.raises(SourceNotReadyError, match="run"):
+        convert(config, changes)
+    for step in (3, 4, 5):
+        write_weights(run / f"ckpt-{step}", *weights(step))
+    for step in (3, 4):  # the trainer has not yet announced the last
+        (run / "checkpoint").write_text(f'model_checkpoint_path: "/trainer/ckpt-{step}"\n')
+        convert(config, changes)
+        assert seed_of(out) == step
+
+
+@pytest.mark.parametrize("form", ["zip", "gztar"])
+def test_an_archive_is_the_same_source_as_its_folder(tmp_path, config, form):
+    convert(config)
+    archive = shutil.make_archive(tmp_path / "exports" / "7", form, tmp_path, "model")
+    for source in (archive, tmp_path / "exports"):
+        assert convert(config, {"source": source})["status"] == "unchanged"
+    (copy,) = (tmp_path / "cache").rglob("saved_model.pb")
+    copy.write_bytes(b"damaged in the cache")
+    assert convert(config, {"source": archive})["status"] == "unchanged"
