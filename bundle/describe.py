@@ -47,9 +47,9 @@ def _describe_cell(cell: Cell) -> dict[str, Any]:
 
 def describe_bundle(path: Path, *, check: bool = False) -> dict[str, Any]:
     bundle = Bundle(path, check=check)
-    manifest = bundle.manifest
+    manifest, stored = bundle.manifest, bundle.manifest.to_json()
     sizes: Counter[str] = Counter()
-    for name in manifest["files"]:
+    for name in manifest.files:
         sizes[name.split("/")[0]] += (bundle.folder / name).stat().st_size
     cells: dict[str, dict[str, Any]] = {}
     for function, plan in bundle.functions.items():
@@ -64,12 +64,12 @@ def describe_bundle(path: Path, *, check: bool = False) -> dict[str, Any]:
             cells[segment.cell]["functions"].append(function)
     copied = ("kind", "format_version", "signatures", "components", "source", "libraries")
     return {
-        **{key: manifest[key] for key in (*copied, "verification")},
+        **{key: stored[key] for key in (*copied, "verification")},
         "version": bundle.version,
         "sizes": dict(sizes),
         "variables": [
             {"name": v["source"] or name, **{k: v[k] for k in ("dtype", "shape", "size", "origin")}}
-            for name, v in manifest["variables"].items()
+            for name, v in stored["variables"].items()
         ],
         "cells": list(cells.values()),
     }

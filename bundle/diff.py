@@ -120,13 +120,13 @@ def _open_bundle(path: Path) -> _Side:
 
     manifest = bundle.manifest
     tensors = {
-        entry["source"] or f"constant {name}": partial(read, name)
-        for name, entry in manifest["variables"].items()
-        if entry["origin"] != "packed"
+        entry.source or f"constant {name}": partial(read, name)
+        for name, entry in manifest.variables.items()
+        if entry.origin != "packed"
     }
-    assets = {name: sha for name, sha in manifest["files"].items() if name.startswith("resources/")}
-    program = {"": manifest["program_digest"]}
-    return _Side("bundle", tensors, list(tensors), set(), program, manifest["signatures"], assets)
+    assets = {name: sha for name, sha in manifest.files.items() if name.startswith("resources/")}
+    program = {"": manifest.program_digest}
+    return _Side("bundle", tensors, list(tensors), set(), program, manifest.signatures, assets)
 
 
 def _compare_programs(old: Mapping[str, str], new: Mapping[str, str]) -> dict[str, Any]:

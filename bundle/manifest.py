@@ -1,10 +1,13 @@
-"""Finds a bundle, and checks it against its manifest."""
+"""The manifest, which lists all that a bundle holds, and how a bundle is found and checked.
+
+Serving imports this module, so its types are named tuples, which cost little to define.
+"""
 
 from __future__ import annotations
 
 import re
 from pathlib import Path, PurePosixPath
-from typing import Any
+from typing import Any, Literal, NamedTuple, NotRequired, TypedDict
 
 from ..base.digests import remembered_digest
 from ..base.errors import FormatError, listed
@@ -15,6 +18,85 @@ FORMAT_VERSION = 1
 MANIFEST = "manifest.json"
 PROVENANCE = "provenance.json"
 CURRENT = "CURRENT"
+
+
+class Component(NamedTuple):
+    """Where one component runs. The reference runs every component, so it is not listed."""
+
+    backends: list[str]  # those that compiled it, the preferred one first
+    refused: dict[str, str]  # the others that were asked to, each with its reason
+    host: list[str]  # the kinds of work that stay in Python
+
+
+class StoredVariable(NamedTuple):
+    """One array in the variable store."""
+
+    dtype: str
+    shape: list[int]
+    offset: int
+    size: int  # in bytes
+    origin: Literal["checkpoint", "constant", "packed"]
+    source: str | None  # its name in the source's weights
+
+
+class TensorType(TypedDict):
+    dtype: str
+    shape: list[int | str]  # a free size is a name, or a formula of names
+
+
+class SignatureTypes(TypedDict):
+    inputs: dict[str, TensorType]
+    outputs: dict[str, TensorType]
+    state: list[str]
+
+
+class Verification(TypedDict):
+    """The verify stage's report. Runs' reports and `cellmill inspect` show it as it is."""
+
+    passed: bool
+    rtol: float
+    atol: float
+    artifacts: dict[str, dict[str, str]]  # by back end and target: "executed", or "not executed"
+    comparisons: list[dict[str, Any]]
+    notes: NotRequired[list[str]]
+    problems: NotRequired[list[str]]
+
+
+class Manifest(NamedTuple):
+    """The contents of `manifest.json`. docs/bundle.md describes each field."""
+
+    format_version: int
+    kind: str  # the front end that read the source
+    signatures: dict[str, SignatureTypes]
+    components: dict[str, Component]
+    variables: dict[str, StoredVariable]
+    myelin_weights: str
+    program_digest: str
+    source: dict[str, Any]  # what the front end recorded about it
+    libraries: dict[str, str]
+    verification: Verification
+    files: dict[str, str]  # the SHA-256 of every other file
+
+    @classmethod
+    def read(cls, folder: Path) -> Manifest:
+        data = read_manifest(folder)
+        try:
+            data["components"] = {n: Component(**c) for n, c in data["components"].items()}
+            data["variables"] = {n: StoredVariable(**v) for n, v in data["variables"].items()}
+            return cls(**{key: value for key, value in data.items() if key != "checksum"})
+        except (AttributeError, KeyError, TypeError) as cause:
+            problem = f"has a missing or unknown field ({cause}). Upgrade cellmill"
+            raise FormatError(f"{folder / MANIFEST}: {problem}") from cause
+
+    def to_json(self) -> dict[str, Any]:
+        components = {name: each._asdict() for name, each in self.components.items()}
+        variables = {name: each._asdict() for name, each in self.variables.items()}
+        return sealed({**self._asdict(), "components": components, "variables": variables})
+
+    @property
+    def takes_sentences(self) -> bool:
+        """Whether callers give it sentences to annotate, and not tensors."""
+        return self.kind == "dragnn"
 
 
 def is_bundle(path: Path) -> bool:
@@ -46,16 +128,11 @@ def version_folder(path: Path) -> Path:
     raise FormatError(f"{path}: {problem}. Give a folder that 'cellmill convert' wrote")
 
 
-def sealed(manifest: dict[str, Any]) -> dict[str, Any]:
-    """The manifest with the checksum of its own contents."""
-    body = {key: value for key, value in manifest.items() if key != "checksum"}
-    return {**body, "checksum": json_digest(body)}
-
-
 def read_manifest(folder: Path) -> dict[str, Any]:
+    """The manifest of a version folder as JSON, after checking its format and its own checksum."""
     path = folder / MANIFEST
-    manifest = read_json(path)
-    version = manifest.get("format_version") if isinstance(manifest, dict) else None
+    data = read_json(path)
+    version = data.get("format_version") if isinstance(data, dict) else None
     if not isinstance(version, int):
         raise FormatError(f"{path}: is not the manifest of a cellmill bundle")
     if version > FORMAT_VERSION:
@@ -63,16 +140,24 @@ def read_manifest(folder: Path) -> dict[str, Any]:
             f"{path}: has bundle format version {version}, and this cellmill reads up to version "
             f"{FORMAT_VERSION}. Upgrade cellmill"
         )
-    checked = sealed(manifest)
-    if checked != manifest:
+    checked = sealed(data)
+    if checked != data:
         raise FormatError(f"{path}: is damaged: it does not match its own checksum")
     return checked
 
 
-def check_files(folder: Path, manifest: dict[str, Any]) -> None:
+def sealed(data: dict[str, Any]) -> dict[str, Any]:
+    """A manifest's JSON, with the checksum of its own contents."""
+    body = {key: value for key, value in data.items() if key != "checksum"}
+    return {**body, "checksum": json_digest(body)}
+
+
+def check_files(folder: Path, manifest: Manifest | dict[str, Any]) -> None:
     """Refuses a bundle with any file missing or changed."""
     problems = []
-    for name, digest in manifest["files"].items():
+    for name, digest in (
+        manifest["files"] if isinstance(manifest, dict) else manifest.files
+    ).items():
         relative = PurePosixPath(name)
         if relative.is_absolute() or ".." in relative.parts:
             problems.append(f"{name} lies outside the bundle")

@@ -12,7 +12,7 @@ from ..base.files import read_json
 from ..graph.dtypes import Array
 from ..graph.ir import Cell
 from .artifacts import Artifact
-from .manifest import check_files, read_manifest, version_folder, version_of
+from .manifest import Manifest, check_files, version_folder, version_of
 from .program import read_cell, read_functions
 from .variables.mapped import MappedVariables
 
@@ -25,7 +25,7 @@ class Bundle:
 
     def __init__(self, path: Path, *, check: bool = True) -> None:
         self.folder = version_folder(Path(path).expanduser().absolute())
-        self.manifest: dict[str, Any] = read_manifest(self.folder)
+        self.manifest = Manifest.read(self.folder)
         if check:
             check_files(self.folder, self.manifest)
         self.version = version_of(self.folder)
@@ -35,11 +35,12 @@ class Bundle:
 
     @cached_property
     def _store(self) -> MappedVariables:
-        return MappedVariables(self.folder / "ArrayVariableStoreData", self.manifest["variables"])
+        table = {name: entry._asdict() for name, entry in self.manifest.variables.items()}
+        return MappedVariables(self.folder / "ArrayVariableStoreData", table)
 
     @cached_property
     def master_spec(self) -> MasterSpec:
-        """The completed spec, which the runtime follows. The one at the top is for upstream."""
+        """The completed spec, which the runtime follows. The one at the top is Google's form."""
         from ..specs.text import read_master_spec
 
         return read_master_spec(self.folder / "cells" / "MasterSpec")

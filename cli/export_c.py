@@ -20,16 +20,16 @@ from ..runtime.vectors import check_vector
 
 def _obstacle(bundle: Bundle, signature: str) -> str | None:
     plan = bundle.functions[signature]
-    component = bundle.manifest["components"][plan.component]
+    component = bundle.manifest.components[plan.component]
     if not plan.is_one_cell:
-        return f"it runs {', '.join(component['host']) or 'some of its steps'} in Python"
-    if "myelin" not in component["backends"]:
+        return f"it runs {', '.join(component.host) or 'some of its steps'} in Python"
+    if "myelin" not in component.backends:
         return "it was not compiled by Myelin"
     return None
 
 
 def _entries(bundle: Bundle, wanted: Sequence[str]) -> list[Entry]:
-    if bundle.manifest["kind"] == "dragnn":
+    if bundle.manifest.takes_sentences:
         raise ModelError(
             f"{bundle.folder}: a DRAGNN model cannot be exported to C, since its features and "
             "transition systems run in Python. Use 'cellmill annotate' or cellmill.runtime"
@@ -74,7 +74,7 @@ def command(
     bundle, folder = Bundle(locate(path)), folder.expanduser()
     entries = _entries(bundle, signatures)
     cells = {entry.cell: bundle.cell(entry.cell) for entry in entries}
-    precision = bundle.manifest["myelin_weights"]
+    precision = bundle.manifest.myelin_weights
     export = Export(name, entries, cells, bundle.variable, target, precision)
 
     folder.mkdir(parents=True, exist_ok=True)

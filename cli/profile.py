@@ -38,7 +38,7 @@ def _measure(
     bundle: Bundle, cell: str, plain: Executable, call: Call, threads: int, seconds: float
 ) -> profiling.Profile:
     with tempfile.TemporaryDirectory(prefix="cellmill-") as scratch:
-        folder, weights = Path(scratch), bundle.manifest["myelin_weights"]
+        folder, weights = Path(scratch), bundle.manifest.myelin_weights
         artifact = compiler.compile_cell(
             bundle.cell(cell), folder, cell, targets=[plain.target], weights=weights, profile=True
         )
@@ -55,8 +55,8 @@ def _chosen(bundle: Bundle, signature: str | None, only_one: bool) -> list[str]:
     if signature is not None:
         bundle.require_signatures([signature])
         return [signature]
-    components = bundle.manifest["components"]
-    native = [n for n in names if "myelin" in components[bundle.functions[n].component]["backends"]]
+    components = bundle.manifest.components
+    native = [n for n in names if "myelin" in components[bundle.functions[n].component].backends]
     # With none, opening them gives the reason.
     return native or names
 

@@ -64,7 +64,7 @@ def _compile_native(bundle: Bundle, cell: str, folder: Path) -> Artifact:
         raise ConfigError("compiling for this machine needs llvmlite: run 'pip install llvmlite'")
     from ..backends.myelin import compiler, targets
 
-    weights = bundle.manifest["myelin_weights"]
+    weights = bundle.manifest.myelin_weights
     here = [targets.default_target()]
     return compiler.compile_cell(bundle.cell(cell), folder, cell, targets=here, weights=weights)
 
@@ -79,7 +79,7 @@ def with_requests(bundle: Bundle, artifact: Artifact) -> Variables:
     """The bundle's variables, and in memory any layout that a newer compiler asks for."""
     made: dict[str, Array] = {}
     for request in artifact.requests:
-        if request.name not in bundle.manifest["variables"]:
+        if request.name not in bundle.manifest.variables:
             from ..backends.myelin import loader, recipes
 
             array = made[request.name] = loader.allocate(request.shape, to_numpy(request.dtype))
@@ -92,7 +92,7 @@ def _compiled(bundle: Bundle, backend: str, cell: str, compile: bool, threads: i
     options = {"threads": threads} if backend == "myelin" else {"compile": compile}
     try:
         executable = load_stored(bundle, backend, cell, **options)
-        executed = bundle.manifest["verification"]["artifacts"][backend]
+        executed = bundle.manifest.verification["artifacts"][backend]
         if executed.get(executable.target) == "executed":
             return executable
     except CannotLoad as error:
@@ -109,12 +109,12 @@ def _compiled(bundle: Bundle, backend: str, cell: str, compile: bool, threads: i
 
 
 def _backend_of(bundle: Bundle, component: str, wanted: str | None) -> str:
-    entry = bundle.manifest["components"][component]
-    available = [*entry["backends"], "reference"]
+    entry = bundle.manifest.components[component]
+    available = [*entry.backends, "reference"]
     if wanted is None:
         return str(available[0])
     if wanted not in available:
-        reason = entry["refused"].get(wanted, "it was not selected when the model was converted")
+        reason = entry.refused.get(wanted, "it was not selected when the model was converted")
         raise ModelError(
             f"{bundle.folder}: the component {component!r} has no {wanted} back end: {reason}. "
             f"It has {', '.join(available)}"

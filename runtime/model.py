@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from ..base.errors import ConfigError, InputError
-from ..bundle.manifest import read_manifest, version_folder, version_of
+from ..bundle.manifest import Manifest, version_folder, version_of
 from ..bundle.reader import Bundle
 from ..graph.dtypes import Array
 from .callers import Caller, State
@@ -31,7 +31,7 @@ class Version:
         self.state = State(bundle.variable)
         self.annotator: Annotator | None = None
         self.default = default_signature(self.runners)
-        if bundle.manifest["kind"] == "dragnn":
+        if bundle.manifest.takes_sentences:
             from .dragnn import annotator
 
             self.annotator = annotator.Annotator(bundle.master_spec, bundle.folder, self.runners)
@@ -127,7 +127,7 @@ class Model:
         """
         with self._reloading:
             folder, old = locate(self._location), self._live.bundle
-            if (version_of(folder), read_manifest(folder)) == (old.version, old.manifest):
+            if (version_of(folder), Manifest.read(folder)) == (old.version, old.manifest):
                 return False
             self._live = Version(Bundle(folder), *self._options)
             return True

@@ -14,7 +14,7 @@ from ...base.digests import remembered_digest
 from ...base.errors import GateError, listed
 from ...base.files import files_under, write_json
 from ...base.names import natural_order
-from ...bundle.manifest import MANIFEST, check_files, read_manifest, sealed
+from ...bundle.manifest import MANIFEST, Manifest, check_files
 from ..chain import STAGE_FILE, Chain
 from .prune import using_version
 from .storage import READ_ONLY
@@ -43,15 +43,16 @@ class Release:
             for name, path in files_under(chain.done[stage].path).items()
             if name != STAGE_FILE
         }
-        manifest = read_manifest(self._verified)
+        manifest = Manifest.read(self._verified)
         extras = {name: remembered_digest(path) for name, path in self._extras.items()}
-        self._manifest = sealed({**manifest, "files": manifest["files"] | extras})
+        self._manifest = manifest._replace(files=manifest.files | extras)
+        self._checksum: str = self._manifest.to_json()["checksum"]
         self._details = {} if details is None else details
         self._notes: list[str] = []
 
     def settled(self) -> Outcome | None:
         """The outcome, if an earlier run has left nothing to do."""
-        number = self._versions.find(self._manifest["checksum"])
+        number = self._versions.find(self._checksum)
         state, current = self._versions.state(), self._versions.current()
         if number is None or (record := state.records.get(number)) is None:
             return None
@@ -92,11 +93,11 @@ class Release:
             with contextlib.ExitStack() as stack:
                 current = versions.current()
                 stack.enter_context(self._using(current))
-                number = versions.find(self._manifest["checksum"])
+                number = versions.find(self._checksum)
                 if number is None:
                     bundle = stack.enter_context(self._assembled())
                     self._gate(bundle, current)
-                    number = versions.add(bundle, self._manifest["checksum"], self._provenance())
+                    number = versions.add(bundle, self._checksum, self._provenance())
                 else:
                     self._gate(self._verified, current)
                 with store.locked():
@@ -115,9 +116,9 @@ class Release:
         """A copy, never links: nothing that befalls a stage directory may reach a version."""
         with self._chain.workspace.scratch("bundle") as scratch:
             bundle = scratch / "bundle"
-            write_json(bundle / MANIFEST, self._manifest)
+            write_json(bundle / MANIFEST, self._manifest.to_json())
             (bundle / MANIFEST).chmod(READ_ONLY)
-            for name in self._manifest["files"]:
+            for name in self._manifest.files:
                 (bundle / name).parent.mkdir(parents=True, exist_ok=True)
                 shutil.copyfile(self._extras.get(name, self._verified / name), bundle / name)
                 (bundle / name).chmod(READ_ONLY)
@@ -163,7 +164,6 @@ class Release:
         """The last step: until it is done, a later run finds this one unfinished."""
         job, state = self._job, self._versions.state()
         as_of = max(job.as_of, state.records[number].as_of if number in state.records else "")
-        checksum = self._manifest["checksum"]
-        state.records[number] = Record(checksum, job.gate_key, self._keys(), report, as_of)
+        state.records[number] = Record(self._checksum, job.gate_key, self._keys(), report, as_of)
         state.last = max(state.last, number)
         self._versions.save(state)

@@ -13,7 +13,7 @@ import numpy as np
 from ...base.errors import CellmillError
 from ...base.isolation import call_isolated
 from ...base.options import create
-from ...bundle.manifest import read_manifest
+from ...bundle.manifest import Manifest
 from ...bundle.reader import Bundle
 from ...formats.saved_model.signatures import tensor_text
 from ...graph import dtypes
@@ -43,16 +43,16 @@ class GateResult:
 
 
 def _nonfinite_weights(bundle: Bundle) -> Iterator[str]:
-    for name, entry in bundle.manifest["variables"].items():
-        inexact = entry["dtype"] in dtypes.FLOATS or entry["dtype"].startswith("complex")
-        if entry["origin"] == "packed" or not inexact:
+    for name, entry in bundle.manifest.variables.items():
+        inexact = entry.dtype in dtypes.FLOATS or entry.dtype.startswith("complex")
+        if entry.origin == "packed" or not inexact:
             continue
         # Graphs use infinite constants on purpose, as masks and open-ended bounds.
-        is_bad = np.isnan if entry["origin"] == "constant" else lambda x: ~np.isfinite(x)
+        is_bad = np.isnan if entry.origin == "constant" else lambda x: ~np.isfinite(x)
         flat = bundle.variable(name).reshape(-1)
         count = sum(int(is_bad(flat[i : i + _CHUNK]).sum()) for i in range(0, flat.size, _CHUNK))
         if count:
-            yield f"{entry['source'] or name!r} has {count} NaN or infinite values of {flat.size}"
+            yield f"{entry.source or name!r} has {count} NaN or infinite values of {flat.size}"
 
 
 def _narrows(given: Sequence[Any], accepted: Sequence[Any], ties: dict[str, Any]) -> bool:
@@ -105,24 +105,24 @@ def _predictions(folder: Path) -> frozenset[str]:
 
 
 def _broken_callers(candidate: Path, current: Path) -> Iterator[str]:
-    old, new = read_manifest(current), read_manifest(candidate)
-    if old["kind"] != new["kind"]:
-        yield f"the current version is a {old['kind']} model, and this is a {new['kind']} model"
-    elif new["kind"] == "dragnn":
+    old, new = Manifest.read(current), Manifest.read(candidate)
+    if old.takes_sentences != new.takes_sentences:
+        yield f"the current version is a {old.kind} model, and this is a {new.kind} model"
+    elif new.takes_sentences:
         # Its callers see tokens, not the tensors between its components.
-        if old["program_digest"] != new["program_digest"]:
+        if old.program_digest != new.program_digest:
             lost = _predictions(current) - _predictions(candidate)
             yield from (
                 f"the model no longer predicts each token's {name}" for name in sorted(lost)
             )
     else:
-        for name, signature in old["signatures"].items():
-            if name not in new["signatures"]:
+        for name, signature in old.signatures.items():
+            if name not in new.signatures:
                 yield f"the signature {name!r} is gone"
             else:
-                faults = _signature_breaks(signature, new["signatures"][name])
+                faults = _signature_breaks(signature, new.signatures[name])
                 yield from (f"the signature {name!r} {fault}" for fault in faults)
-        yield from _default_breaks(old["signatures"], new["signatures"])
+        yield from _default_breaks(old.signatures, new.signatures)
 
 
 def _scores(bundle: Path, metrics: Sequence[MetricOptions], plugins: Sequence[str]) -> list[float]:

@@ -110,8 +110,8 @@ def score(model: Model, metric: MetricOptions) -> float:
 
 
 def uses_xla(bundle: Path) -> bool:
-    components = Bundle(bundle, check=False).manifest["components"].values()
-    return any(component["backends"][:1] == ["xla"] for component in components)
+    components = Bundle(bundle, check=False).manifest.components.values()
+    return any(component.backends[:1] == ["xla"] for component in components)
 
 
 def scores(bundle: Path, metrics: Sequence[MetricOptions], plugins: Sequence[str]) -> list[float]:

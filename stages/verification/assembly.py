@@ -5,11 +5,19 @@ from __future__ import annotations
 from collections.abc import Mapping
 from importlib import metadata
 from pathlib import Path
-from typing import Any
 
 from ...base.digests import link_file, remembered_digest
 from ...base.files import files_under, json_digest, read_json, write_json
-from ...bundle.manifest import FORMAT_VERSION, MANIFEST, sealed
+from ...bundle.manifest import (
+    FORMAT_VERSION,
+    MANIFEST,
+    Component,
+    Manifest,
+    SignatureTypes,
+    StoredVariable,
+    TensorType,
+    Verification,
+)
 from ...bundle.program import read_functions
 from ...graph.ir import Value
 from ..catalog import Done, library_versions
@@ -34,30 +42,33 @@ def assemble(done: Done, folder: Path) -> None:
         link_file(path, folder / name)
 
 
-def _tensors(values: Mapping[str, Value]) -> dict[str, Any]:
+def _tensors(values: Mapping[str, Value]) -> dict[str, TensorType]:
     return {
         name: {"dtype": v.dtype, "shape": [d if isinstance(d, int) else str(d) for d in v.shape]}
         for name, v in values.items()
     }
 
 
-def write_manifest(options: Options, done: Done, folder: Path, verification: Any) -> None:
+def write_manifest(options: Options, done: Done, folder: Path, report: Verification) -> None:
     files = {n: remembered_digest(p) for n, p in files_under(folder).items() if n != MANIFEST}
-    signatures = {
-        name: {"inputs": _tensors(f.inputs), "outputs": _tensors(f.outputs), "state": [*f.states]}
-        for name, f in read_functions(folder).items()
-    }
-    manifest = {
-        "format_version": FORMAT_VERSION,
-        "kind": read_json(folder / "cells" / "program.json")["kind"],
-        "signatures": signatures,
-        "components": read_json(done["transform"] / "components.json"),
-        "variables": read_json(done["convert"] / "variables.json"),
-        "myelin_weights": options.myelin.weights,
-        "program_digest": json_digest({n: d for n, d in files.items() if n.startswith("cells/")}),
-        "source": {"fingerprint": read_json(done["load"] / "source.json")["fingerprint"]},
-        "libraries": {"cellmill": metadata.version("cellmill"), **library_versions(options)},
-        "verification": verification,
-        "files": files,
-    }
-    write_json(folder / MANIFEST, sealed(manifest))
+    components = read_json(done["transform"] / "components.json")
+    variables = read_json(done["convert"] / "variables.json")
+    manifest = Manifest(
+        format_version=FORMAT_VERSION,
+        kind=read_json(folder / "cells" / "program.json")["kind"],
+        signatures={
+            name: SignatureTypes(
+                inputs=_tensors(plan.inputs), outputs=_tensors(plan.outputs), state=[*plan.states]
+            )
+            for name, plan in read_functions(folder).items()
+        },
+        components={name: Component(**entry) for name, entry in components.items()},
+        variables={name: StoredVariable(**entry) for name, entry in variables.items()},
+        myelin_weights=options.myelin.weights,
+        program_digest=json_digest({n: d for n, d in files.items() if n.startswith("cells/")}),
+        source={"fingerprint": read_json(done["load"] / "source.json")["fingerprint"]},
+        libraries={"cellmill": metadata.version("cellmill"), **library_versions(options)},
+        verification=report,
+        files=files,
+    )
+    write_json(folder / MANIFEST, manifest.to_json())

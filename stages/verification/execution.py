@@ -49,8 +49,8 @@ class Outcome:
 
 
 def compiled_cells(bundle: Bundle, backend: str) -> list[str]:
-    components = bundle.manifest["components"]
-    plans = [p for p in bundle.functions.values() if backend in components[p.component]["backends"]]
+    components = bundle.manifest.components
+    plans = [p for p in bundle.functions.values() if backend in components[p.component].backends]
     return list(dict.fromkeys(cell for plan in plans for cell in plan.compiled_cells))
 
 
@@ -105,7 +105,7 @@ def _run_samples(
         )
         for function, plan in bundle.functions.items()
     }
-    if bundle.manifest["kind"] == "dragnn" and job.options.verify.cases:
+    if bundle.manifest.takes_sentences and job.options.verify.cases:
         from .annotations import check_annotations
 
         check_annotations(bundle, runners, name, job.options.verify.cases, findings)

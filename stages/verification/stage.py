@@ -9,6 +9,7 @@ from typing import Any
 from ...base.errors import ConfigError, VerificationError, listed
 from ...base.files import write_json
 from ...base.isolation import call_isolated
+from ...bundle.manifest import Verification
 from ...bundle.reader import Bundle
 from ...frontends.source import WARMUP, Source
 from ...frontends.weights import RawWeights
@@ -42,7 +43,7 @@ def _gather_truth(
     bundle: Bundle, options: Options, source: Source, screened: bool, notes: list[str]
 ) -> Truth:
     truth, aliases = Truth(bundle, options.verify, screened), options.source.aliases
-    if bundle.manifest["kind"] == "dragnn":
+    if bundle.manifest.takes_sentences:
         truth.add_annotations()
     else:
         truth.add(case_samples(bundle, options.verify.cases, aliases))
@@ -139,7 +140,7 @@ class _Round:
 
 
 def _refuse(
-    problems: list[str], options: Options, report: dict[str, Any], advice: str = ""
+    problems: list[str], options: Options, report: Verification, advice: str = ""
 ) -> VerificationError:
     verify, weights = options.verify, options.myelin.weights
     heading = (
@@ -157,15 +158,17 @@ def verify(options: Options, source: Source, done: Done, out: Path) -> None:
     import_plugins(options.source.plugins)
     folder = out / "bundle"
     assemble(done, folder)
-    write_manifest(options, done, folder, None)
+    report = Verification(
+        passed=True,
+        rtol=options.verify.rtol,
+        atol=options.verify.atol,
+        artifacts={},
+        comparisons=[],
+    )
+    write_manifest(options, done, folder, report)
     bundle = Bundle(folder, check=False)
-    report: dict[str, Any] = {
-        "passed": True,
-        "rtol": options.verify.rtol,
-        "atol": options.verify.atol,
-    }
     if faults := store_faults(bundle, RawWeights(source, done["load"]), read_requests(done)):
-        raise _refuse(faults, options, {**report, "artifacts": {}, "comparisons": []})
+        raise _refuse(faults, options, report)
 
     result = _Round(bundle, options, source, done, screened=False)
     advice = ""
