@@ -16,115 +16,6 @@ from .targets import Target
 
 LLVM_LOCK = threading.Lock()
 
-# Calls to these appear only during code generation, for `llvm.memcpy` and its kin. Being
-# internal, they never stand in for a C program's own. `llvm.used` keeps them until then.
-_MEMORY_FUNCTIONS = """
-@llvm.used = appending global [3 x ptr] [ptr @memcpy, ptr @memmove, ptr @memset],
-  section "llvm.metadata"
-
-define internal ptr @memcpy(ptr %to, ptr %from, i64 %size) nounwind "no-builtins" {
-  %result = tail call ptr @memmove(ptr %to, ptr %from, i64 %size) nobuiltin
-  ret ptr %result
-}
-
-define internal ptr @memmove(ptr %to, ptr %from, i64 %size) nounwind noinline "no-builtins" {
-entry:
-  %goal = ptrtoint ptr %to to i64
-  %source = ptrtoint ptr %from to i64
-  %ahead = sub i64 %goal, %source
-  %overlaps = icmp ult i64 %ahead, %size
-  br i1 %overlaps, label %backward, label %forward
-forward:
-  %wide = icmp uge i64 %size, WIDTH
-  br i1 %wide, label %vectors, label %bytes
-vectors:
-  %last = sub i64 %size, WIDTH
-  %tail.from = getelementptr i8, ptr %from, i64 %last
-  %tail = load <WIDTH x i8>, ptr %tail.from, align 1
-  br label %vector
-vector:
-  %at = phi i64 [0, %vectors], [%next, %vector]
-  %vector.from = getelementptr i8, ptr %from, i64 %at
-  %vector.to = getelementptr i8, ptr %to, i64 %at
-  %block = load <WIDTH x i8>, ptr %vector.from, align 1
-  store <WIDTH x i8> %block, ptr %vector.to, align 1
-  %next = add i64 %at, WIDTH
-  %more = icmp ult i64 %next, %last
-  br i1 %more, label %vector, label %finish
-finish:
-  %tail.to = getelementptr i8, ptr %to, i64 %last
-  store <WIDTH x i8> %tail, ptr %tail.to, align 1
-  br label %done
-bytes:
-  %up = phi i64 [0, %forward], [%above, %byte]
-  %ended = icmp eq i64 %up, %size
-  br i1 %ended, label %done, label %byte
-byte:
-  %byte.from = getelementptr i8, ptr %from, i64 %up
-  %byte.to = getelementptr i8, ptr %to, i64 %up
-  %value = load i8, ptr %byte.from
-  store i8 %value, ptr %byte.to
-  %above = add i64 %up, 1
-  br label %bytes
-backward:
-  %down = phi i64 [%size, %entry], [%below, %backward]
-  %below = sub i64 %down, 1
-  %back.from = getelementptr i8, ptr %from, i64 %below
-  %back.to = getelementptr i8, ptr %to, i64 %below
-  %moved = load i8, ptr %back.from
-  store i8 %moved, ptr %back.to
-  %first = icmp eq i64 %below, 0
-  br i1 %first, label %done, label %backward
-done:
-  ret ptr %to
-}
-
-define internal ptr @memset(ptr %to, i32 %fill, i64 %size) nounwind noinline "no-builtins" {
-entry:
-  %value = trunc i32 %fill to i8
-  %one = insertelement <WIDTH x i8> poison, i8 %value, i64 0
-  %block = shufflevector <WIDTH x i8> %one, <WIDTH x i8> poison, <WIDTH x i32> zeroinitializer
-  %last = sub i64 %size, WIDTH
-  %wide = icmp uge i64 %size, WIDTH
-  br i1 %wide, label %vector, label %bytes
-vector:
-  %at = phi i64 [0, %entry], [%next, %vector]
-  %vector.to = getelementptr i8, ptr %to, i64 %at
-  store <WIDTH x i8> %block, ptr %vector.to, align 1
-  %next = add i64 %at, WIDTH
-  %more = icmp ult i64 %next, %last
-  br i1 %more, label %vector, label %finish
-finish:
-  %tail.to = getelementptr i8, ptr %to, i64 %last
-  store <WIDTH x i8> %block, ptr %tail.to, align 1
-  br label %done
-bytes:
-  %up = phi i64 [0, %entry], [%above, %byte]
-  %ended = icmp eq i64 %up, %size
-  br i1 %ended, label %done, label %byte
-byte:
-  %byte.to = getelementptr i8, ptr %to, i64 %up
-  store i8 %value, ptr %byte.to
-  %above = add i64 %up, 1
-  br label %bytes
-done:
-  ret ptr %to
-}
-"""
-
-# Apple's code generator clears memory with one of these instead.
-_DARWIN_FUNCTIONS = """
-@llvm.compiler.used = appending global [2 x ptr] [ptr @bzero, ptr @__bzero],
-  section "llvm.metadata"
-
-@__bzero = internal alias void (ptr, i64), ptr @bzero
-
-define internal void @bzero(ptr %to, i64 %size) nounwind "no-builtins" {
-  call ptr @memset(ptr %to, i32 0, i64 %size) nobuiltin
-  ret void
-}
-"""
-
 
 @cache
 def _initialize() -> None:
@@ -140,7 +31,7 @@ def target_machine(target: Target) -> Any:
 
 
 def _optimize(module: Any, machine: Any) -> None:
-    """Tidies the code. Its author has tiled, unrolled and vectorised it already."""
+    """Runs a few cheap passes. `codegen` has tiled, unrolled and vectorised the code already."""
     passes = llvm.create_new_module_pass_manager()
     passes.add_always_inliner_pass()
     passes.add_global_dead_code_eliminate_pass()
@@ -177,9 +68,6 @@ def compile_modules(modules: Sequence[str], target: Target) -> bytes:
     The modules name no triple or data layout. What they define is exported unless it is internal.
     """
     first, *others = modules
-    if any("@llvm.mem" in ir for ir in modules):
-        first += _MEMORY_FUNCTIONS.replace("WIDTH", str(target.vector_bytes))
-        first += _DARWIN_FUNCTIONS if target.system == "darwin" else ""
     try:
         # A context of its own, so that no earlier module has an effect on this one.
         with LLVM_LOCK, llvm.create_context() as context:

@@ -20,17 +20,10 @@ from cellmill.base.errors import CellmillError, ConfigError, FormatError
 
 HERE = targets.resolve(targets.default_target())
 EVERY_TARGET = [targets.Target(s, level) for s in targets.SYSTEMS for level in targets.TARGETS]
-MEMORY = """
-define void @move(ptr %to, ptr %from, i64 %size) nounwind {
-  call void @llvm.memmove.p0.p0.i64(ptr %to, ptr %from, i64 %size, i1 false)
-  ret void
-}
-define void @copy(ptr %to, ptr %from, i64 %size) nounwind {
-  call void @llvm.memcpy.p0.p0.i64(ptr %to, ptr %from, i64 %size, i1 false)
-  ret void
-}
-define void @clear(ptr %to, ptr %unused, i64 %size) nounwind {
-  call void @llvm.memset.p0.i64(ptr %to, i8 0, i64 %size, i1 false)
+SQUARE = """
+define void @square(ptr %to, i64 %number) nounwind {
+  %result = mul i64 %number, %number
+  store i64 %result, ptr %to
   ret void
 }
 """
@@ -73,12 +66,12 @@ def test_an_older_processor_gets_older_code(monkeypatch):
     assert targets.best_here(["x86-64-v3", "aarch64"]) is None
     newer = targets.resolve("x86-64-v3")
     with pytest.raises(CannotLoad, match="x86-64-v3"):
-        linker.link(objects.compile_object(MEMORY, newer), newer)
+        linker.link(objects.compile_object(SQUARE, newer), newer)
 
 
 @pytest.mark.parametrize("target", EVERY_TARGET, ids=lambda target: target.name)
 def test_objects_are_deterministic_and_self_contained(target):
-    ir = MEMORY + PARALLEL + threads.RUNTIME
+    ir = SQUARE + PARALLEL + threads.RUNTIME
     assert objects.compile_object(ir, target) == objects.compile_object(ir, target)
     needs_libm = "define float @f(float %x) { %y = frem float %x, 3.0 ret float %y }"
     with pytest.raises(CellmillError, match="fmodf"):
@@ -86,21 +79,16 @@ def test_objects_are_deterministic_and_self_contained(target):
 
 
 @pytest.mark.parametrize("link", [linker.link, linker.link_with_llvm])
-def test_memory_functions(link):
-    code = link(objects.compile_object(MEMORY, HERE), HERE)
-    start = np.random.default_rng(0).integers(1, 256, 600, np.uint8)
-    for size in range(140):
-        for name, source in [("copy", 400), ("clear", 0)] + [("move", s) for s in (170, 199, 201)]:
-            actual, expected = start.copy(), start.copy()
-            function(code, name, 2)(actual.ctypes.data + 200, actual.ctypes.data + source, size)
-            expected[200 : 200 + size] = start[source : source + size] * (name != "clear")
-            assert actual.tobytes() == expected.tobytes(), (name, source, size)
+def test_linked_code_runs(link):
+    code, result = link(objects.compile_object(SQUARE, HERE), HERE), np.zeros(1, np.int64)
+    function(code, "square", 1)(result.ctypes.data, 12)
+    assert result == 144
     with pytest.raises(CannotLoad, match="absent"):
         code.address("absent")
 
 
 def test_a_damaged_object_is_refused():
-    data = objects.compile_object(MEMORY, targets.resolve("linux-x86-64-v3"))
+    data = objects.compile_object(SQUARE, targets.resolve("linux-x86-64-v3"))
     for damaged in (b"", b"MZ" + data[2:], data[:50], data[: len(data) // 2]):
         with pytest.raises(FormatError):
             elf.lay_out(damaged)
@@ -108,11 +96,11 @@ def test_a_damaged_object_is_refused():
 
 @pytest.mark.skipif(sys.platform != "linux", reason="macOS loads through LLVM")
 def test_linking_imports_no_llvm(tmp_path):
-    (tmp_path / "object").write_bytes(objects.compile_object(MEMORY, HERE))
+    (tmp_path / "object").write_bytes(objects.compile_object(SQUARE, HERE))
     script = f"""
 from cellmill.backends.myelin import linker, targets
 code = linker.link(open("object", "rb").read(), targets.resolve("{HERE.name}"))
-assert code.address("move")
+assert code.address("square")
 """
     assert "llvmlite" not in modules_after(script, cwd=tmp_path)
 
