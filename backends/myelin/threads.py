@@ -23,31 +23,37 @@ _WORKER_SPINS = 100_000
 # How often the caller looks for the last piece before it lets a descheduled worker have its core.
 _CALLER_SPINS = 20_000
 
+# The words of a pool. After them come the bytes that wake the sleepers, one for each.
+_FIELDS = (
+    *("ticket", "pending", "task", "context", "busy", "sleepers", "stop", "threads"),
+    *("read", "write", "reading_end", "writing_end", "sched_yield"),
+)
+# Begins each function below, and names the address of each word. LLVM drops the unused ones.
+_ADDRESSES = "\n".join(
+    f"%{name}.at = getelementptr i64, ptr %pool, i64 {place}"
+    for place, name in enumerate((*_FIELDS, "bytes"))
+)
+
 # `ticket` counts the pieces that nobody has claimed, and `pending` those not yet finished. A
 # step's task and context stay as they are while it has any, so whoever claims a piece may read
 # them afterwards. A sleeper that misses a step costs time only: the caller does all that is left.
 RUNTIME = f"""
-%cellmill.pool = type {{ i64, i64, ptr, ptr, i64, i64, i64, i64, ptr, ptr, i64, i64, i64 }}
-
 define internal i1 @cellmill.help(ptr %pool) nounwind noinline {{
 entry:
-  %ticket = getelementptr %cellmill.pool, ptr %pool, i64 0, i32 0
-  %left = load atomic i64, ptr %ticket monotonic, align 8
+  {_ADDRESSES}
+  %left = load atomic i64, ptr %ticket.at monotonic, align 8
   %any = icmp sgt i64 %left, 0
   br i1 %any, label %claim, label %none
 claim:
   %index = sub i64 %left, 1
-  %swap = cmpxchg ptr %ticket, i64 %left, i64 %index acquire monotonic
+  %swap = cmpxchg ptr %ticket.at, i64 %left, i64 %index acquire monotonic
   %won = extractvalue {{ i64, i1 }} %swap, 1
   br i1 %won, label %work, label %again
 work:
-  %task.at = getelementptr %cellmill.pool, ptr %pool, i64 0, i32 2
-  %context.at = getelementptr %cellmill.pool, ptr %pool, i64 0, i32 3
-  %pending = getelementptr %cellmill.pool, ptr %pool, i64 0, i32 1
   %task = load ptr, ptr %task.at
   %context = load ptr, ptr %context.at
   call void %task(ptr %context, i64 %index)
-  atomicrmw sub ptr %pending, i64 1 release
+  atomicrmw sub ptr %pending.at, i64 1 release
   br label %again
 again:
   ret i1 true
@@ -56,55 +62,47 @@ none:
 }}
 
 define internal i64 @cellmill_threads(ptr %pool) nounwind {{
+  {_ADDRESSES}
   %alone = icmp eq ptr %pool, null
   br i1 %alone, label %one, label %many
 one:
   ret i64 1
 many:
-  %at = getelementptr %cellmill.pool, ptr %pool, i64 0, i32 7
-  %threads = load i64, ptr %at
+  %threads = load i64, ptr %threads.at
   ret i64 %threads
 }}
 
 define internal void @cellmill_parallel(ptr %pool, ptr %task, ptr %context, i64 %count)
     nounwind noinline {{
 entry:
-  %ticket = getelementptr %cellmill.pool, ptr %pool, i64 0, i32 0
-  %pending = getelementptr %cellmill.pool, ptr %pool, i64 0, i32 1
-  %busy = getelementptr %cellmill.pool, ptr %pool, i64 0, i32 4
-  %sleepers = getelementptr %cellmill.pool, ptr %pool, i64 0, i32 5
+  {_ADDRESSES}
   %alone = icmp eq ptr %pool, null
   %small = icmp slt i64 %count, 2
   %plain = or i1 %alone, %small
   br i1 %plain, label %serial, label %take
 take:
-  %swap = cmpxchg ptr %busy, i64 0, i64 1 acquire monotonic
+  %swap = cmpxchg ptr %busy.at, i64 0, i64 1 acquire monotonic
   %free = extractvalue {{ i64, i1 }} %swap, 1
   br i1 %free, label %post, label %serial
 post:
-  %task.at = getelementptr %cellmill.pool, ptr %pool, i64 0, i32 2
-  %context.at = getelementptr %cellmill.pool, ptr %pool, i64 0, i32 3
   store ptr %task, ptr %task.at
   store ptr %context, ptr %context.at
-  store atomic i64 %count, ptr %pending monotonic, align 8
-  store atomic i64 %count, ptr %ticket release, align 8
-  %asleep = atomicrmw xchg ptr %sleepers, i64 0 monotonic
+  store atomic i64 %count, ptr %pending.at monotonic, align 8
+  store atomic i64 %count, ptr %ticket.at release, align 8
+  %asleep = atomicrmw xchg ptr %sleepers.at, i64 0 monotonic
   %awake = icmp eq i64 %asleep, 0
   br i1 %awake, label %work, label %wake
 wake:
-  %write.at = getelementptr %cellmill.pool, ptr %pool, i64 0, i32 9
-  %pipe.at = getelementptr %cellmill.pool, ptr %pool, i64 0, i32 11
-  %bytes = getelementptr %cellmill.pool, ptr %pool, i64 1
   %write = load ptr, ptr %write.at
-  %pipe = load i32, ptr %pipe.at
-  call i64 %write(i32 %pipe, ptr %bytes, i64 %asleep)
+  %pipe = load i32, ptr %writing_end.at
+  call i64 %write(i32 %pipe, ptr %bytes.at, i64 %asleep)
   br label %work
 work:
   %more = call i1 @cellmill.help(ptr %pool)
   br i1 %more, label %work, label %wait
 wait:
   %spins = phi i64 [0, %work], [%spun, %spin], [0, %rest]
-  %left = load atomic i64, ptr %pending acquire, align 8
+  %left = load atomic i64, ptr %pending.at acquire, align 8
   %finished = icmp eq i64 %left, 0
   br i1 %finished, label %release, label %spin
 spin:
@@ -112,12 +110,11 @@ spin:
   %long = icmp ugt i64 %spins, {_CALLER_SPINS}
   br i1 %long, label %rest, label %wait
 rest:
-  %yield.at = getelementptr %cellmill.pool, ptr %pool, i64 0, i32 12
-  %yield = load ptr, ptr %yield.at
+  %yield = load ptr, ptr %sched_yield.at
   call i32 %yield()
   br label %wait
 release:
-  store atomic i64 0, ptr %busy release, align 8
+  store atomic i64 0, ptr %busy.at release, align 8
   ret void
 serial:
   %index = phi i64 [0, %entry], [0, %take], [%next, %piece]
@@ -133,6 +130,7 @@ done:
 
 define weak void @cellmill_worker(ptr %pool) nounwind {{
 entry:
+  {_ADDRESSES}
   %byte = alloca i8
   br label %look
 look:
@@ -144,14 +142,10 @@ idle:
   %long = icmp ugt i64 %spins, {_WORKER_SPINS}
   br i1 %long, label %sleep, label %look
 sleep:
-  %sleepers = getelementptr %cellmill.pool, ptr %pool, i64 0, i32 5
-  %read.at = getelementptr %cellmill.pool, ptr %pool, i64 0, i32 8
-  %pipe.at = getelementptr %cellmill.pool, ptr %pool, i64 0, i32 10
   %read = load ptr, ptr %read.at
-  %pipe = load i32, ptr %pipe.at
-  atomicrmw add ptr %sleepers, i64 1 monotonic
+  %pipe = load i32, ptr %reading_end.at
+  atomicrmw add ptr %sleepers.at, i64 1 monotonic
   call i64 %read(i32 %pipe, ptr %byte, i64 1)
-  %stop.at = getelementptr %cellmill.pool, ptr %pool, i64 0, i32 6
   %stop = load atomic i64, ptr %stop.at acquire, align 8
   %goes.on = icmp eq i64 %stop, 0
   br i1 %goes.on, label %look, label %done
@@ -159,12 +153,6 @@ done:
   ret void
 }}
 """
-
-# The words of `%cellmill.pool`. After them come the bytes that wake the sleepers, one for each.
-_FIELDS = (
-    *("ticket", "pending", "task", "context", "busy", "sleepers", "stop", "threads"),
-    *("read", "write", "reading_end", "writing_end", "sched_yield"),
-)
 
 
 class _Crew:
