@@ -7,11 +7,9 @@ import subprocess
 import numpy as np
 import pytest
 
-from cellmill.backends.myelin import linker, objects, targets
-from cellmill.backends.myelin.mathlib import BINARY, MathLibrary
-from cellmill.backends.myelin.mathlib.ir import type_text
+from cellmill.backends.myelin import linker, mathlib, objects, targets
+from cellmill.backends.myelin.writer import SCALARS, Module, llvm_type
 
-ELEMENTS = {"float32": "float", "float64": "double", "uint16": "i16"}
 LEVELS_HERE = [name for name in targets.TARGETS if targets.runs_here(targets.resolve(name))]
 
 
@@ -21,24 +19,24 @@ def result_dtype(name, dtype):
 
 def loops_ir(target, functions):
     """For each (name, dtype, lanes): `name_dtype_lanes(out, x, y, count)`, a loop over it."""
-    library, parts = MathLibrary(target), []
+    module = Module(target)
     for name, dtype, lanes in functions:
-        given = ELEMENTS["uint16" if name.startswith("from_") else dtype]
-        made = ELEMENTS[result_dtype(name, dtype)]
-        operand, result = type_text(given, lanes), type_text(made, lanes)
-        arguments = f"{operand} %a, {operand} %b" if name in BINARY else f"{operand} %a"
-        parts.append(f"""
+        given = "uint16" if name.startswith("from_") else dtype
+        made = result_dtype(name, dtype)
+        operand, result = llvm_type(given, lanes), llvm_type(made, lanes)
+        arguments = f"{operand} %a, {operand} %b" if name in mathlib.BINARY else f"{operand} %a"
+        module.add(f"""
 define void @{name}_{dtype}_{lanes}(ptr %out, ptr %x, ptr %y, i64 %count) nounwind {{
 entry:
   br label %loop
 loop:
   %at = phi i64 [0, %entry], [%next, %loop]
-  %x.at = getelementptr {given}, ptr %x, i64 %at
-  %y.at = getelementptr {given}, ptr %y, i64 %at
-  %out.at = getelementptr {made}, ptr %out, i64 %at
+  %x.at = getelementptr {SCALARS[given]}, ptr %x, i64 %at
+  %y.at = getelementptr {SCALARS[given]}, ptr %y, i64 %at
+  %out.at = getelementptr {SCALARS[made]}, ptr %out, i64 %at
   %a = load {operand}, ptr %x.at, align 1
   %b = load {operand}, ptr %y.at, align 1
-  %value = call {result} {library.function(name, dtype, lanes)}({arguments})
+  %value = call {result} {mathlib.function(module, name, dtype, lanes)}({arguments})
   store {result} %value, ptr %out.at, align 1
   %next = add i64 %at, {lanes}
   %more = icmp ult i64 %next, %count
@@ -46,7 +44,7 @@ loop:
 done:
   ret void
 }}""")
-    return "".join(parts) + library.text()
+    return module.text()
 
 
 class Loops:

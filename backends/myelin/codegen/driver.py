@@ -20,11 +20,10 @@ from ..schedule.expressions import Buffer, Load
 from ..schedule.labels import label
 from ..schedule.steps import Block, Step
 from ..targets import Target
+from ..writer import SCALARS, Index, Module, i64
 from . import entries, maps, products, reductions, sorting
 from .kernel import PARALLEL_WORK, TURN, Address, Kernel, in_memory
-from .module import Module
 from .sized import Sized
-from .writer import SCALARS, Index, Vector
 
 # LLVM's time grows faster than the length of a function.
 _STEPS_PER_FUNCTION = 32
@@ -174,21 +173,20 @@ class Program:
 
 
 class _Driver(Sized):
+    """The function that runs a block of steps, by calling their kernels."""
+
     def __init__(self, program: Program) -> None:
-        super().__init__()
+        super().__init__(program.module)
         self._program = program
 
-    # The frame, indices and offsets that a function reads do not change while it runs.
-
-    def _frame(self, word: int, kind: str = "ptr") -> str:
-        return self.pure(f"load {kind}, ptr {self.address('%frame', word)}")
+    # The indices and offsets that a function reads do not change while it runs.
 
     def header(self, key: Hashable) -> str:
-        return self.address(self._frame(abi.ARENA), self._program.header[key])
+        return self.address(self.frame(abi.ARENA), self._program.header[key])
 
     def symbol(self, name: str) -> str:
         if name in self._program.symbols:
-            return self._frame(self._program.symbols[name], "i64")
+            return self.frame(self._program.symbols[name], "i64")
         return self.pure(f"load i64, ptr {self.header(name)}")
 
     def _pointer(self, buffer: Buffer, offset: Dim) -> str:
@@ -200,9 +198,9 @@ class _Driver(Sized):
             start: Index | None = program.offsets.get(slot)
             if start is None:
                 start = self.pure(f"load i64, ptr {self.header(slot)}")
-            base = self.address(self._frame(abi.ARENA), start, "i8")
+            base = self.address(self.frame(abi.ARENA), start, "i8")
         else:
-            base = self._frame(program.frame_word(buffer))
+            base = self.frame(program.frame_word(buffer))
         return self.address(base, self.size(offset), SCALARS[in_memory(buffer.dtype)])
 
     def _scalar(self, load: Load) -> str:
@@ -247,7 +245,7 @@ class _Driver(Sized):
         length = self.size(step.length)
         trips = length if step.trips is None else self.minimum(self._scalar(step.trips), length)
         chunk = self.size(step.chunk)
-        with self.loop(0, trips, 1, [Vector("0", "int64", 1)]) as loop:
+        with self.loop(0, trips, 1, [i64(0)]) as loop:
             index = self.sub(self.sub(length, 1), loop.index) if step.reverse else loop.index
             if step.prelude:
                 refill = loop.values[0].name
@@ -257,9 +255,7 @@ class _Driver(Sized):
                     origin = self.sub(self.sub(length, chunk), ahead) if step.reverse else ahead
                     self.do(f"store i64 {origin}, ptr {self.header(step.origin)}")
                     self.run_block(step.prelude)
-                loop.values = [
-                    Vector(self.choose(due, self.add(refill, chunk), refill), "int64", 1)
-                ]
+                loop.values = [i64(self.choose(due, self.add(refill, chunk), refill))]
             self.do(f"store i64 {index}, ptr {self.header(step.index)}")
             self.run_block(step.body)
 
@@ -286,7 +282,7 @@ class _Driver(Sized):
         if program.labels is None:
             self.do(call)
             return
-        counter = self.address(self._frame(abi.TICKS), len(program.labels))
+        counter = self.address(self.frame(abi.TICKS), len(program.labels))
         program.labels.append(label(step, program.chunks))
         before = self.get("call i64 @llvm.readcyclecounter()")
         self.do(call)

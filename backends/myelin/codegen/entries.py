@@ -6,11 +6,10 @@ from ....graph import dtypes, sizes
 from ....graph.ir import Cell
 from .. import abi
 from ..passes.batches import Batches
+from ..writer import Function, Index, Module
 from .kernel import PARALLEL_WORK
-from .module import Module
 from .sized import Sized
 from .tiles import BLOCK_ROWS
-from .writer import Function, Index
 
 # The arena for a part of a batch should fit the second-level cache, beside some weights.
 _CACHE_BYTES = 256 * 1024
@@ -21,31 +20,32 @@ _RARE = "optnone "
 
 
 def export(module: Module, prefix: str, measure: str, run: str) -> None:
+    """Gives `measure` and `run` the public names that `abi` describes."""
     for result, name, function in (("i64", "arena", measure), ("i32", "run", run)):
-        code = Function()
+        code = Function(module)
         value = code.get(f"tail call {result} {function}(ptr %frame)")
         body = code.body(f"ret {result} {value}")
         module.add(f"define {result} @{prefix}_{name}(ptr %frame) nounwind {body}")
 
 
 class _Cutter(Sized):
-    """Each worker has a share of the samples and a room in the arena, and does a part at a time.
+    """Writes the code that cuts a batch into parts for the threads.
 
+    Each worker has a share of the samples and a room in the arena, and does a part at a time.
     A room holds a status, a copy of the frame, and the arena of one part.
     """
 
-    def __init__(self, cell: Cell, batches: Batches, words: int, measure: str) -> None:
-        super().__init__()
+    def __init__(
+        self, module: Module, cell: Cell, batches: Batches, words: int, measure: str
+    ) -> None:
+        super().__init__(module)
         self._cell, self._batches, self._words, self._measure = cell, batches, words, measure
         self._sizes = {name: word for word, name in enumerate(cell.symbols, abi.FIXED_WORDS)}
         self._head = abi.aligned(8 * (1 + words))
         self.samples = self.symbol(batches.symbol)
 
-    def word(self, word: int, kind: str = "i64") -> str:
-        return self.pure(f"load {kind}, ptr {self.address('%frame', word)}")
-
     def symbol(self, name: str) -> str:
-        return self.word(self._sizes[name])
+        return self.frame(self._sizes[name], "i64")
 
     def _quotient(self, a: Index, b: Index) -> Index:
         return self.divmod(a, self.maximum(b, 1))[0]
@@ -67,10 +67,10 @@ class _Cutter(Sized):
             needed = self.maximum(needed, self._ceiling(rows, self.size(each)))
         return needed
 
-    def define_plan(self, module: Module) -> str:
+    def define_plan(self) -> str:
         """A function that stores the four numbers that `plan` reads."""
-        threads = self.pure(f"call i64 @cellmill_threads(ptr {self.word(abi.POOL, 'ptr')})")
-        busy = self._ceiling(PARALLEL_WORK * module.lanes // 2, self.size(self._batches.work))
+        threads = self.pure(f"call i64 @cellmill_threads(ptr {self.frame(abi.POOL)})")
+        busy = self._ceiling(PARALLEL_WORK * self.module.lanes // 2, self.size(self._batches.work))
         fewest = self.maximum(self._samples_for(_FEWEST_ROWS), busy)
         # Unless all threads get a share, they do better to split each step.
         enough = self.compare("sge", self._quotient(self.samples, fewest), threads)
@@ -83,14 +83,14 @@ class _Cutter(Sized):
         room = self.add(self._arena_for(part), self._head)
         for place, value in enumerate((workers, share, part, room)):
             self.do(f"store i64 {value}, ptr {self.address('%plan', place)}")
-        return module.function(
+        return self.module.function(
             "plan", "void", "ptr %frame, ptr %plan", _RARE + self.body("ret void")
         )
 
     def plan(self, function: str) -> None:
         plan = self.early("alloca [4 x i64]")
         self.do(f"call void {function}(ptr %frame, ptr {plan})")
-        numbers = (self.read(self.address(plan, place), "int64").name for place in range(4))
+        numbers = (self.read_word(plan, place) for place in range(4))
         self.workers, self.share, self.part, self.room = numbers
         self.alone = self.compare("eq", self.workers, 1)
 
@@ -101,7 +101,7 @@ class _Cutter(Sized):
             self.label(self.fresh())
 
     def room_of(self, worker: Index) -> str:
-        return self.address(self.word(abi.ARENA, "ptr"), self.mul(worker, self.room), "i8")
+        return self.address(self.frame(abi.ARENA), self.mul(worker, self.room), "i8")
 
     def work_on(self, worker: str, run: str) -> None:
         room = self.room_of(worker)
@@ -110,7 +110,7 @@ class _Cutter(Sized):
         with self.loop(0, self._words) as loop:
             word = self.read(self.address("%frame", loop.index), "int64")
             self.write(self.address(frame, loop.index), word)
-        pool = self.pure(f"select i1 {self.alone}, ptr {self.word(abi.POOL, 'ptr')}, ptr null")
+        pool = self.pure(f"select i1 {self.alone}, ptr {self.frame(abi.POOL)}, ptr null")
         self.do(f"store ptr {pool}, ptr {self.address(frame, abi.POOL)}")
         arena = self.address(room, self._head, "i8")
         self.do(f"store ptr {arena}, ptr {self.address(frame, abi.ARENA)}")
@@ -133,7 +133,7 @@ class _Cutter(Sized):
             if symbol in sizes.symbols(value.shape):
                 size = sizes.product(value.shape) * dtypes.to_numpy(value.dtype).itemsize
                 skipped = self.mul(first, self.size(sizes.substitute(size, {symbol: 1})))
-                start = self.address(self.word(word, "ptr"), skipped, "i8")
+                start = self.address(self.frame(word), skipped, "i8")
                 self.do(f"store ptr {start}, ptr {self.address(frame, word)}")
 
 
@@ -142,9 +142,9 @@ def by_parts(
 ) -> tuple[str, str]:
     """Functions like `measure` and `run`, which call those for parts of the batch."""
     planning, measuring, working, running = (
-        _Cutter(cell, batches, words, measure) for _ in range(4)
+        _Cutter(module, cell, batches, words, measure) for _ in range(4)
     )
-    plan = planning.define_plan(module)
+    plan = planning.define_plan()
 
     measuring.leave_if_whole("i64", measure)
     measuring.plan(plan)
@@ -161,7 +161,7 @@ def by_parts(
 
     running.leave_if_whole("i32", run)
     running.plan(plan)
-    pool = running.pure(f"select i1 {running.alone}, ptr null, ptr {running.word(abi.POOL, 'ptr')}")
+    pool = running.pure(f"select i1 {running.alone}, ptr null, ptr {running.frame(abi.POOL)}")
     running.do(
         f"call void @cellmill_parallel(ptr {pool}, ptr {task}, ptr %frame, i64 {running.workers})"
     )

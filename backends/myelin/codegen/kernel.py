@@ -14,14 +14,15 @@ from ....graph.sizes import Dim, Shape
 from ..schedule import expressions as ex
 from ..schedule.expressions import Buffer, Expr, Load, View
 from ..schedule.steps import Step, Store
-from .arithmetic import Arithmetic, literal
-from .module import ZEROS, Module
-from .writer import SCALARS, Index, Vector
+from ..writer import SCALARS, Index, Module, Vector, i64, literal
+from .arithmetic import Arithmetic
 
 # A step is worth splitting among threads from about this many vector instructions on.
 PARALLEL_WORK = 40_000
 # Vectors in one task along a vectorised axis, so that threads share no cache line.
 _TASK_VECTORS = 4
+# Zeros for the widest load, which stands in for a row of an empty table.
+_ZEROS = bytes(512)
 # Counts the runs of a step, from any number on. No result depends on it.
 TURN = sizes.symbol("turn of the step")
 
@@ -89,10 +90,12 @@ def in_memory(dtype: str) -> str:
 
 
 class Kernel(Arithmetic):
+    """The function that does one step of a schedule."""
+
     def __init__(self, module: Module, generic: bool) -> None:
         """A `generic` kernel reads its constants from memory, so that more steps can share it."""
-        super().__init__(module.library)
-        self.module, self._generic = module, generic
+        super().__init__(module)
+        self._generic = generic
         self.arguments: dict[Argument, str] = {}
         self._constants: dict[ex.Constant, Vector] = {}
         self.tasks: Dim = 1
@@ -238,7 +241,7 @@ class Kernel(Arithmetic):
                     empty.append(self.compare("slt", last, 0))
             pointer = self.element(load, offset)
             for flag in empty:
-                zeros = self.module.constant(ZEROS)
+                zeros = self.module.constant(_ZEROS)
                 pointer = self.pure(f"select i1 {flag}, ptr {zeros}, ptr {pointer}")
             pointers.append(pointer)
         return pointers
@@ -252,17 +255,17 @@ class Kernel(Arithmetic):
         return self.cast(value, load.dtype)
 
     def _position(self, view: ex.Position, point: Point) -> Vector:
-        first = Vector(str(self.add(self.dim(view.offset), self.offset(view, point))), "int64", 1)
+        first = i64(self.add(self.dim(view.offset), self.offset(view, point)))
         step = self._step(view, point)
         if step == 0:
             return first
         lanes = ", ".join(f"i64 {lane}" for lane in range(point.lanes))
         ramp = Vector(f"<{lanes}>", "int64", point.lanes)
-        return self.apply("add", first, self.apply("mul", ramp, Vector(str(step), "int64", 1)))
+        return self.apply("add", first, self.apply("mul", ramp, i64(step)))
 
     def _constant(self, value: ex.Constant) -> Vector:
         if not self._generic or value.dtype == "bool" or not any(value.data):
-            return literal(value)
+            return literal(value.data, value.dtype)
         if value not in self._constants:
             table = Load(Buffer("constant", value.dtype, 1, value.data), 0, ())
             name = self.early(f"load {SCALARS[value.dtype]}, ptr {self.element(table, 0)}")

@@ -8,9 +8,9 @@ from collections.abc import Iterator, Sequence
 from ....graph import sizes
 from ..abi import PANEL
 from ..schedule.steps import Product
+from ..writer import SCALARS, Index, Vector, i64
 from .kernel import TURN, Axis, Kernel, Point, is_multiple, is_repeatable, merge_axes, views_of
 from .tiles import BLOCK_COLUMNS, BLOCK_ROWS, SPARE_ROWS, Operands, block_function
-from .writer import SCALARS, Index, Vector
 
 # A longer depth is summed in pieces, so that rounding errors do not pile up.
 _DEPTH_PIECE = 2048
@@ -29,7 +29,7 @@ def _rows(
 ) -> Iterator[tuple[Index, Point]]:
     """Opens a loop over consecutive rows. The axes count like an odometer, without dividing."""
     start = kernel.unravel(origin, axes, first)
-    digits = [Vector(str(start.indices[axis.place]), "int64", 1) for axis in axes]
+    digits = [i64(start.indices[axis.place]) for axis in axes]
     with kernel.loop(0, count, 1, digits) as loop:
         point = origin
         for axis, digit in zip(axes, loop.values, strict=True):
@@ -41,7 +41,7 @@ def _rows(
             if place:
                 wraps = kernel.compare("eq", index, kernel.dim(axes[place].extent))
                 index, carry = kernel.choose(wraps, 0, index), kernel.choose(wraps, 1, 0)
-            loop.values[place] = Vector(str(index), "int64", 1)
+            loop.values[place] = i64(index)
 
 
 class _Product:

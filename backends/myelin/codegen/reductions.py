@@ -11,9 +11,8 @@ from typing import Any
 from ....graph import dtypes, kernels, sizes
 from ..schedule import expressions as ex
 from ..schedule.steps import Cumulate, Reduce
-from .arithmetic import literal
+from ..writer import Vector, i64, literal
 from .kernel import Axis, Kernel, Point, Segment, is_contiguous, is_repeatable, merge_axes, views_of
-from .writer import Vector
 
 # Float32 reductions that may be longer than this accumulate in float64.
 _SHORT = {"add": 256, "dot": 1 << 14, "mul": 0}
@@ -25,7 +24,7 @@ _CHEAP = 6
 
 
 def _identity(kind: str, dtype: str) -> Vector:
-    return literal(ex.constant(kernels.identity(kind, dtype), dtype))
+    return literal(ex.constant(kernels.identity(kind, dtype), dtype).data, dtype)
 
 
 class _Reduction:
@@ -158,7 +157,7 @@ def _alternate(lanes: int, group: int, width: int, odd: int) -> list[int]:
 
 def _arg(kernel: Kernel, step: Reduce, point: Point, axes: Sequence[Axis]) -> Vector:
     kind = step.kind.removeprefix("arg")
-    first = [_identity(kind, step.value.dtype), Vector("0", "int64", 1)]
+    first = [_identity(kind, step.value.dtype), i64(0)]
     extent = kernel.dim(axes[0].extent) if axes else 0
     with kernel.loop(0, extent, 1, [kernel.splat(x, point.lanes) for x in first]) as loop:
         best, place = loop.values
@@ -167,7 +166,7 @@ def _arg(kernel: Kernel, step: Reduce, point: Point, axes: Sequence[Axis]) -> Ve
         pair = (value, best) if kind == "max" else (best, value)
         better = kernel.apply("not", kernel.apply("le", *pair))
         better = kernel.apply("and", better, kernel.apply("eq", best, best))
-        index = Vector(str(loop.index), "int64", 1)
+        index = i64(loop.index)
         loop.values = [
             kernel.apply("select", better, *xs) for xs in ((value, best), (index, place))
         ]

@@ -5,10 +5,16 @@ from __future__ import annotations
 from abc import ABC, abstractmethod
 
 from ....graph.sizes import Atom, Dim
-from .writer import Function, Index
+from ..writer import Function, Index
 
 
 class Sized(Function, ABC):
+    """A function of a cell's frame, which can compute sizes from the values of their symbols."""
+
+    def frame(self, place: int, kind: str = "ptr") -> str:
+        """A word of the frame, which does not change while the function runs."""
+        return self.pure(f"load {kind}, ptr {self.address('%frame', place)}")
+
     @abstractmethod
     def symbol(self, name: str) -> str:
         """The register that holds a symbol's value."""

@@ -6,32 +6,29 @@ from collections.abc import Sequence
 
 from ....graph import sizes
 from ..schedule.steps import Sort
+from ..writer import Function, Index, i64
 from .kernel import Kernel
-from .writer import Function, Index, Vector
 
 _WORK_PER_KEY = 400
 _LAST = 2**63 - 1
 
 
-def _word(code: Function, base: str, index: Index) -> str:
-    return code.read(code.address(base, index), "int64").name
-
-
 def _merge(code: Function, keys: str, source: str, target: str, bounds: list[Index]) -> None:
     """Merges the two sorted runs between the three bounds, without a branch on the keys."""
     start, middle, stop = bounds
-    with code.loop(start, stop, 1, [Vector(str(start), "int64", 1)]) as loop:
+    with code.loop(start, stop, 1, [i64(start)]) as loop:
         left = loop.values[0].name
         right = code.add(middle, code.sub(loop.index, left))
         first, second = (
-            _word(code, source, code.minimum(place, code.sub(stop, 1))) for place in (left, right)
+            code.read_word(source, code.minimum(place, code.sub(stop, 1)))
+            for place in (left, right)
         )
-        in_order = code.compare("sle", _word(code, keys, first), _word(code, keys, second))
+        in_order = code.compare("sle", code.read_word(keys, first), code.read_word(keys, second))
         takes_left = code.pure(f"or i1 {in_order}, {code.compare('sge', right, stop)}")
         takes_left = code.pure(f"and i1 {takes_left}, {code.compare('slt', left, middle)}")
-        taken = Vector(code.choose(takes_left, first, second), "int64", 1)
+        taken = i64(code.choose(takes_left, first, second))
         code.write(code.address(target, loop.index), taken)
-        loop.values = [Vector(code.choose(takes_left, code.add(left, 1), left), "int64", 1)]
+        loop.values = [i64(code.choose(takes_left, code.add(left, 1), left))]
 
 
 def _precedes(code: Function, a: Sequence[Index], b: Sequence[Index]) -> str:
@@ -46,16 +43,19 @@ def _select(code: Function, keys: str, length: Index, best: Sequence[str], count
         for array in best:
             code.do(f"store i64 {_LAST}, ptr {code.address(array, loop.index)}")
     with code.loop(0, length) as each:
-        new = [Vector(str(x), "int64", 1) for x in (_word(code, keys, each.index), each.index)]
-        worst = [_word(code, array, code.sub(count, 1)) for array in best]
+        new = [i64(x) for x in (code.read_word(keys, each.index), each.index)]
+        worst = [code.read_word(array, code.sub(count, 1)) for array in best]
         belongs = _precedes(code, [x.name for x in new], worst)
         with code.when(belongs), code.loop(0, count, 1, new) as loop:
-            moving, held = [x.name for x in loop.values], [_word(code, x, loop.index) for x in best]
+            moving, held = (
+                [x.name for x in loop.values],
+                [code.read_word(x, loop.index) for x in best],
+            )
             swaps = _precedes(code, moving, held)
             for side, array in enumerate(best):
                 stays = code.choose(swaps, moving[side], held[side])
                 code.do(f"store i64 {stays}, ptr {code.address(array, loop.index)}")
-                loop.values[side] = Vector(code.choose(swaps, held[side], moving[side]), "int64", 1)
+                loop.values[side] = i64(code.choose(swaps, held[side], moving[side]))
 
 
 def _sort(code: Function, keys: str, length: Index, order: str, spare: str) -> None:
@@ -70,10 +70,7 @@ def _sort(code: Function, keys: str, length: Index, order: str, spare: str) -> N
     with code.loop(0, length) as each:
         code.do(f"store i64 {each.index}, ptr {code.address(holder(passes), each.index)}")
     with code.loop(0, passes) as turn:
-        remaining, width = (
-            code.sub(passes, turn.index),
-            code.pure(f"shl i64 1, {turn.index}"),
-        )
+        remaining, width = code.sub(passes, turn.index), code.pure(f"shl i64 1, {turn.index}")
         source, target = holder(remaining), holder(code.sub(remaining, 1))
         pairs = code.add(code.pure(f"lshr i64 {highest}, {code.add(turn.index, 1)}"), 1)
         with code.loop(0, pairs) as pair:

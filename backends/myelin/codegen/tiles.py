@@ -11,9 +11,8 @@ from contextlib import nullcontext
 from typing import NamedTuple
 
 from ..abi import PANEL
+from ..writer import SCALARS, Index, Module, Vector
 from .arithmetic import Arithmetic
-from .module import Module
-from .writer import SCALARS, Index, Vector
 
 BLOCK_ROWS = 48
 BLOCK_COLUMNS = 64
@@ -52,8 +51,8 @@ class _Tile(Arithmetic):
     """Keeps `height` by `columns` sums in registers for the whole depth, for `%count` rows."""
 
     def __init__(self, module: Module, dtype: str, height: int, columns: int, even: bool) -> None:
-        super().__init__(module.library)
-        self._module, self._dtype, self._height = module, dtype, height
+        super().__init__(module)
+        self._dtype, self._height = dtype, height
         self._widths = [min(PANEL, columns - start) for start in range(0, columns, PANEL)]
         self._rows: list[str] = []
         self._stride = 2 if even and height > 1 else 1  # depths in one trip, for fewer branches
@@ -78,7 +77,7 @@ class _Tile(Arithmetic):
         self, sums: list[Vector], tap: Index, start: Index, stop: Index, unroll: int
     ) -> list[Vector]:
         count = self._height * len(self._widths)
-        offset = self.read(self.address("%offsets", tap), "int64").name
+        offset = self.read_word("%offsets", tap)
         first = self.mul(tap, "%run")
         plain = self._unroll == 1
         step = self._stride if plain else unroll
@@ -111,13 +110,13 @@ class _Tile(Arithmetic):
     def define(self) -> str:
         with self.loop(0, "%count" if self._height > 1 else 1, self._height, entered=True) as loop:
             self._compute(loop.index)
-        return self._module.function("tile", "void", _SIGNATURE, self.body("ret void"))
+        return self.module.function("tile", "void", _SIGNATURE, self.body("ret void"))
 
 
 class _Block(Arithmetic):
     def __init__(self, module: Module, dtype: str, columns: int, even: bool) -> None:
-        super().__init__(module.library)
-        self._module, self._dtype, self._even = module, dtype, even
+        super().__init__(module)
+        self._dtype, self._even = dtype, even
         self._columns = -(-columns // module.lanes) * module.lanes
         # A quarter of the registers is left for the operands.
         self._capacity = module.target.registers * 3 // 4 * module.lanes
@@ -127,7 +126,7 @@ class _Block(Arithmetic):
         if count == 0:
             return
         width = min(width, self._columns - column)
-        tile = _Tile(self._module, self._dtype, height, width, self._even).define()
+        tile = _Tile(self.module, self._dtype, height, width, self._even).define()
         panel, within = divmod(column, PANEL)
         offset = self.add(self.mul(panel, "%panel_stride"), within)
         operands = _PARAMETERS._replace(
@@ -141,7 +140,7 @@ class _Block(Arithmetic):
             self.do(f"call void {tile}({operands}, i64 {count})")
 
     def _several(self, count: Index) -> None:
-        if self._columns == self._module.lanes:
+        if self._columns == self.module.lanes:
             self._run(SPARE_ROWS, 0, self._columns, 0, count)
             return
         # One or two short tiles at the end take the place of a tall one that would be half empty.
@@ -149,8 +148,8 @@ class _Block(Arithmetic):
         if isinstance(extra, int):
             rest: Index = _SHORT_ROWS[extra]
         else:
-            table = self._module.constant(b"".join(n.to_bytes(8, "little") for n in _SHORT_ROWS))
-            rest = self.read(self.address(table, extra), "int64").name
+            table = self.module.constant(b"".join(n.to_bytes(8, "little") for n in _SHORT_ROWS))
+            rest = self.read_word(table, extra)
         rest = self.minimum(rest, count)
         most = self.sub(count, rest)
         width = min(BLOCK_COLUMNS, self._capacity // _TALL)
@@ -173,13 +172,13 @@ class _Block(Arithmetic):
             self._single()
         else:
             self._several(rows)
-        return self._module.function("block", "void", _SIGNATURE, self.body("ret void"))
+        return self.module.function("block", "void", _SIGNATURE, self.body("ret void"))
 
 
 def block_function(module: Module, dtype: str, columns: int, rows: int | None, even: bool) -> str:
     """A function of `Operands` and a count of rows, which is `rows` if that is known.
 
-    `even` promises that the length of the runs is.
+    `even` promises that the length of the runs is even.
     """
     key = dtype, columns, rows, even
     if key not in module.blocks:

@@ -15,8 +15,8 @@ from ....graph.dtypes import Array, to_numpy
 from ....graph.ir import Cell
 from ...interface import Variables
 from .. import abi, compiler, loader, objects, recipes
-from ..mathlib.ir import byte_array
 from ..targets import Target
+from ..writer import byte_array
 from .header import TAG_BYTES, Code, Entry, Header, Weights
 
 # Embedded weights pass through LLVM as text, which takes many times their size in memory.

@@ -9,15 +9,24 @@ from __future__ import annotations
 from collections.abc import Callable
 from functools import partial
 
-from ..targets import Target
+from ..writer import Function, Module, Vector
 from . import exp, half, trig
-from .ir import Body, Term, suffix, type_text
+from .terms import Term
 
 UNARY = frozenset(
     {"exp", "expm1", "log", "log1p", "tanh", "sigmoid", "erf", "erfc", "sin", "cos"}
     | {"floor", "ceil", "round"}
 )
 BINARY = frozenset({"pow", "atan2", "rem"})
+
+
+def _each_lane(name: str, *operands: Term) -> Term:
+    """Applies a scalar function of the library to one lane after another."""
+    code, lanes = operands[0].code, range(operands[0].value.lanes)
+    symbol = function(code.module, name, "float64", 1)
+    results = [code.call(symbol, *(code.lane(x.value, lane) for x in operands)) for lane in lanes]
+    return Term(code, code.assemble(results))
+
 
 _FORMULAS: dict[str, Callable[..., Term]] = {
     "floor": lambda x: x.intrinsic("floor"),
@@ -32,10 +41,10 @@ _FORMULAS: dict[str, Callable[..., Term]] = {
     "erf": exp.erf,
     "erfc": exp.erfc,
     "pow": exp.power,
-    "sin": trig.sin,
-    "cos": trig.cos,
+    "sin": partial(trig.sin, far=partial(_each_lane, "far_sin")),
+    "cos": partial(trig.cos, far=partial(_each_lane, "far_cos")),
     "atan2": trig.atan2,
-    "rem": trig.rem,
+    "rem": partial(_each_lane, "scalar_rem"),
     "from_float16": half.from_float16,
     "from_bfloat16": half.from_bfloat16,
     "to_float16": half.to_float16,
@@ -45,44 +54,29 @@ _FORMULAS: dict[str, Callable[..., Term]] = {
     "far_cos": partial(trig.far_sine, shift=1),
     "scalar_rem": trig.scalar_rem,
 }
-_ELEMENTS = {"float32": "float", "float64": "double"}
 _THROUGH_DOUBLE = {"sin", "cos", "atan2", "rem"}
 # A call costs the caller its vector registers, which only a long function makes up for.
 _LONGEST_INLINED = 45
 
 
-class MathLibrary:
-    """Collects the functions that one module calls."""
+def function(module: Module, name: str, dtype: str, lanes: int) -> str:
+    """Adds a function to the module if it is new, and gives its symbol.
 
-    def __init__(self, target: Target) -> None:
-        self._target = target
-        self._definitions: dict[str, str] = {}
-
-    def function(self, name: str, dtype: str, lanes: int) -> str:
-        """The symbol to call. One lane is a scalar. Conversions name their wider type."""
-        element = _ELEMENTS[dtype]
-        symbol = f"@math.{name}.{suffix(element, lanes)}"
-        if symbol not in self._definitions:
-            self._definitions[symbol] = self._define(symbol, name, element, lanes)
+    One lane is a scalar. For a conversion, `dtype` is the wider type.
+    """
+    symbol = f"@math.{name}.{f'v{lanes}' * (lanes > 1)}f{dtype.removeprefix('float')}"
+    if symbol in module.library:
         return symbol
-
-    def text(self) -> str:
-        return "".join(self._definitions[symbol] for symbol in sorted(self._definitions))
-
-    def _in_double(self, name: str, lanes: int) -> str:
-        return self.function(name, "float64", lanes)
-
-    def _define(self, symbol: str, name: str, element: str, lanes: int) -> str:
-        body = Body(self._target, lanes, symbol, self._in_double)
-        given = "i16" if name.startswith("from_") else element
-        count = 2 if name.removeprefix("scalar_") in BINARY else 1
-        operands = [Term(body, given, f"%x{index}") for index in range(count)]
-        if element == "float" and name in _THROUGH_DOUBLE:
-            wide = [x.convert("fpext", "double") for x in operands]
-            result = _FORMULAS[name](*wide).convert("fptrunc", "float")
-        else:
-            result = _FORMULAS[name](*operands)
-        inlining = "alwaysinline" if len(body.lines) <= _LONGEST_INLINED else "noinline"
-        header = f"{type_text(result.element, lanes)} {symbol}({', '.join(map(str, operands))})"
-        lines = [f"define internal {header} nounwind {inlining} {{", *body.lines]
-        return "\n".join(["", *body.tables, *lines, f"  ret {result}", "}", ""])
+    code, given = Function(module), "uint16" if name.startswith("from_") else dtype
+    count = 2 if name.removeprefix("scalar_") in BINARY else 1
+    operands = [Term(code, Vector(f"%x{index}", given, lanes)) for index in range(count)]
+    if dtype == "float32" and name in _THROUGH_DOUBLE:
+        wide = [x.convert("fpext", "float64") for x in operands]
+        result = _FORMULAS[name](*wide).convert("fptrunc", "float32").value
+    else:
+        result = _FORMULAS[name](*operands).value
+    header = f"{result.type} {symbol}({', '.join(str(x.value) for x in operands)})"
+    inlining = "alwaysinline" if code.length < _LONGEST_INLINED else "noinline"
+    body = code.body(f"ret {result}")
+    module.library[symbol] = f"define internal {header} nounwind {inlining} {body}"
+    return symbol

@@ -11,7 +11,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from fractions import Fraction
 
-from .ir import Pair, Term, exact_product, exact_sum, pair_product, pair_sum
+from .terms import Pair, Term, exact_product, exact_sum, pair_product, pair_sum
 
 _LN2 = sum(Fraction(2, (2 * n + 1) * 3 ** (2 * n + 1)) for n in range(40))
 
@@ -219,8 +219,8 @@ def power(x: Term, y: Term) -> Term:
         high, low = pair_product(_log_as_pair(size), (exponent, y.like(0)))
         result = exp(high, (abs(high) < 1000).select(low, 0))
     else:
-        product = log(size.convert("fpext", "double")) * exponent.convert("fpext", "double")
-        result = exp(product).convert("fptrunc", "float")
+        product = log(size.convert("fpext", "float64")) * exponent.convert("fpext", "float64")
+        result = exp(product).convert("fptrunc", "float32")
     extreme = (size.equals(0) ^ (y < 0)).select(x.like(0), math.inf)
     result = (size.equals(0) | size.equals(math.inf)).select(extreme, result)
 

@@ -3,9 +3,11 @@
 from __future__ import annotations
 
 import math
+from collections.abc import Callable
 from fractions import Fraction
 
-from .ir import Term
+from ..writer import i64
+from .terms import Term
 
 _PI_BITS = 1200
 
@@ -40,26 +42,23 @@ def _wave(r: Term, quadrant: Term) -> Term:
     return (value.bits() ^ (quadrant >> 1 << 63)).as_float()
 
 
-def _sine(size: Term, shift: int, far: str) -> Term:
+def _sine(size: Term, shift: int, far: Callable[[Term], Term]) -> Term:
+    """sin(size + shift pi / 2). `far` gives the same for sizes too large to reduce here."""
     rounder = 1.5 * 2.0**52
     shifted = size.mul_add(2 / math.pi, rounder)
     count, r = shifted - rounder, size
     for part in _half_pi_in_parts():
         r = count.mul_add(-part, r)
-    body = size.body
-    return body.rarely(
-        (size > 2.0**20) & (size < math.inf),
-        lambda: body.each_lane(body.request(far, 1), size),
-        _wave(r, shifted.bits() + shift),
-    )
+    is_far, near = (size > 2.0**20) & (size < math.inf), _wave(r, shifted.bits() + shift)
+    return size.beside(size.code.rarely(is_far.value, lambda: far(size).value, near.value))
 
 
-def sin(x: Term) -> Term:
-    return _sine(abs(x), 0, "far_sin") * x.like(1).with_sign_of(x)
+def sin(x: Term, far: Callable[[Term], Term]) -> Term:
+    return _sine(abs(x), 0, far) * x.like(1).with_sign_of(x)
 
 
-def cos(x: Term) -> Term:
-    return _sine(abs(x), 1, "far_cos")
+def cos(x: Term, far: Callable[[Term], Term]) -> Term:
+    return _sine(abs(x), 1, far)
 
 
 def far_sine(size: Term, shift: int) -> Term:
@@ -68,24 +67,24 @@ def far_sine(size: Term, shift: int) -> Term:
     With size = m 2^e, only 192 bits of 2 / pi bear on the quadrant and the angle within it: those
     before them add whole turns, and those after them too little.
     """
-    body = size.body
+    code = size.code
     bits = size.at_least(1).bits()
     mantissa = (bits & (1 << 52) - 1) | 1 << 52
     # Other lanes bring infinity and NaN here too. Their exponent also stays within the table.
     skipped = (_PI_BITS - 190 + 1075) - ((bits >> 52) & 0x7FF)
     table = math.floor(2**_PI_BITS / _half_pi()).to_bytes(_PI_BITS // 8 + 32, "little")
-    place = body.emit("ptr", f"getelementptr i8, ptr {body.table(table)}, {skipped >> 3}")
-    window = body.emit("i256", f"load i256, {place}, align 1")
-    window >>= (skipped & 7).convert("zext", "i256")
-    turns = window.convert("trunc", "i192") * mantissa.convert("zext", "i192")
+    place = code.address(code.module.constant(table), (skipped >> 3).value.name, "i8")
+    window = size.beside(code.read(place, "uint256"))
+    window >>= (skipped & 7).convert("zext", "uint256")
+    turns = window.convert("trunc", "uint192") * mantissa.convert("zext", "uint192")
 
-    quadrant = ((turns + (1 << 189)) >> 190).convert("trunc", "i64")
+    quadrant = ((turns + (1 << 189)) >> 190).convert("trunc", "uint64")
     fraction = turns << 2
     negative = fraction > (1 << 191) - 1
     fraction = negative.select(0 - fraction, fraction)
     angle = size.like(0)
     for word in range(3):
-        digits = (fraction >> 64 * word).convert("trunc", "i64").convert("uitofp", "double")
+        digits = (fraction >> 64 * word).convert("trunc", "uint64").convert("uitofp", "float64")
         angle = digits.mul_add(2.0 ** (64 * word - 192), angle)
     angle *= math.pi / 2
     return _wave(negative.select(-angle, angle), quadrant + shift)
@@ -104,7 +103,7 @@ def atan2(y: Term, x: Term) -> Term:
     angle = (slope * square).mul_add(series, slope)
     angle = turned.select(angle + math.pi / 4, angle)
     angle = steep.select(math.pi / 2 - angle, angle)
-    angle = x.has_sign_bit().select(math.pi - angle, angle)
+    angle = (x.bits() > (1 << 63) - 1).select(math.pi - angle, angle)  # by the sign bit
     return (x.is_nan() | y.is_nan()).select(math.nan, angle.with_sign_of(y))
 
 
@@ -116,32 +115,17 @@ def _as_integers(size: Term) -> tuple[Term, Term]:
 
 
 def scalar_rem(x: Term, y: Term) -> Term:
-    """Exact: a long division of the mantissas, 11 bits at a time."""
-    body = x.body
+    """The exact remainder of two scalars: a long division of the mantissas, 11 bits at a time."""
     defined = (abs(x) < math.inf) & (abs(y) > 0)
     smaller = abs(x) < abs(y)
     divides = defined & (smaller ^ 1)
     modulus = divides.select(abs(y), 1)
     dividend, high = _as_integers(divides.select(abs(x), 1))
     divisor, low = _as_integers(modulus)
-    gap = high - low
-    body.lines += [
-        "  br label %divide",
-        "divide:",
-        f"  %rest = phi i64 [{dividend.name}, %entry], [%less, %divide]",
-        f"  %gap = phi i64 [{gap.name}, %entry], [%narrower, %divide]",
-        "  %step = call i64 @llvm.umin.i64(i64 %gap, i64 11)",
-        "  %raised = shl i64 %rest, %step",
-        f"  %less = urem i64 %raised, {divisor.name}",
-        "  %narrower = sub i64 %gap, %step",
-        "  %closed = icmp eq i64 %narrower, 0",
-        "  br i1 %closed, label %divided, label %divide",
-    ]
-    body.label("divided")
-    unit = modulus / divisor.convert("sitofp", "double")
-    rest = Term(body, "i64", "%less").convert("sitofp", "double") * unit
+    code, gap = x.code, (high - low).value.name
+    with code.loop(0, code.maximum(gap, 1), 11, [dividend.value], entered=True) as loop:
+        step = x.beside(i64(code.minimum(code.sub(gap, loop.index), 11)))
+        loop.values = [((x.beside(loop.values[0]) << step) % divisor).value]
+    unit = modulus / divisor.convert("sitofp", "float64")
+    rest = x.beside(loop.values[0]).convert("sitofp", "float64") * unit
     return defined.select(smaller.select(x, rest.with_sign_of(x)), math.nan)
-
-
-def rem(x: Term, y: Term) -> Term:
-    return x.body.each_lane(x.body.request("scalar_rem", 1), x, y)

@@ -1,29 +1,44 @@
-"""Writes one LLVM function as text, directly in SSA form."""
+"""Writes LLVM IR as text, directly in SSA form, for both the kernels and the maths library.
+
+No instruction carries a fast-math flag, so each rounding happens as it is written.
+"""
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Sequence
+import math
+import struct
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 from typing import NamedTuple, TypeAlias
 
-from ..mathlib.ir import type_text
+from .targets import Target
 
 # An i64: a number known now, or the name of a register.
 Index: TypeAlias = int | str
 
+# LLVM's type for each dtype. 16-bit floats are held as their bits. `half` and the widest integers
+# exist only inside the maths library.
 SCALARS = {
-    **{f"{sign}int{bits}": f"i{bits}" for sign in ("", "u") for bits in (8, 16, 32, 64)},
+    **{f"{sign}int{bits}": f"i{bits}" for sign in ("", "u") for bits in (8, 16, 32, 64, 192, 256)},
     "bool": "i1",
     "float16": "i16",
     "bfloat16": "i16",
+    "half": "half",
     "float32": "float",
     "float64": "double",
 }
+_STRUCT_CODES = {"float32": "<f", "float64": "<d"}
 
 
 def llvm_type(dtype: str, lanes: int) -> str:
-    return type_text(SCALARS[dtype], lanes)
+    return SCALARS[dtype] if lanes == 1 else f"<{lanes} x {SCALARS[dtype]}>"
+
+
+def byte_array(data: bytes) -> str:
+    """The type and contents of a constant that holds these bytes."""
+    escaped = "\\" + data.hex("\\") if data else ""
+    return f'[{len(data)} x i8] c"{escaped}"'
 
 
 class Vector(NamedTuple):
@@ -45,6 +60,55 @@ class Vector(NamedTuple):
         return f"{self.type} {self.name}"
 
 
+def literal(data: bytes, dtype: str) -> Vector:
+    """The scalar with these little-endian bytes."""
+    text = str(int.from_bytes(data, "little", signed=True))
+    if dtype in _STRUCT_CODES:
+        (number,) = struct.unpack(_STRUCT_CODES[dtype], data)
+        # A float is written as the double that equals it, and a NaN's payload would not survive.
+        exact = f"bitcast (i{8 * len(data)} {text} to {SCALARS[dtype]})"
+        text = exact if math.isnan(number) else "0x" + struct.pack(">d", number).hex()
+    return Vector(text, dtype, 1)
+
+
+def i64(index: Index) -> Vector:
+    """An index as a scalar."""
+    return Vector(str(index), "int64", 1)
+
+
+class Module:
+    """An LLVM module under construction. Equal functions and constants are written once."""
+
+    def __init__(self, target: Target) -> None:
+        self.target = target
+        self.lanes = target.vector_bytes // 4  # of float32
+        self.library: dict[str, str] = {}  # the definitions from `mathlib`, by symbol
+        self.blocks: dict[tuple[str, int, int | None, bool], str] = {}  # see `codegen.tiles`
+        self._names: dict[str | bytes, str] = {}
+        self._parts: list[str] = []
+
+    def add(self, text: str) -> None:
+        self._parts.append(text)
+
+    def function(self, stem: str, result: str, parameters: str, body: str) -> str:
+        """Defines an internal function, and gives its name."""
+        definition = f"({parameters}) nounwind noinline {body}"
+        if definition not in self._names:
+            name = self._names[definition] = f"@{stem}.{len(self._names)}"
+            self.add(f"define internal {result} {name}{definition}")
+        return self._names[definition]
+
+    def constant(self, data: bytes) -> str:
+        """Defines a table of bytes, and gives its name."""
+        if data not in self._names:
+            name = self._names[data] = f"@table.{len(self._names)}"
+            self.add(f"{name} = private constant {byte_array(data)}, align 64")
+        return self._names[data]
+
+    def text(self) -> str:
+        return "\n".join([*self._parts, *(self.library[name] for name in sorted(self.library))])
+
+
 @dataclass
 class Counted:
     """An open loop. Its body replaces `values`, which after the loop are the final ones."""
@@ -54,16 +118,23 @@ class Counted:
 
 
 class Function:
-    def __init__(self) -> None:
-        self.prologue: list[str] = []  # runs first, so all code may use its results
+    """The body of one function of `module`. A method writes code and gives its result."""
+
+    def __init__(self, module: Module) -> None:
+        self.module = module
+        self._prologue: list[str] = []  # runs first, so all code may use its results
         self._lines: list[str] = []
         self._names = 0
         self._label = "entry"
         # Pure instructions already written, for each of the regions that are open.
         self._known: list[dict[str, str]] = [{}]
 
+    @property
+    def length(self) -> int:
+        return len(self._lines)
+
     def body(self, *last: str) -> str:
-        return "\n".join(["{\nentry:", *self.prologue, *self._lines, *last, "}\n"])
+        return "\n".join(["{\nentry:", *self._prologue, *self._lines, *last, "}\n"])
 
     def fresh(self) -> str:
         self._names += 1
@@ -86,8 +157,9 @@ class Function:
         return name
 
     def early(self, instruction: str) -> str:
+        """Like `get`, at the start of the function."""
         name = "%" + self.fresh()
-        self.prologue.append(f"{name} = {instruction}")
+        self._prologue.append(f"{name} = {instruction}")
         return name
 
     # Index arithmetic
@@ -108,7 +180,7 @@ class Function:
         return b if a == 1 else a if b == 1 else self.pure(f"mul i64 {a}, {b}")
 
     def divmod(self, a: Index, b: Index) -> tuple[Index, Index]:
-        """Of a natural number by a positive one."""
+        """Divides a natural number by a positive one."""
         if isinstance(a, int) and isinstance(b, int):
             return divmod(a, b)
         if b == 1 or a == 0:
@@ -158,6 +230,14 @@ class Function:
         self.do(f"br label %{after}")
         self.label(after)
 
+    def rarely(self, condition: Vector, special: Callable[[], Vector], usual: Vector) -> Vector:
+        """`special()` in the lanes that need it, else `usual`. It runs only if one does."""
+        before, mask = self._label, self.pure(f"bitcast {condition} to i{condition.lanes}")
+        with self.when(self.pure(f"icmp ne i{condition.lanes} {mask}, 0")):
+            mended, end = self.select(condition, special(), usual), self._label
+        choices = f"[{usual.name}, %{before}], [{mended.name}, %{end}]"
+        return usual._replace(name=self.get(f"phi {usual.type} {choices}"))
+
     def leave_if(self, condition: str, result: str) -> None:
         with self.when(condition):
             self.do(f"ret {result}")
@@ -173,7 +253,7 @@ class Function:
         *,
         entered: bool = False,
     ) -> Iterator[Counted]:
-        """With `entered`, the caller knows that there is at least one trip."""
+        """Opens a counted loop. `entered` promises at least one trip."""
         trips = None
         if isinstance(start, int) and isinstance(stop, int):
             trips = len(range(start, stop, step))
@@ -186,7 +266,7 @@ class Function:
         else:
             self.do(f"br i1 {self.compare('slt', start, stop)}, label %{body}, label %{after}")
         self.label(body)
-        first = [Vector(str(start), "int64", 1), *carried]
+        first = [i64(start), *carried]
         phis = [value._replace(name="%" + self.fresh()) for value in first]
         place = len(self._lines)
         self.do("")
@@ -209,6 +289,34 @@ class Function:
 
     # Vectors
 
+    def number(self, value: float, like: Vector) -> Vector:
+        """A literal with the dtype and lanes of `like`."""
+        if code := _STRUCT_CODES.get(like.dtype):
+            return self.splat(literal(struct.pack(code, value), like.dtype), like.lanes)
+        return self.splat(Vector(str(int(value)), like.dtype, 1), like.lanes)
+
+    def instruction(self, name: str, a: Vector, b: Vector) -> Vector:
+        """A binary instruction, such as `add` or `fcmp olt`."""
+        return Vector(
+            self.pure(f"{name} {a}, {b.name}"), "bool" if "cmp" in name else a.dtype, a.lanes
+        )
+
+    def negate(self, x: Vector) -> Vector:
+        return x._replace(name=self.pure(f"fneg {x}"))
+
+    def call(self, function: str, *operands: Vector, dtype: str | None = None) -> Vector:
+        """Calls a pure function. Its result is like the first operand, unless `dtype` is given."""
+        dtype, lanes = dtype or operands[0].dtype, operands[0].lanes
+        arguments = ", ".join(map(str, operands))
+        name = self.pure(f"call {llvm_type(dtype, lanes)} {function}({arguments})")
+        return Vector(name, dtype, lanes)
+
+    def convert(self, name: str, x: Vector, dtype: str) -> Vector:
+        return Vector(self.pure(f"{name} {x} to {llvm_type(dtype, x.lanes)}"), dtype, x.lanes)
+
+    def select(self, condition: Vector, a: Vector, b: Vector) -> Vector:
+        return a._replace(name=self.pure(f"select {condition}, {a}, {b}"))
+
     def shuffle(self, a: Vector, b: Vector, lanes: Sequence[int]) -> Vector:
         if len(lanes) == 1:
             return self.lane(a, lanes[0])
@@ -217,11 +325,13 @@ class Function:
         return Vector(name, a.dtype, len(lanes))
 
     def lane(self, x: Vector, lane: int) -> Vector:
-        return (
-            x if x.lanes == 1 else Vector(self.pure(f"extractelement {x}, i32 {lane}"), x.dtype, 1)
-        )
+        if x.lanes == 1:
+            return x
+        return Vector(self.pure(f"extractelement {x}, i32 {lane}"), x.dtype, 1)
 
     def assemble(self, scalars: Sequence[Vector]) -> Vector:
+        if len(scalars) == 1:
+            return scalars[0]
         result = Vector("poison", scalars[0].dtype, len(scalars))
         for lane, scalar in enumerate(scalars):
             name = self.pure(f"insertelement {result}, {scalar}, i32 {lane}")
@@ -244,6 +354,9 @@ class Function:
         return Vector(
             self.get(f"load {llvm_type(dtype, lanes)}, ptr {pointer}, align 1"), dtype, lanes
         )
+
+    def read_word(self, base: str, index: Index) -> str:
+        return self.read(self.address(base, index), "int64").name
 
     def write(self, pointer: str, x: Vector) -> None:
         self.do(f"store {x}, ptr {pointer}, align 1")
