@@ -23,11 +23,12 @@ _TOLERANCE = 1e-4
 _TRIALS = 4
 _FEATURE_PREFIXES = ("fixed_channel_", "linked_channel_")
 
+# Runs a written cell, from its file.
 Run = Callable[[Sequence[Array]], Sequence[Array]]
 
 
 def frozen(function: Function, weights: Callable[[str], Array]) -> Function:
-    """The function with a constant for each variable: upstream's store holds none for a cell."""
+    """The function with a constant for each variable: the store holds none for a cell."""
 
     def rule(node: Node, nodes: list[Node]) -> Sequence[Value] | None:
         if node.op != "variable":
@@ -39,7 +40,7 @@ def frozen(function: Function, weights: Callable[[str], Array]) -> Function:
 
 
 def cell_spec(function: Function) -> CellSubgraphSpec:
-    """The inputs and outputs, in the order of the module's arguments and results."""
+    """Names the cell's inputs and outputs, in the order of the module's arguments and results."""
     spec = CellSubgraphSpec()
     for name in function.inputs:
         kind = "TYPE_FEATURE" if name.startswith(_FEATURE_PREFIXES) else "TYPE_RECURRENT"
@@ -50,7 +51,7 @@ def cell_spec(function: Function) -> CellSubgraphSpec:
 
 
 def write_myelin(function: Function, path: Path) -> Run:
-    """Like `write_xla`, gives a function that runs what is now on disk."""
+    """Writes the cell as a flow."""
     write_flow(path, to_flow(function))
     flow = read_flow(path)
 
@@ -62,6 +63,7 @@ def write_myelin(function: Function, path: Path) -> Run:
 
 
 def write_xla(function: Function, path: Path) -> Run:
+    """Writes the cell as StableHLO, with its `jax.export` file and its cell spec."""
     from ..backends.xla import compiler, loader
 
     artifact = compiler.compile_cell(function.cell, path.parent, path.stem, ["cpu"])

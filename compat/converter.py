@@ -1,8 +1,7 @@
-"""The conversion of Google's DRAGNN converter: compile, transform, and capture the variables."""
+"""Converts a model as Google's converter does: compiles, transforms, and stores the variables."""
 
 from __future__ import annotations
 
-import os
 from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
@@ -19,18 +18,17 @@ from ..protos.dragnn_pb2 import MasterSpec
 from ..specs.faults import Faults
 from ..specs.text import format_master_spec, read_master_spec
 from ..specs.transformers import transform
-from ..specs.transformers.compilation import compilation_spec
-from . import cells as upstream_cells
+from .cells import frozen, verify
+from .compilers import MYELIN, XLA, Compiler, check_lists, with_cells
 from .lookups import Layers, look_up_variables
-from .output import MASTER_SPEC, STEP_SPEC, check_output, file_stem, replacing
-from .spec_edits import MYELIN, XLA, Step, check_lists, with_cells
+from .output import MASTER_SPEC, STEP_SPEC, check_output, replacing
 from .term_maps import check_term_maps
-
-_WRITERS = {MYELIN: upstream_cells.write_myelin, XLA: upstream_cells.write_xla}
 
 
 @dataclass(frozen=True)
 class Flags:
+    """The command's flags, under the names that Google gave them."""
+
     saved_model_dir: Path
     master_spec_file: Path
     output_dir: str  # as it was typed, since it enters the MasterSpec so
@@ -39,16 +37,12 @@ class Flags:
     xla_model_name: str = ""
 
     @property
-    def lists(self) -> dict[Step, tuple[str, ...]]:
+    def lists(self) -> dict[Compiler, tuple[str, ...]]:
         return {MYELIN: self.myelin_components, XLA: self.xla_components}
 
 
 def _advice(flags: Flags) -> str:
     return f"run `cellmill convert {flags.saved_model_dir} --output DIR` for a bundle instead"
-
-
-def _cell_file(step: Step, component: str) -> str:
-    return f"{step.name}/{file_stem(component)}{step.suffix}"
 
 
 def _layers(function: Function) -> Layers:
@@ -57,19 +51,13 @@ def _layers(function: Function) -> Layers:
 
 
 def _specs(flags: Flags, spec: MasterSpec, cells: ImportedModel) -> dict[str, MasterSpec]:
-    """Each MasterSpec of the output by its file. A step starts from that of the step before."""
+    """Each MasterSpec of the output by its file. A compiler starts from that of the one before."""
     specs = {}
-    for step, names in flags.lists.items():
-        if not names:
-            continue
-        paths = {name: os.path.join(flags.output_dir, _cell_file(step, name)) for name in names}
-        spec = specs[f"{step.name}/{STEP_SPEC}"] = with_cells(spec, step, paths)
-        for component in spec.component:
-            if step is XLA and flags.xla_model_name and component.name in names:
-                compilation = compilation_spec(component)
-                compilation.model_name = flags.xla_model_name
-                described = upstream_cells.cell_spec(cells.functions[component.name])
-                compilation.cell_subgraph_spec.CopyFrom(described)
+    for compiler, names in flags.lists.items():
+        if names:
+            functions = {name: cells.functions[name] for name in names}
+            spec = with_cells(spec, compiler, functions, flags.output_dir, flags.xla_model_name)
+            specs[f"{compiler.name}/{STEP_SPEC}"] = spec
     return {**specs, MASTER_SPEC: transform(spec)}
 
 
@@ -80,12 +68,12 @@ def _write_cells(
         variable = cells.variables[name]
         return read(str(variable.key)) if variable.value is None else variable.value
 
-    for step, names in flags.lists.items():
+    for compiler, names in flags.lists.items():
         for component in (each for each in spec.component if each.name in names):
-            function, path = cells.functions[component.name], out / _cell_file(step, component.name)
+            function = cells.functions[component.name]
+            path = out / compiler.cell_file(component.name)
             path.parent.mkdir(exist_ok=True)
-            run = _WRITERS[step](upstream_cells.frozen(function, weights), path)
-            upstream_cells.verify(run, function, component, weights)
+            verify(compiler.write(frozen(function, weights), path), function, component, weights)
 
 
 def convert(flags: Flags) -> list[str]:
@@ -94,7 +82,7 @@ def convert(flags: Flags) -> list[str]:
     check_output(output, inputs)
     if flags.saved_model_dir.is_dir() and saved_model_file(flags.saved_model_dir) is None:
         raise ModelError(
-            f"{flags.saved_model_dir}: has no saved_model.pb, which upstream's converter needs. "
+            f"{flags.saved_model_dir}: has no saved_model.pb, which Google's converter needs. "
             f"For a training checkpoint, {_advice(flags)}"
         )
     model = read_saved_model(flags.saved_model_dir)
@@ -104,7 +92,7 @@ def convert(flags: Flags) -> list[str]:
 
     faults = Faults()
     refusal = (
-        f"{flags.master_spec_file}: upstream's converter cannot convert this model. "
+        f"{flags.master_spec_file}: Google's converter cannot convert this model. "
         f"If the model itself is sound, {_advice(flags)}. The reasons:"
     )
     check_lists(spec, flags.lists, faults)
@@ -119,7 +107,7 @@ def convert(flags: Flags) -> list[str]:
     specs = _specs(flags, spec, cells)
     cell_layers = {name: _layers(function) for name, function in cells.functions.items()}
     variables = look_up_variables(specs[MASTER_SPEC], types, cell_layers, faults)
-    # Upstream tries only the first of these, and so must be started in the right folder.
+    # Google's converter tries only the first of these, and so must be started in the right folder.
     folders = [Path(), flags.master_spec_file.parent, model.folder / "assets.extra"]
     for component in specs[MASTER_SPEC].component:
         check_term_maps(component, folders, faults.inside(f"component {component.name!r}"))

@@ -1,4 +1,4 @@
-"""Which variables upstream's runtime looks up for a MasterSpec, and in which order.
+"""Which variables Google's runtime looks up for a MasterSpec, and in which order.
 
 It refuses what that runtime refuses, since no other program reads the result.
 """
@@ -6,6 +6,7 @@ It refuses what that runtime refuses, since no other program reads the result.
 from __future__ import annotations
 
 from collections.abc import Mapping
+from dataclasses import replace
 
 from ..base.errors import ModelError
 from ..bundle.variables.store import Format
@@ -33,8 +34,8 @@ _LSTM_WIDTH_MULTIPLE = 8
 def look_up_variables(
     spec: MasterSpec, checkpoint: TensorTypes, cell_layers: Mapping[str, Layers], faults: Faults
 ) -> list[StoredVariable]:
-    """`spec` has been transformed. `cell_layers` has the layers of each compiled component."""
-    # Upstream takes a variable's moving average wherever there is one, whatever the graph reads.
+    """The variables to store for a transformed spec. `cell_layers` is by compiled component."""
+    # Google's converter takes a moving average wherever there is one, whatever the graph reads.
     weights = Weights(checkpoint, None)
     layers: dict[str, Layers | None] = {}
     found: list[StoredVariable] = []
@@ -43,11 +44,15 @@ def look_up_variables(
         lookups = _Lookups(component, weights, layers, own)
         layers[component.name] = None  # until they are known, links to it are not judged
         with own.catching():
-            found += lookups.run(cell_layers)
+            found += [
+                replace(v, name=f"{component.name}/{v.name}") for v in lookups.run(cell_layers)
+            ]
     return found
 
 
 class _Lookups:
+    """Follows the start-up of one component in Google's runtime."""
+
     def __init__(
         self,
         spec: ComponentSpec,
@@ -61,7 +66,7 @@ class _Lookups:
         kind = selection.best_component(self._spec)
         if kind is None:
             raise ModelError(
-                f"upstream's runtime has no component for the builder "
+                f"Google's runtime has no component for the builder "
                 f"{self._spec.component_builder.registered_name!r} with these features and the "
                 f"unit {unit_name(self._spec)!r}"
             )
@@ -71,7 +76,7 @@ class _Lookups:
             self._decoder(kind)
             return []
         if self._spec.attention_component:
-            raise ModelError("upstream's runtime has no attention; attention_component is set")
+            raise ModelError("Google's runtime has no attention; attention_component is set")
         if self._spec.name in cell_layers:
             self._compiled(cell_layers[self._spec.name])
             return []
@@ -99,22 +104,19 @@ class _Lookups:
             )
         return lambda read: read(key)
 
-    def _stored(self, name: str, derive: Derive, layout: Format = Format.FLAT) -> StoredVariable:
-        return StoredVariable(f"{self._spec.name}/{name}", layout, derive)
-
     # Features
 
     def _source_width(self, link: LinkedFeatureChannel, *, pairwise: bool = False) -> int | None:
         faults = self._faults.inside(place_of(link))
         if link.size != 1:
-            faults.add(f"size is {link.size}, and upstream's runtime takes only links of size 1")
+            faults.add(f"size is {link.size}, and Google's runtime takes only links of size 1")
         if link.source_component not in self._layers:
             faults.add(unknown("earlier component", link.source_component, self._layers))
         layers = self._layers.get(link.source_component)
         if layers is None:
             return None
         if link.source_layer not in layers:
-            faults.add(unknown("layer of upstream's runtime", link.source_layer, layers))
+            faults.add(unknown("layer of Google's runtime", link.source_layer, layers))
         elif pairwise != (layers[link.source_layer] is None):
             need = "must" if pairwise else "must not"
             faults.add(f"source_layer {link.source_layer!r} {need} have a column for each token")
@@ -125,13 +127,13 @@ class _Lookups:
         for index, channel in enumerate(self._spec.fixed_feature):
             if min(channel.embedding_dim, channel.size, channel.vocabulary_size) < 1:
                 raise ModelError(
-                    f"{place_of(channel)}: upstream's runtime needs embedding_dim, size and "
+                    f"{place_of(channel)}: Google's runtime needs embedding_dim, size and "
                     "vocabulary_size, all above 0"
                 )
             name = f"fixed_embedding_matrix_{index}"
             raw = self._raw(name, channel.vocabulary_size + 1, channel.embedding_dim)
             trimmed = variables.rows(raw, slice(-1))
-            found.append(self._stored(f"{name}/trimmed", trimmed, Format.ROW_MAJOR_MATRIX))
+            found.append(StoredVariable(f"{name}/trimmed", trimmed, Format.ROW_MAJOR_MATRIX))
             width += channel.size * channel.embedding_dim
         return found, width
 
@@ -145,8 +147,8 @@ class _Lookups:
                 matrix, last = (variables.rows(raw, part) for part in (slice(-1), slice(-1, None)))
                 width = link.embedding_dim
                 found += [
-                    variables.flexible(f"{self._spec.name}/{name}/weights", matrix, width),
-                    self._stored(f"{name}/out_of_bounds", last),
+                    variables.flexible(f"{name}/weights", matrix, width),
+                    StoredVariable(f"{name}/out_of_bounds", last),
                 ]
             widths.append(width if link.size == 1 else None)
         return found, widths
@@ -160,7 +162,7 @@ class _Lookups:
             if "char-ngram" in channel.fml:
                 self._faults.inside(place_of(channel)).warn(
                     "a compiled cell takes one id for each feature and char-ngram gives many, so "
-                    "upstream's runtime will fail when it runs this cell; `cellmill convert` "
+                    "Google's runtime will fail when it runs this cell; `cellmill convert` "
                     "makes a bundle that runs it"
                 )
 
@@ -168,7 +170,7 @@ class _Lookups:
         unit = unit_name(self._spec)
         if unit not in traits.RUNTIME_UNITS:
             raise ModelError(
-                f"upstream's runtime has no network unit {unit!r}, only "
+                f"Google's runtime has no network unit {unit!r}, only "
                 + " and ".join(traits.RUNTIME_UNITS)
             )
         attributes = Attributes(self._spec.network_unit.parameters)
@@ -195,10 +197,8 @@ class _Lookups:
     def _dense(self, suffix: str, rows: int | None, width: int) -> list[StoredVariable]:
         bias, matrix = f"bias_{suffix}", f"weights_{suffix}"
         return [
-            self._stored(bias, self._raw(bias, width)),
-            variables.flexible(
-                f"{self._spec.name}/{matrix}", self._raw(matrix, rows, width), width
-            ),
+            StoredVariable(bias, self._raw(bias, width)),
+            variables.flexible(matrix, self._raw(matrix, rows, width), width),
         ]
 
     def _feed_forward(
@@ -206,14 +206,14 @@ class _Lookups:
     ) -> list[StoredVariable]:
         for name in ("layer_norm_input", "layer_norm_hidden"):
             if attributes.flag(name):
-                raise ModelError(f"upstream's runtime has no layer norm, and {name} is true")
+                raise ModelError(f"Google's runtime has no layer norm, and {name} is true")
         if (nonlinearity := attributes.text("nonlinearity", "relu")) != "relu":
-            raise ModelError(f"upstream's runtime has only relu, not {nonlinearity!r}")
-        # Upstream checks the next layer's rows against the width after padding.
+            raise ModelError(f"Google's runtime has only relu, not {nonlinearity!r}")
+        # Google's runtime checks the next layer's rows against the width after padding.
         for size in hidden if has_logits else hidden[:-1]:
             if size % (variables.flexible_block(size) or 1):
                 self._faults.add(
-                    f"hidden_layer_sizes has {size}, and in upstream's runtime a layer that "
+                    f"hidden_layer_sizes has {size}, and in Google's runtime a layer that "
                     "another follows must be a multiple of 32 or 48 wide"
                 )
         layers = enumerate(zip([width, *hidden], hidden, strict=False))
@@ -226,11 +226,11 @@ class _Lookups:
         attributes.refuse_unknown()
         if len(hidden) != 1 or hidden[0] % _LSTM_WIDTH_MULTIPLE:
             raise ModelError(
-                f"hidden_layer_sizes is {hidden}, and upstream's LSTM needs one multiple of "
+                f"hidden_layer_sizes is {hidden}, and Google's LSTM needs one multiple of "
                 f"{_LSTM_WIDTH_MULTIPLE}"
             )
         if any(link.name in ("lstm_h", "lstm_c") for link in self._spec.linked_feature):
-            raise ModelError("upstream's runtime cannot take an LSTM's state from a link")
+            raise ModelError("Google's runtime cannot take an LSTM's state from a link")
         (size,) = hidden
 
         def gates(prefix: str, *shape: int | None) -> Derive:
@@ -243,10 +243,9 @@ class _Lookups:
             "c2o": self._raw("c2o", size, size),
         }
         found = [
-            variables.lstm_matrix(f"{self._spec.name}/{name}", derive, in_bfloat16)
-            for name, derive in matrices.items()
+            variables.lstm_matrix(name, derive, in_bfloat16) for name, derive in matrices.items()
         ]
-        return [*found, self._stored("ico_bias", gates("b", size))]
+        return [*found, StoredVariable("ico_bias", gates("b", size))]
 
     # The components of a graph-based parser
 
@@ -259,7 +258,7 @@ class _Lookups:
         wanted = [(name, -1, "input.focus", "identity") for name in ("sources", "targets")]
         if forms != wanted or self._spec.fixed_feature or traits.is_recurrent(self._spec):
             raise ModelError(
-                "upstream's biaffine component takes only the links 'sources' and 'targets', "
+                "Google's biaffine component takes only the links 'sources' and 'targets', "
                 "unembedded, with the fml input.focus and the identity translator"
             )
         sources, targets = (self._source_width(links[name]) for name in ("sources", "targets"))
@@ -267,10 +266,10 @@ class _Lookups:
         arc = self._raw("weights_arc", sources, targets)
         source, root = self._raw("weights_source", sources), self._raw("root", sources)
         return [
-            self._stored("weights_arc", arc, Format.ROW_MAJOR_MATRIX),
-            self._stored("weights_source", source),
-            self._stored("root_weights", variables.product(root, arc)),
-            self._stored("root_bias", variables.product(root, source)),
+            StoredVariable("weights_arc", arc, Format.ROW_MAJOR_MATRIX),
+            StoredVariable("weights_source", source),
+            StoredVariable("root_weights", variables.product(root, arc)),
+            StoredVariable("root_bias", variables.product(root, source)),
         ]
 
     def _decoder(self, kind: str) -> None:

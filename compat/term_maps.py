@@ -1,4 +1,4 @@
-"""Checks the term maps that upstream's sequence components open when they start."""
+"""Checks the term maps that Google's sequence components open when they start."""
 
 from __future__ import annotations
 
@@ -21,7 +21,7 @@ _SPECIAL_IDS = 2
 
 def _terms(user: MapUser | None, folders: Sequence[Path]) -> list[str]:
     if user is None:
-        raise ModelError("upstream's sequence components have no code for it")
+        raise ModelError("Google's sequence components have no code for it")
     places = list(dict.fromkeys(folder / user.file_pattern for folder in folders))
     path = next(filter(Path.is_file, places), None)
     if path is None:
@@ -34,7 +34,7 @@ def _terms(user: MapUser | None, folders: Sequence[Path]) -> list[str]:
 
 
 def check_term_maps(component: ComponentSpec, folders: Sequence[Path], faults: Faults) -> None:
-    """A relative path is tried in each of `folders`."""
+    """Checks the maps' sizes against the spec. A relative path is tried in each of `folders`."""
     if not component_type(component).startswith("Sequence"):
         return
     if set(component.component_builder.parameters) != _PARAMETERS:

@@ -1,6 +1,6 @@
-"""The variables that upstream's runtime reads, derived from those of a checkpoint.
+"""The variables that Google's runtime reads, derived from those of a checkpoint.
 
-Upstream's exporter adds them to the graph as nodes, so they are in no checkpoint.
+Google's exporter adds them to the graph as nodes, so they are in no checkpoint.
 """
 
 from __future__ import annotations
@@ -22,9 +22,11 @@ _BFLOAT16_ORDER = [0, 1, 2, 3, 8, 9, 10, 11, 4, 5, 6, 7, 12, 13, 14, 15]
 
 @dataclass(frozen=True)
 class StoredVariable:
+    """An entry of the variable store, and how to compute it."""
+
     name: str
-    format: Format
     derive: Derive
+    format: Format = Format.FLAT
     block: int = 0  # the columns in each block of a blocked matrix
     dtype: str = "float32"
 
@@ -46,28 +48,25 @@ class StoredVariable:
         return upper.astype(np.uint16).view(to_numpy(self.dtype))
 
 
-def padded(width: int, block: int) -> int:
-    return width + -width % block
-
-
 def flexible_block(width: int) -> int:
-    """The block that upstream rates fastest for this many columns, or 0 to transpose instead."""
+    """The block width that pads this many columns least, or 0 to transpose instead."""
     if width <= 3:
         return 0
-    return 48 if padded(width, 48) <= padded(width, 32) else 32
+    return 48 if -width % 48 <= -width % 32 else 32
 
 
 def flexible(name: str, derive: Derive, width: int) -> StoredVariable:
+    """A matrix in the layout that Google's converter rates fastest for its width."""
     name = f"{name}/FlexibleMatrixKernel"
     if block := flexible_block(width):
-        return StoredVariable(name, Format.COLUMN_BLOCKED_ROW_MAJOR_MATRIX, derive, block)
-    return StoredVariable(name, Format.ROW_MAJOR_MATRIX, lambda read: derive(read).T)
+        return StoredVariable(name, derive, Format.COLUMN_BLOCKED_ROW_MAJOR_MATRIX, block)
+    return StoredVariable(name, lambda read: derive(read).T, Format.ROW_MAJOR_MATRIX)
 
 
 def lstm_matrix(name: str, derive: Derive, in_bfloat16: bool) -> StoredVariable:
     suffix, dtype = ("/bfloat16", "bfloat16") if in_bfloat16 else ("", "float32")
     layout = Format.COLUMN_BLOCKED_ROW_MAJOR_MATRIX
-    return StoredVariable(f"{name}/matrix/blocked48{suffix}", layout, derive, 48, dtype)
+    return StoredVariable(f"{name}/matrix/blocked48{suffix}", derive, layout, 48, dtype)
 
 
 def rows(derive: Derive, part: slice) -> Derive:

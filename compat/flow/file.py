@@ -47,6 +47,8 @@ class FlowOperation:
 
 @dataclass(frozen=True)
 class Flow:
+    """A graph of operations, with the data of its constants."""
+
     variables: Sequence[FlowVariable]
     operations: Sequence[FlowOperation]
     functions: Mapping[str, Sequence[str]]  # the names of each one's operations

@@ -29,8 +29,9 @@ _REDUCTIONS = {"add": "Sum", "max": "Max", "min": "Min"}
 
 
 class _FlowBuilder:
-    """Every activation is one row `[1, n]`, since Myelin's Reshape fails on references.
+    """Translates a cell into a flow, node by node.
 
+    Every activation is one row `[1, n]`, since Myelin's Reshape fails on references.
     A value of the cell is a constant, a list of ids, or a row. A row of one element may stand for
     a longer one, which Myelin's elementwise operations broadcast.
     """
@@ -131,7 +132,7 @@ class _FlowBuilder:
         if node.op in ("reshape", "concat") and is_list:
             self._ids[node.output] = [name for value in node.inputs for name in self._ids[value]]
         elif node.op == "lt" and self._is_zero(last):
-            # Upstream's runtime never passes a negative id, and Myelin cannot compare integers.
+            # Google's runtime never passes a negative id, and Myelin cannot compare integers.
             self._constants[node.output] = np.zeros(node.output.fixed_shape, bool)
         elif node.op == "gather" and first in self._constants and node.attrs["axis"] == 0:
             matrix = self._constants[first].reshape(first.fixed_shape[0], -1)

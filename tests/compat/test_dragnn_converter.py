@@ -6,9 +6,9 @@ from pathlib import Path
 import dragnn_models
 import numpy as np
 import pytest
+from converter_models import dense_shapes, lstm_shapes, read_store, run_converter, write_model
 from dragnn_models import ANNOTATOR, AVERAGE, EXTRACTOR
 from shared_data import DRAGNN_MODELS, TAGGER, needs_shared
-from upstream_models import dense_shapes, lstm_shapes, read_store, run_converter, write_model
 
 from cellmill.compat.flow import translation
 from cellmill.compat.flow.file import read_flow
@@ -111,7 +111,7 @@ def test_both_compilers_and_a_model_name(out, monkeypatch):
 
 
 @pytest.mark.parametrize("nonlinearity", sorted(ACTIVATIONS))
-def test_a_flow_takes_what_upstreams_own_units_do_not(model, out, nonlinearity):
+def test_a_flow_takes_what_googles_own_units_do_not(model, out, nonlinearity):
     norms = {"ff/gamma_layer_0": (20,), "ff/beta_layer_0": (20,)}
     small_model(
         model, "", norms, sizes=[20, 5], nonlinearity=nonlinearity, layer_norm_hidden="true"
@@ -154,7 +154,7 @@ def test_all_faults_are_listed_at_once(model, out):
         "'ff/bias_1' to be float32[8], but the checkpoint has float32[7]",
         "no network unit 'GRUNetwork'",
         "linked_feature 'x': unknown earlier component 'last'",
-        "linked_feature 'y': unknown layer of upstream's runtime 'lstm_h'",
+        "linked_feature 'y': unknown layer of Google's runtime 'lstm_h'",
         "no variable 'last/linked_embedding_matrix_0'",
         "needs one multiple of 8",
         "fixed_feature 'w': vocabulary_size is 9, but its map gives 3",

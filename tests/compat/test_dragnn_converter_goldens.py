@@ -1,18 +1,15 @@
-"""`dragnn-converter` on a model with the shapes of upstream's test model, against its goldens."""
+"""`dragnn-converter` on a model with the shapes of Google's test model, against its goldens."""
 
 import numpy as np
 import pytest
-from google.protobuf import text_format
+from converter_models import dense_shapes, lstm_shapes, read_store, run_converter, write_model
 from shared_data import DRAGNN_GOLDEN, needs_shared
-from upstream_models import dense_shapes, lstm_shapes, read_store, run_converter, write_model
 
 from cellmill.compat.flow.file import read_flow
 from cellmill.compat.flow.translation import run_flow
-from cellmill.compat.lookups import look_up_variables
-from cellmill.protos.dragnn_pb2 import ArrayVariableStoreSpec
-from cellmill.specs.faults import Faults
 from cellmill.specs.text import format_master_spec, read_master_spec
 from cellmill.specs.transformers import selection
+from cellmill.specs.transformers.compilation import compilation_spec
 
 pytestmark = needs_shared
 
@@ -74,15 +71,12 @@ def test_default_output(model, tmp_path):
         assert not stored[..., source.shape[-1] :].any()
 
 
-def test_order_of_a_runtime_without_bulk_components(model, monkeypatch):
+def test_store_spec_of_a_runtime_without_bulk_components(model, tmp_path, monkeypatch):
+    # Google's test that wrote this golden links DynamicComponent alone, unlike its converter.
     monkeypatch.setattr(selection, "best_component", lambda component: "DynamicComponent")
-    spec, faults = read_master_spec(model[0] / "assets.extra/master_spec"), Faults()
-    types = {key: ("float32", shape) for key, shape in SHAPES.items()}
-    found = look_up_variables(spec, types, {}, faults)
-    text = (DRAGNN_GOLDEN / "testdata/conversion_output_variables_spec").read_text()
-    expected = text_format.Parse(text, ArrayVariableStoreSpec()).variable
-    assert [(v.name, v.format) for v in found] == [(v.name, v.format) for v in expected]
-    assert not faults.errors
+    assert run_converter(model[0], tmp_path).exit_code == 0
+    expected = (DRAGNN_GOLDEN / "testdata/conversion_output_variables_spec").read_bytes()
+    assert (tmp_path / "ArrayVariableStoreSpec").read_bytes() == expected
 
 
 def test_myelin_step(model, tmp_path):
@@ -116,14 +110,25 @@ def test_myelin_step(model, tmp_path):
     assert sorted(layers) == ["last_layer", "layer_0", "layer_1", "logits"]
 
 
-def test_xla_step(model, tmp_path):
-    result = run_converter(model[0], tmp_path, "--xla_components=rnn,tagger")
+@pytest.mark.parametrize(("name", "golden"), [("", "master-spec"), ("model_v1", "master-spec-aot")])
+def test_xla_step(model, tmp_path, name, golden):
+    """Equal but for the differences that docs/dragnn-converter.md explains, which are pinned."""
+    flags = "--xla_components=rnn,tagger", f"--xla_model_name={name}"
+    result = run_converter(model[0], tmp_path, *flags)
     assert result.exit_code == 0, result.output
+    path = DRAGNN_GOLDEN / "xla/testdata/xla_compilation_output" / golden
+    expected = read_master_spec(path)
+    assert format_master_spec(expected) == path.read_text()
+    for component in expected.component:
+        resource = component.resource[-1]
+        resource.name = "stablehlo"
+        resource.part[0].file_format, resource.part[0].record_format = "text", "mlir.stablehlo"
+        for output in compilation_spec(component).cell_subgraph_spec.output:
+            output.tensor = f"{component.name}/OUTPUT/{output.name}:0"
+    if name:
+        rnn = expected.component[0]
+        assert rnn.network_unit.parameters["omit_logits"] == "true"
+        assert compilation_spec(rnn).cell_subgraph_spec.output.pop().name == "logits"
     actual = without_paths(read_master_spec(tmp_path / "xla/master-spec"))
-    expected = read_master_spec(DRAGNN_GOLDEN / "xla/testdata/xla_compilation_output/master-spec")
-    for ours, theirs in zip(actual.component, expected.component, strict=True):
-        assert ours.resource[-1].name == "stablehlo"
-        ours.resource[-1].CopyFrom(theirs.resource[-1])
-    golden = (DRAGNN_GOLDEN / "xla/testdata/xla_compilation_output/master-spec").read_text()
-    assert format_master_spec(actual) == golden
+    assert format_master_spec(actual) == format_master_spec(expected)
     assert "stablehlo.dot_general" in (tmp_path / "xla/tagger.mlir").read_text()
