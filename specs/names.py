@@ -1,4 +1,4 @@
-"""Registered names as upstream compares them: without their module path."""
+"""Registered names as Google's runtime compares them: without their module path."""
 
 from __future__ import annotations
 

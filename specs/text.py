@@ -81,5 +81,5 @@ def read_master_spec(path: Path) -> MasterSpec:
 
 
 def format_master_spec(spec: MasterSpec) -> str:
-    """The text that upstream's tools would write."""
+    """The text that Google's tools would write."""
     return text_format.MessageToString(spec, as_utf8=False)

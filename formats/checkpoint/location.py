@@ -1,4 +1,4 @@
-"""From whatever a user points at to the files of a checkpoint. Importing this is cheap."""
+"""Finds a checkpoint's files from any path that a user may give. Importing this is cheap."""
 
 from __future__ import annotations
 
@@ -23,6 +23,8 @@ _ANY_SHARD = "-?????-of-?????"
 
 @dataclass(frozen=True)
 class Location:
+    """The format version and the files of one checkpoint."""
+
     version: int
     prefix: Path
     """The path as TensorFlow takes it: a V2 prefix, a V1 file, or a pattern for V1 shards."""
@@ -31,7 +33,7 @@ class Location:
 
 
 class NoCheckpointError(NotFoundError):
-    """Not even a part of a checkpoint is at a path."""
+    """There is no checkpoint at a path, not even an incomplete one."""
 
 
 def index_file(prefix: Path) -> Path:
@@ -43,7 +45,7 @@ def data_file(prefix: Path, shard: int, count: int) -> Path:
 
 
 def find_checkpoint(path: PathLike) -> Location:
-    """Takes a prefix, any file of a checkpoint, a `checkpoint` file, a folder or a SavedModel."""
+    """Finds a checkpoint by its prefix, any file, a `checkpoint` file, folder or SavedModel."""
     given = user_path(path)
     try:
         found = _find(given)

@@ -11,7 +11,7 @@ OBJECT_GRAPH_KEY = "_CHECKPOINTABLE_OBJECT_GRAPH"
 
 
 def read_object_graph(reader: CheckpointReader) -> TrackableObjectGraph | None:
-    """None for a checkpoint that goes by variable names, as TF1's do."""
+    """The checkpoint's graph of objects, or None if it goes by variable names, as TF1's do."""
     if OBJECT_GRAPH_KEY not in reader:
         return None
     where = f"{reader.location.prefix}: tensor {OBJECT_GRAPH_KEY!r}"

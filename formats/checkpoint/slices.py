@@ -29,6 +29,8 @@ class Piece:
 
 @dataclass(frozen=True)
 class StoredTensor:
+    """A tensor as the index describes it. `pieces` finds where its values are."""
+
     kind: TensorType
     shape: Shape
     pieces: Callable[[], list[Piece]]

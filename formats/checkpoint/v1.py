@@ -118,7 +118,7 @@ def _read_meta(table: Table) -> Sequence[SavedSliceMeta]:
 
 
 class V1Writer:
-    """Large tensors go straight to the table. Small ones wait in a spool, to be sorted."""
+    """Writes a V1 file. Large tensors go straight in; small ones wait in a spool, to be sorted."""
 
     def __init__(self, path: Path) -> None:
         self._table = PendingFile(path)

@@ -26,6 +26,8 @@ _INIT_COLLECTIONS = ("saved_model_main_op", "legacy_init_op", "table_initializer
 
 @dataclass(frozen=True)
 class SavedModel:
+    """A parsed SavedModel, whose variables have not been read."""
+
     file: Path
     """`saved_model.pb` or `saved_model.pbtxt`."""
     proto: tensorflow_pb2.SavedModel
@@ -52,7 +54,7 @@ class SavedModel:
 
 
 def read_saved_model(path: PathLike) -> SavedModel:
-    """Takes the folder of a SavedModel, or its graph file."""
+    """Opens a SavedModel, given its folder or its graph file."""
     given = user_path(path)
     file = saved_model_file(given)
     if foreign := explain_foreign(file or given):
@@ -96,13 +98,13 @@ def asset_files(graph: tensorflow_pb2.MetaGraphDef) -> dict[str, str]:
 def _text_to_binary(file: Path) -> bytes:
     from google.protobuf.message_factory import GetMessageClass
 
-    pool = _upstream_pool()
+    pool = _tensorflow_pool()
     kind = GetMessageClass(pool.FindMessageTypeByName("tensorflow.SavedModel"))
     return parse_text(kind, read_text(file, MAX_TEXT_BYTES), file, pool).SerializeToString()
 
 
 @cache
-def _upstream_pool() -> Any:
+def _tensorflow_pool() -> Any:
     """Our messages under TensorFlow's package name, which text files spell out in `Any` fields."""
     from google.protobuf import any_pb2, descriptor_pb2, descriptor_pool, text_format, wrappers_pb2
 

@@ -28,6 +28,8 @@ _INCIDENTAL = frozenset({"config_proto", "container", "debug_name", "shared_name
 
 @dataclass
 class Program:
+    """What a SavedModel computes, apart from the values of its weights."""
+
     digests: dict[str, str] = field(default_factory=dict)
     """For each signature, and under SET_UP for the ops that fill tables."""
     weights: list[str] = field(default_factory=list)
@@ -37,7 +39,7 @@ class Program:
 
 
 def read_program(graph: MetaGraphDef, keys: Mapping[int, str]) -> Program:
-    """`keys` gives the checkpoint key of each variable in the object graph."""
+    """Digests each signature. `keys` has the checkpoint key of each variable, by node id."""
     reader = _Reader(graph, keys)
     for name, signature in callable_signatures(graph).items():
         sides = (flatten_tensors(side).values() for side in (signature.inputs, signature.outputs))

@@ -27,7 +27,7 @@ def check_names(kind: str, names: Iterable[str], faults: Faults) -> None:
 
 
 def check_outline(spec: ComponentSpec, faults: Faults) -> None:
-    """What needs no lexicon."""
+    """Checks the parts of a component's spec that need no lexicon."""
     kind = component_type(spec)
     if kind not in TYPES:
         name, known = spec.component_builder.registered_name, [f"{t}Builder" for t in TYPES]

@@ -1,4 +1,4 @@
-"""From a MasterSpec and a checkpoint's shapes to checked, weight-free functions."""
+"""Checks a DRAGNN model, and builds its functions from the spec and the checkpoint's shapes."""
 
 from __future__ import annotations
 
@@ -88,7 +88,7 @@ class _Assembler:
         return layers[layer]
 
     def _link_widths(self, spec: ComponentSpec, faults: Faults) -> dict[int, int | None]:
-        """Leaves out the links whose width cannot be told."""
+        """The width of each link's source layer, where it can be told."""
         widths = {}
         for index, link in enumerate(spec.linked_feature):
             with faults.inside(place_of(link)).catching(), suppress(_Unknowable):
@@ -101,7 +101,7 @@ class _Assembler:
         return widths
 
     def design(self, spec: ComponentSpec, faults: Faults) -> cells.Design | None:
-        """None if faults leave too little to build from."""
+        """What a component's functions are built from, or None if faults leave too little."""
         unit, attended = None, None
         self._unbuilt.add(spec.name)
         self._layers[spec.name] = {}
@@ -142,7 +142,7 @@ def _borrow_sizes(spec: ComponentSpec, weights: Weights) -> None:
 
 
 def _settle_direction(spec: ComponentSpec, weights: Weights, faults: Faults) -> None:
-    """The package of 2017 reads only `left-to-right` in char-shift-only, and later ones both."""
+    """Gives char-shift-only its trained direction: DRAGNN of 2017 ignored `left_to_right`."""
     system = spec.transition_system
     if system.registered_name != "char-shift-only" or "left-to-right" in system.parameters:
         return
@@ -159,7 +159,7 @@ def _settle_direction(spec: ComponentSpec, weights: Weights, faults: Faults) -> 
 
 
 def _functions(component: Component, design: cells.Design) -> dict[str, Function]:
-    """The last is the one that gives the layers."""
+    """A component's functions by name. The last one gives its layers."""
     name, functions = component.spec.name, {}
     exported = isinstance(design.unit, SubgraphUnit)
     for index, features in enumerate(component.fixed):
@@ -236,7 +236,7 @@ def load_dragnn(
 def load_step_cells(
     spec: MasterSpec, variables: TensorTypes, graph: GraphDef | None, names: Collection[str]
 ) -> ImportedModel:
-    """One step of each named component, with upstream's inputs. The spec must have its sizes."""
+    """One step of each named component, with Google's inputs. The spec must have its sizes."""
     weights, faults, functions = Weights(variables, graph), Faults(), {}
     assembler = _Assembler(spec, weights)
     for each in spec.component:

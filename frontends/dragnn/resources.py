@@ -23,6 +23,8 @@ _MAX_PATH_PARTS = 64
 
 
 class Finder:
+    """Finds a resource's file, even if the spec has a path from the trainer's machine."""
+
     def __init__(self, spec_path: Path, allowed_dirs: Sequence[Path]) -> None:
         self.folder = spec_path.parent
         above = [self.folder.parent] if self.folder.name in ("assets", "assets.extra") else []
@@ -92,7 +94,7 @@ class ComponentResources:
         return path
 
     def move_into(self, bundled: BundledFiles, faults: Faults) -> None:
-        """A resource that is still missing was not needed, or is reported already."""
+        """Points each resource at its bundled file. A missing one is unused or already reported."""
         kept = []
         for resource in self._spec.resource:
             name, patterns = resource.name, [part.file_pattern for part in resource.part]
@@ -106,7 +108,7 @@ class ComponentResources:
                 part.file_pattern = bundled.pattern_for(name, path)
         del self._spec.resource[:]
         self._spec.resource.extend(kept)
-        # These only gave the embeddings their first values. Upstream's exporter clears them too.
+        # These only gave the embeddings their first values. Google's exporter clears them too.
         for channel in self._spec.fixed_feature:
             channel.ClearField("pretrained_embedding_matrix")
             channel.ClearField("vocab")

@@ -28,7 +28,7 @@ MAX_PAIRWISE_TOKENS = 5_000  # for models that score every pair of tokens
 
 
 class Annotator:
-    """Threads may share it."""
+    """Runs a DRAGNN model's components in order on sentences. Threads may share it."""
 
     def __init__(
         self, spec: MasterSpec, bundle_folder: Path, functions: Mapping[str, FunctionRunner]
@@ -99,7 +99,7 @@ class Annotator:
         return sentences, results
 
     def _batches(self, sentences: Iterable[Input]) -> Iterator[list[Sentence]]:
-        """An empty sentence has a batch to itself."""
+        """Groups sentences into batches. An empty sentence has one to itself."""
         batch: list[Sentence] = []
         words = 0
         for number, given in enumerate(sentences, 1):

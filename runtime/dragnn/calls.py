@@ -16,7 +16,7 @@ _KEPT_ROWS = 8192  # in all of one function's idle instances
 
 
 class Instances:
-    """One thread has an instance between `take` and `put_back`. A failure just drops it."""
+    """A function's idle instances, by shape. Between `take` and `put_back`, one thread owns one."""
 
     def __init__(self, function: FunctionRunner) -> None:
         self._function = function
@@ -25,7 +25,7 @@ class Instances:
         self.compiles_shapes = function.backend == "xla"
 
     def height(self, rows: int) -> int:
-        """One of a few heights, for an input of which rows may go unused."""
+        """Rounds a number of rows up to one of a few heights, for an input that may be padded."""
         if not self.compiles_shapes:
             return max(64, 1 << (rows - 1).bit_length())
         return next((height for height in (64, 256) if rows <= height), -(-rows // 1024) * 1024)

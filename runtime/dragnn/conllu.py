@@ -53,7 +53,7 @@ class Block:
         return tokens
 
     def _spacings(self) -> list[str]:
-        """As the original reads them, since spacing changes what a character model predicts.
+        """The spacing of the words as the original reads it, which a character model sees.
 
         It ignores multiword tokens, and sees SpaceAfter=No only where MISC has nothing else. Its
         own output has byte offsets instead, with the end included.

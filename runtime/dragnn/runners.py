@@ -16,7 +16,7 @@ import numpy as np
 from ...specs.components import Component, choosing_layer
 from ...specs.features.compiler import Feature, Positional
 from ...specs.features.extractor import Extractor
-from ...specs.features.sources import Step
+from ...specs.features.sources import StepNumber
 from ...specs.features.tokens import Bags
 from ...specs.sentences import Sentence
 from ...specs.states import NOTHING, State
@@ -103,7 +103,7 @@ class _BagChannel:
 
 
 class Runner:
-    """What running all steps at once and running them one by one have in common."""
+    """Runs one component. This is the base of `StepRunner` and `SequenceRunner`."""
 
     def __init__(
         self,
@@ -138,7 +138,7 @@ class Runner:
             for place in range(first, len(features)):
                 translate = TRANSLATORS[link.source_translator]
                 self._links.append((place, translate, link.source_component))
-        self._all_features = [*features, Feature(Step())]
+        self._all_features = [*features, Feature(StepNumber())]
         self._sources = {
             f"link/{index}": (link.source_component, link.source_layer)
             for index, link in enumerate(spec.linked_feature)
@@ -158,11 +158,13 @@ class Runner:
     def run(
         self, sentences: Sequence[Sentence], earlier: Results, wanted: Collection[str]
     ) -> Result:
-        """No sentence is empty. The result has at least the layers that are wanted."""
+        """Runs on sentences that are not empty, and keeps at least the `wanted` layers."""
         raise NotImplementedError
 
 
 class StepRunner(Runner):
+    """Runs a component one step at a time, because its features depend on its decisions."""
+
     def __init__(
         self, component: Component, system: System, functions: Mapping[str, FunctionRunner]
     ) -> None:

@@ -83,7 +83,7 @@ class _Sweeper:
 
 
 def _pack(counts: Sequence[int], lanes: int) -> tuple[list[int], int]:
-    """The first row of each sentence, and the steps that the fullest lane has."""
+    """Spreads sentences over lanes. Gives each one's first row, and the fullest lane's steps."""
     starts, ends = [0] * len(counts), list(range(lanes))  # a heap of each lane's next row
     for sentence in sorted(range(len(counts)), key=counts.__getitem__, reverse=True):
         starts[sentence] = heapreplace(ends, ends[0] + counts[sentence] * lanes)
@@ -91,7 +91,10 @@ def _pack(counts: Sequence[int], lanes: int) -> tuple[list[int], int]:
 
 
 class SequenceRunner(Runner):
-    """A bulk component, or one with attention, must be given one sentence at a time."""
+    """Runs a component whose features are known beforehand, all steps in one call.
+
+    A bulk component, or one with attention, must be given one sentence at a time.
+    """
 
     def __init__(
         self, component: Component, system: System, functions: Mapping[str, FunctionRunner]

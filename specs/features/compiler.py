@@ -67,7 +67,7 @@ class Feature:
     @property
     def positional(self) -> bool:
         """Whether it is the same in all sentences of a length, where each token takes a step."""
-        simple = isinstance(self.source, sources.Input | sources.Constant | sources.Step)
+        simple = isinstance(self.source, sources.Input | sources.Constant | sources.StepNumber)
         return simple and all(isinstance(lookup, Positional) for lookup in self.lookups)
 
     def then(self, *lookups: Lookup, **changes: Any) -> Feature:

@@ -10,6 +10,8 @@ from ..transitions import System
 
 
 class Source:
+    """The start of a feature: a position or a count, which `at` reads from a state."""
+
     def at(self, state: State) -> int:
         raise NotImplementedError
 
@@ -71,7 +73,7 @@ class Constant(Source):
         return [self.value] * system.steps(state.sentence)
 
 
-class Step(Source):
+class StepNumber(Source):
     def at(self, state: State) -> int:
         return state.step
 

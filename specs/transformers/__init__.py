@@ -1,4 +1,4 @@
-"""Rewrites a MasterSpec for upstream's runtime, which picks its code by the builder's name."""
+"""Rewrites a MasterSpec for Google's runtime, which picks its code by the builder's name."""
 
 from .loop import Transformer, transform
 

@@ -1,4 +1,4 @@
-"""Upstream's four transformers. A component that upstream's runtime lacks is left as it is."""
+"""Google's four transformers. A component that Google's runtime lacks is left as it is."""
 
 from __future__ import annotations
 

@@ -16,7 +16,7 @@ Transformer: TypeAlias = Callable[[ComponentSpec], object]
 
 MAX_ROUNDS = 1000
 
-# In the order of upstream's names for them.
+# In the order of Google's names for them.
 _BUILT_IN: tuple[Transformer, ...] = (
     builtin.clear_dropout,
     builtin.select_best,
@@ -40,7 +40,7 @@ def transform(
     result = MasterSpec()
     result.CopyFrom(spec)
     for component in result.component:
-        # Upstream has compiled forms of this type only.
+        # Google's runtime has compiled forms of this type only.
         if component_type(component) == "DynamicComponent":
             if component.name in xla:
                 mark_compiled(component, "xla", model_name)

@@ -1,4 +1,4 @@
-"""Which of upstream's runtime components can run a component's spec."""
+"""Chooses the class of Google's runtime that will run a component."""
 
 from __future__ import annotations
 
@@ -51,7 +51,7 @@ def _is_decoder(component: ComponentSpec) -> bool:
 
 
 def best_component(component: ComponentSpec) -> str | None:
-    """The name of the fastest one that supports `component`, or None if upstream has none."""
+    """The name of the fastest class that supports `component`, or None if there is none."""
     kind, unit = component_type(component), unit_name(component)
     if kind in ("DynamicComponent", "BulkDynamicComponent") and _is_bulk(component):
         return "BulkDynamicComponent"

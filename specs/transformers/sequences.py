@@ -1,4 +1,4 @@
-"""Upstream's extractors, linkers and predictors, which replace SyntaxNet for whole sequences."""
+"""Google's extractors, linkers and predictors, which replace SyntaxNet for whole sequences."""
 
 from __future__ import annotations
 

@@ -1,10 +1,10 @@
-"""What upstream's runtime asks about a component."""
+"""What Google's runtime asks about a component."""
 
 from __future__ import annotations
 
 from ...protos.dragnn_pb2 import ComponentSpec
 
-# The network units of upstream's runtime. Each has a bulk form too.
+# The network units of Google's runtime. Each has a bulk form too.
 RUNTIME_UNITS = ("FeedForwardNetwork", "LSTMNetwork")
 
 _TOKEN_SYSTEMS = ("shift-only", "tagger", "morpher", "heads", "labels")

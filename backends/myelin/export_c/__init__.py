@@ -24,7 +24,7 @@ MAX_EMBEDDED_BYTES = 64 << 20
 
 
 class Export:
-    """`name` begins every C name and file name, so it must be an identifier."""
+    """A model compiled for C. `name` begins every C name and file name, so is an identifier."""
 
     def __init__(
         self,

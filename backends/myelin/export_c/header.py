@@ -54,6 +54,8 @@ class Code:
 
 @dataclass(frozen=True)
 class Weights:
+    """The layout of the weights file."""
+
     tag: bytes
     size: int
     offsets: Mapping[str, int]
@@ -90,6 +92,8 @@ def _bytes(value: Value) -> int:
 
 
 class Header:
+    """Writes the header's text, and numbers its error messages along the way."""
+
     def __init__(
         self,
         name: str,

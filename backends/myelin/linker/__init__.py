@@ -60,6 +60,7 @@ def link_with_llvm(data: bytes, target: Target) -> Code:
 
 
 def link(data: bytes, target: Target) -> Code:
+    """Loads the bytes of an object file into executable memory."""
     if not runs_here(target):
         raise CannotLoad(f"this machine cannot run code compiled for {target.name}")
     return (_map if target.system == "linux" else link_with_llvm)(data, target)

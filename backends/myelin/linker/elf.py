@@ -101,6 +101,7 @@ def _lay_out(data: bytes) -> Image:
 
 
 def lay_out(data: bytes) -> Image:
+    """Joins an object's sections and applies its relocations."""
     if not data.startswith(_MAGIC):
         raise FormatError("the object is not a 64-bit little-endian ELF file")
     try:

@@ -70,7 +70,7 @@ def _exp_near_zero(k: Term, rest: Term) -> Term:
 
 
 def exp(x: Term, low: Term | None = None) -> Term:
-    """With `low`, exp(x + low), rounded well enough that exact results come out exact."""
+    """exp(x). With `low`, exp(x + low), rounded well enough that exact results come out exact."""
     form = _format(x)
     # Masks put huge negative numbers here, and an underflow is slow on many processors.
     vanishes = x < form.underflow

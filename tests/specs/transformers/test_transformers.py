@@ -1,4 +1,4 @@
-"""The transformers, against upstream's goldens and the rules of its runtime."""
+"""The transformers, against Google's goldens and the rules of its runtime."""
 
 import pytest
 from google.protobuf import text_format
@@ -63,7 +63,7 @@ def helpers(component):
 
 
 @needs_shared
-def test_upstream_golden():
+def test_googles_golden():
     source = read_master_spec(RNN_TAGGER)
     expected = (DRAGNN_GOLDEN / "testdata" / "converter_output" / "MasterSpec").read_text()
     assert format_master_spec(transform(source)) == expected
@@ -128,7 +128,7 @@ def test_bulk_sequences(spec, expected):
         resource("word-map") + fixed("input.token.word(min-freq=few)"),
         resource("word-map") + fixed("input.token.word("),
         link("input.focus", "reverse-char"),
-        # Upstream upgrades these, and then finds nothing to run them.
+        # Google's converter upgrades these, and then finds nothing to run them.
         link(dim=8),
         link(size=2),
         resource("word-map") + fixed(dim=-1),
@@ -143,7 +143,7 @@ def test_what_a_sequence_cannot_run_stays_bulk(fields):
     [
         spec_of(WORDS + HISTORY),
         spec_of(WORDS, "arc-standard", actions=5),
-        # Upstream loses the attention of the first, and has no bulk unit for the second.
+        # Google's loses the attention of the first, and has no bulk unit for the second.
         spec_of(WORDS + 'attention_component: "before"'),
         spec_of(WORDS, unit="wrapped_units.LayerNormBasicLSTMNetwork"),
     ],
@@ -185,7 +185,7 @@ def test_graph_parser_components(unit, builder, expected):
 
 
 @pytest.mark.parametrize("builder", ["SavedModelComponent", "BulkAnnotatorComponentBuilder", ""])
-def test_types_that_upstream_lacks_pass_through(builder):
+def test_types_that_googles_runtime_lacks_pass_through(builder):
     spec = spec_of(WORDS, builder=builder)
     assert transform(spec, ["it"], ["it"], "v1") == spec
 
