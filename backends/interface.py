@@ -1,24 +1,23 @@
-"""What the stages and the runtime need of a back end.
+"""What a back end is: a way to make a cell callable. `table.py` lists them.
 
-`myelin` and `xla` each have two modules, so that running a bundle imports no compiler:
-
-- `compiler.compile_cell(cell, folder, name, ...) -> Artifact` writes files whose names begin with
-  `name` into `folder`. The same cell and options give the same bytes. It raises `CannotCompile`
-  for a cell that the back end does not take.
-- `loader.load(artifact, folder, variables, ...) -> Executable` raises `CannotLoad` where this
-  machine cannot run the stored files, and the caller may then compile again.
-
-Compilers never see a host node or a host-only dtype.
+A back end is a folder with a subclass of `Backend`, or of `Compiler` if it stores code in the
+bundle. That class is imported whenever a bundle is opened, so it imports the rest of its folder
+only inside its methods.
 """
 
 from __future__ import annotations
 
-from collections.abc import Callable, Mapping, Sequence
-from typing import Protocol
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any, ClassVar, Generic, Literal, NamedTuple, Protocol, TypeVar
 
 import numpy as np
 
 from ..base.errors import ModelError
+from ..bundle.artifacts import Artifact, Request
+from ..bundle.manifest import Manifest
 from ..graph.dtypes import Array, to_numpy
 from ..graph.ir import Cell
 from ..graph.sizes import evaluate_shape
@@ -26,6 +25,7 @@ from ..graph.sizes import evaluate_shape
 # A raw or requested variable by name: read-only, contiguous and aligned to 64 bytes.
 Variables = Callable[[str], Array]
 Sizes = Mapping[str, int]
+Components = Literal["all"] | tuple[str, ...]
 
 
 class CannotCompile(ModelError):
@@ -79,3 +79,72 @@ class BufferedInstance:
         results = self._executable.run(self.inputs, self._sizes)
         for buffer, result in zip(self.outputs, results, strict=True):
             buffer[...] = result
+
+
+class StoredCell(NamedTuple):
+    """What a back end may load a cell from. The functions read their files when called."""
+
+    cell: Callable[[], Cell]
+    artifact: Callable[[], Artifact]
+    folder: Path  # where the artifact's files are
+    variables: Variables
+
+
+class LoadOptions(NamedTuple):
+    threads: int = 1
+    compile: bool = True  # whether the back end may compile what the bundle lacks
+    target: str | None = None  # default: the best of the stored ones that runs here
+
+
+@dataclass(frozen=True)
+class CompileOptions:
+    """A compiler's section of the config. Each compiler adds its own fields."""
+
+    components: Components = "all"
+
+
+Own = TypeVar("Own", bound=CompileOptions)
+
+
+class Backend(ABC):
+    name: ClassVar[str]  # also that of its stage, its config section and its folder in a bundle
+    is_native: ClassVar[bool] = False  # its instances compute in place, which beats `run`
+    compiles_each_shape: ClassVar[bool] = False  # the first call at each size is slow
+    needs_own_process: ClassVar[bool] = False  # a process that has used it cannot fork safely
+
+    @abstractmethod
+    def load(self, stored: StoredCell, options: LoadOptions) -> Executable:
+        """Raises `CannotLoad` if this machine cannot run the stored files."""
+
+
+class Compiler(Backend, Generic[Own]):
+    """A back end with a stage of its own, which compiles cells ahead of time."""
+
+    options: type[Own]
+    libraries: ClassVar[tuple[str, ...]] = ()  # the packages whose versions shape its output
+
+    @abstractmethod
+    def compile(self, cell: Cell, folder: Path, name: str, options: Own) -> Artifact:
+        """Writes files whose names begin with `name`, or raises `CannotCompile`.
+
+        The same cell and `settings` give the same bytes. A cell never has a host node.
+        """
+
+    @abstractmethod
+    def targets(self, options: Own) -> list[str]:
+        """The processors or platforms that it compiles for."""
+
+    @abstractmethod
+    def runs_here(self, target: str) -> bool: ...
+
+    @abstractmethod
+    def options_for_here(self, manifest: Manifest) -> Own:
+        """The options that compile a bundle's cells again, for this machine."""
+
+    def settings(self, options: Own) -> dict[str, Any]:
+        """The options that shape the compiled files, as JSON for the stage's key."""
+        return {"targets": self.targets(options)}
+
+    def evaluate(self, request: Request, variables: Variables) -> Iterator[Array]:
+        """The elements of a variable that one of its artifacts requests, in flat pieces."""
+        raise NotImplementedError(f"{self.name} requests no variables")

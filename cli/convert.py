@@ -18,9 +18,8 @@ from ..pipeline.result import Result, StageResult, headline
 from .main import show_error
 
 _CONFIG_SUFFIXES = (".yaml", ".yml", ".json")
-_MODEL_SUFFIXES = (
+_OTHER_MODEL_SUFFIXES = (
     *SUFFIXES,
-    *(".pb", ".pbtxt", ".index"),
     *(".keras", ".h5", ".hdf5", ".tflite", ".onnx"),  # not taken, but answered with advice
 )
 _COLOURS = {"published": "green", "withheld": "yellow", "refused": "red", "failed": "red"}
@@ -95,9 +94,11 @@ def _tune_process() -> None:
 
 def _config_for(target: str, output: str | None) -> str | dict[str, Any]:
     """A config file as it is, or a config made for a model."""
-    path = Path(target).expanduser()
+    from ..frontends import table
+
+    path, model_suffixes = Path(target).expanduser(), table.SUFFIXES + _OTHER_MODEL_SUFFIXES
     suffix = path.suffix.lower()
-    is_model = path.is_dir() or "://" in target or path.name.lower().endswith(_MODEL_SUFFIXES)
+    is_model = path.is_dir() or "://" in target or path.name.lower().endswith(model_suffixes)
     if not is_model and (suffix in _CONFIG_SUFFIXES or path.is_file() or output is None):
         return target
     if output is None:

@@ -59,7 +59,7 @@ def _lines(report: Mapping[str, Any]) -> Iterator[str]:
 def command(a: str, b: str, tags: tuple[str, ...] | None, as_json: bool) -> None:
     """Compare two checkpoints, SavedModels or bundles."""
     from ..bundle.diff import compare
-    from .inspect.files import join_lines
+    from ..frontends.tensorflow.description import join_lines
 
     with local_source(a) as (first, a_origin), local_source(b) as (second, b_origin):
         report = compare(first, second, tags)

@@ -12,6 +12,7 @@ import click
 from ..backends.myelin import targets
 from ..backends.myelin.export_c import Export
 from ..backends.myelin.export_c.header import Entry
+from ..backends.table import MYELIN
 from ..base.errors import ConfigError, ModelError, listed, printable
 from ..bundle.reader import Bundle
 from ..runtime.model import locate
@@ -23,7 +24,7 @@ def _obstacle(bundle: Bundle, signature: str) -> str | None:
     component = bundle.manifest.components[plan.component]
     if not plan.is_one_cell:
         return f"it runs {', '.join(component.host) or 'some of its steps'} in Python"
-    if "myelin" not in component.backends:
+    if MYELIN.name not in component.backends:
         return "it was not compiled by Myelin"
     return None
 

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import click
 
-from ..runtime.executables import BACKENDS
+from ..backends.table import BACKENDS
 
 
 def _words(_context: click.Context, _option: click.Parameter, text: str | None) -> object:
@@ -13,7 +13,7 @@ def _words(_context: click.Context, _option: click.Parameter, text: str | None) 
 
 backend_option = click.option(
     "--backend",
-    type=click.Choice(BACKENDS, case_sensitive=False),
+    type=click.Choice([*BACKENDS], case_sensitive=False),
     help="Default: the first of these that the bundle has.",
 )
 tags_option = click.option(

@@ -3,15 +3,16 @@
 from __future__ import annotations
 
 from collections.abc import Mapping
-from dataclasses import dataclass, field
+from dataclasses import asdict, dataclass, field
 from pathlib import Path
+from typing import Any
 
 
 @dataclass(frozen=True)
 class SourceOptions:
     """One concrete model: a single export or checkpoint, never a folder of them."""
 
-    saved_model: Path | None = None  # or a DRAGNN folder: a spec, a checkpoint and lexicons
+    model: Path | None = None  # a file or folder of any kind that a front end reads
     checkpoint: Path | None = None
     master_spec: Path | None = None
     signatures: tuple[str, ...] | None = None
@@ -22,3 +23,8 @@ class SourceOptions:
     accept_stale_constants: bool = False
     resource_dirs: tuple[Path, ...] = ()  # places outside the model that files may come from
     plugins: tuple[str, ...] = ()  # modules that register ops or network units
+
+    def settings(self) -> dict[str, Any]:
+        """The options that name no place. Keys hold these, and the contents of the files."""
+        places = ("model", "checkpoint", "master_spec", "resource_dirs")
+        return {key: value for key, value in asdict(self).items() if key not in places}

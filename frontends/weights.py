@@ -9,10 +9,9 @@ from typing import Any
 from ..base.files import read_json, write_json
 from ..bundle.variables.mapped import MappedVariables
 from ..bundle.variables.store import DATA_FILE, ArrayVariableStoreWriter
-from ..formats.checkpoint.reader import CheckpointReader
 from ..graph.dtypes import Array
 from ..graph.model import Variable
-from .source import Source
+from .interface import Source
 
 
 def write_variables(variables: Mapping[str, Variable], out: Path) -> None:
@@ -28,13 +27,13 @@ def write_variables(variables: Mapping[str, Variable], out: Path) -> None:
 
 
 class RawWeights:
-    """Reads them from the source's checkpoint and the load stage's constants."""
+    """Reads them from the source's weights and the load stage's constants."""
 
     def __init__(self, source: Source, loaded: Path) -> None:
         self.entries: dict[str, dict[str, Any]] = read_json(loaded / "variables.json")
         folder = loaded / "constants"
         self._constants = MappedVariables(folder / DATA_FILE, read_json(folder / "table.json"))
-        self._reader = CheckpointReader(source.weights) if source.weights else None
+        self._reader = source.open_weights()
 
     def chunks(self, name: str) -> Iterator[Array]:
         """A variable's elements in row-major order, in flat pieces, checksums verified."""

@@ -15,7 +15,7 @@ from ..base.digests import folder_digests, remembered_digest
 from ..base.errors import CellmillError, FormatError
 from ..base.files import files_under, json_digest, read_json, sync_tree, write_json
 from ..base.options import create
-from ..stages.catalog import STAGES, Reads
+from ..stages.catalog import STAGES, Reads, code_digest
 from ..stages.options import PluginUse
 from .job import Job, as_json
 from .sources.follow import naming
@@ -77,7 +77,7 @@ class Chain:
         # A `Path` option counts by its contents, not by its place.
         named = {file.partition("/")[0] for file in plugin.files}
         options = {key: value for key, value in plugin.use.options.items() if key not in named}
-        return Reads({"use": plugin.use.use, **options}, files, {}, json_digest(plugin.code))
+        return Reads({"use": plugin.use.use, **options}, files, {})
 
     def directory(self, name: str) -> StageDirectory:
         """Where a stage belongs. The stages that it reads must have been found complete."""
@@ -86,9 +86,10 @@ class Chain:
         for index, plugin in enumerate(plugins):
             files |= {f"plugins/{index}/{file}": path for file, path in plugin.files.items()}
         known = self.job.inputs
+        code = code_digest(STAGES[name].code) if name in STAGES else self.job.user_stages[name].code
         recipe = {
             "stage": name,
-            "code": json_digest([reads.code, *(plugin.code for plugin in plugins)]),
+            "code": json_digest([code, *(plugin.code for plugin in plugins)]),
             "libraries": reads.libraries,
             "options": as_json(reads.options),
             "inputs": {

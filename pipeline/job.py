@@ -15,12 +15,14 @@ from functools import cached_property
 from pathlib import Path
 from typing import Any
 
+from ..backends.interface import CompileOptions
+from ..backends.table import COMPILERS, XLA
 from ..base.digests import remembered_digest, stamp
 from ..base.errors import SourceNotReadyError
 from ..base.files import json_digest
-from ..frontends.source import Source
+from ..frontends.interface import Source
 from ..stages import options as stage_options
-from ..stages.catalog import STAGES, environment
+from ..stages.catalog import RUNNING, STAGES, code_digest, environment
 from .config.extensions import Plugin, Problems, check_plugin, code_of, files_at, find_code
 from .config.fields import nearest
 from .config.keys import METRICS, Config
@@ -35,6 +37,8 @@ _CASE_SUFFIXES = (".npz", ".conllu")
 
 @dataclass(frozen=True)
 class Job:
+    """All that one conversion needs to know. `resolve_job` makes it from a config."""
+
     name: str
     options: stage_options.Options
     source: Source
@@ -60,22 +64,27 @@ class Job:
 
     @cached_property
     def source_digest(self) -> str:
-        """What a rollback holds. It depends on nothing but the contents of the model's files."""
+        """A digest of the contents of the model's files.
+
+        A rollback records it, so that converting the same source again does not undo the rollback.
+        """
         return json_digest(sorted(self.inputs[path] for path in self.source.files.values()))
 
     @cached_property
     def digest(self) -> str:
-        """All that decides the result, wherever the source lies. Luigi knows the job by it."""
+        """A digest of all that decides the result, wherever the source lies.
+
+        It is a parameter of the Luigi tasks, so that Luigi takes equal jobs for the same task.
+        """
         settings = dataclasses.asdict(self.options)
-        for place in ("saved_model", "checkpoint", "master_spec"):
-            del settings["source"][place]
+        settings["source"] = self.options.source.settings()
         plugins = [*self.user_stages.values(), *(p for ps in self.plugins.values() for p in ps)]
         decisive = {
             "options": settings,
             "source": {name: self.inputs[path] for name, path in self.source.files.items()},
             "inputs": sorted(self.inputs.values()),
             "plugins": [(dataclasses.asdict(plugin.use), plugin.code) for plugin in plugins],
-            "environment": environment(self.options),
+            "environment": environment(self.options, self.source),
             "names": [self.name, *self.user_stages],
             "places": [self.output, self.work, self.host],
             "release": [self.gate_key, self.publish, self.as_of],
@@ -133,8 +142,8 @@ def resolve_job(entry: Entry, *, publish: bool = True, as_of: str = "") -> Job:
 
     current = Versions(config.output).current() or 0
     followed, work = follow(config.source), work_folder(config.output, config.work)
-    model = followed.source.saved_model
-    if model and work.resolve().is_relative_to((model / "assets").resolve()):
+    assets = followed.source.assets
+    if assets and work.resolve().is_relative_to(assets.resolve()):
         problem = f"{work} lies in the model's assets, which all enter the bundle; choose another"
         entry.refuse([(("work" if config.work else "output",), problem)])
     files = [*followed.source.files.values(), *cases, *gate_files.values()]
@@ -145,11 +154,10 @@ def resolve_job(entry: Entry, *, publish: bool = True, as_of: str = "") -> Job:
     except FileNotFoundError as cause:
         raise SourceNotReadyError(f"{cause.filename}: does not exist") from cause
     gate_data = {name: inputs[path] for name, path in gate_files.items()}
-    myelin, xla, verify = config.myelin, config.xla, config.verify
+    verify = config.verify
     options = stage_options.Options(
-        followed.options,
-        stage_options.MyelinOptions(myelin.components, myelin.weights, myelin.targets),
-        stage_options.XlaOptions(xla.components, xla.model_name or config.name, xla.platforms),
+        followed.source.options,
+        _compile_options(config),
         stage_options.TransformOptions(tuple(plugin.use for plugin in transformers)),
         stage_options.VerifyOptions(cases, verify.rtol, verify.atol, python),
     )
@@ -173,6 +181,13 @@ def resolve_job(entry: Entry, *, publish: bool = True, as_of: str = "") -> Job:
         as_of=as_of,
         chosen_under=None if followed.origin == named else current,
     )
+
+
+def _compile_options(config: Config) -> dict[str, CompileOptions]:
+    """Each compiler's options. One that has no section in the config gets its defaults."""
+    sections = {name: dict(getattr(config, name, ())) for name in COMPILERS}
+    sections[XLA.name]["model_name"] = config.xla.model_name or config.name
+    return {name: COMPILERS[name].options(**section) for name, section in sections.items()}
 
 
 def _case_files(config: Config, problems: Problems) -> tuple[Path, ...]:
@@ -219,8 +234,8 @@ def _user_stages(config: Config, problems: Problems) -> dict[str, Plugin]:
 def _gate(
     config: Config, problems: Problems
 ) -> tuple[stage_options.GateOptions, list[Any], dict[str, Path]]:
-    """The gate's options, the users' code that it runs, and the files that it reads."""
-    code: list[Any] = []
+    """The gate's options, the code that it runs, and the files that it reads."""
+    code: list[Any] = [code_digest([*RUNNING, "stages.gate"])]
     files: dict[str, Path] = {}
     metrics, checks = [], []
     for index, metric in enumerate(config.gate.metrics):

@@ -20,6 +20,7 @@ from typing import Any, ClassVar
 import luigi
 from luigi.task import MixinNaiveBulkComplete
 
+from ..backends.table import MYELIN, XLA
 from ..base.errors import CellmillError, ConfigError, SourceNotReadyError
 from ..runtime.remote import RemotePath
 from ..stages.catalog import STAGES
@@ -189,13 +190,13 @@ class LoadMasterSpec(StageTask):
 class CompileMyelin(StageTask):
     """Compiles the cells to native code."""
 
-    stage = "myelin"
+    stage = MYELIN.name
 
 
 class CompileXla(StageTask):
     """Exports the cells to StableHLO."""
 
-    stage = "xla"
+    stage = XLA.name
 
 
 class TransformComponents(StageTask):
@@ -217,7 +218,7 @@ class Verify(StageTask):
 
 
 class UserStage(StageTask):
-    """Runs one of the config's `stages`."""
+    """Runs a stage that has no task of its own, such as one of the config's `stages`."""
 
     stage = luigi.Parameter(positional=False)
 

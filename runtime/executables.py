@@ -3,123 +3,100 @@
 from __future__ import annotations
 
 import warnings
-from importlib.util import find_spec
+from functools import partial
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
-from ..backends.interface import CannotLoad, Executable, Variables
+from ..backends.interface import (
+    Backend,
+    CannotLoad,
+    Compiler,
+    Executable,
+    LoadOptions,
+    StoredCell,
+    Variables,
+)
+from ..backends.table import BACKENDS, MYELIN, REFERENCE
 from ..base.errors import ConfigError, ModelError
 from ..bundle.artifacts import Artifact
 from ..bundle.reader import Bundle
 from ..graph.dtypes import Array, to_numpy
 from .function import FunctionRunner
 
-BACKENDS = ("myelin", "xla", "reference")
+
+def load_stored(bundle: Bundle, backend: Backend, cell: str, options: LoadOptions) -> Executable:
+    """The stored code of a cell, or CannotLoad."""
+    sources = partial(bundle.cell, cell), partial(bundle.artifact, backend.name, cell)
+    stored = StoredCell(*sources, bundle.folder / backend.name, bundle.variable)
+    return backend.load(stored, options)
 
 
-def load_stored(bundle: Bundle, backend: str, cell: str, **options: Any) -> Executable:
-    """The stored code of a cell, or CannotLoad. `options` go to the back end's loader."""
-    artifact = bundle.artifact(backend, cell)
-    return _load(bundle, backend, cell, artifact, bundle.folder / backend, bundle.variable, options)
-
-
-def _load(
-    bundle: Bundle,
-    backend: str,
-    cell: str,
-    artifact: Artifact,
-    folder: Path,
-    variables: Variables,
-    options: dict[str, Any],
+def recompile(
+    bundle: Bundle, compiler: Compiler[Any], cell: str, options: LoadOptions
 ) -> Executable:
-    if backend == "myelin":
-        from ..backends.myelin import loader as native
-
-        return native.load(artifact, folder, variables, **options)
-    if find_spec("jax") is None:
-        raise ConfigError("the xla back end needs jax: run 'pip install jax flatbuffers'")
-    from ..backends.xla import loader as xla
-
-    return xla.load(artifact, folder, variables, cell=lambda: bundle.cell(cell), **options)
-
-
-def recompile(bundle: Bundle, backend: str, cell: str, **options: Any) -> Executable:
     """Compiles a stored cell for this machine. The caller checks the result."""
     import tempfile
 
     with tempfile.TemporaryDirectory(prefix="cellmill-") as scratch:
-        folder = Path(scratch)
-        if backend == "myelin":
-            artifact = _compile_native(bundle, cell, folder)
-        else:
-            artifact = _export_here(bundle, cell, folder)
-        variables = with_requests(bundle, artifact)
-        return _load(bundle, backend, cell, artifact, folder, variables, options)
+        folder, here = Path(scratch), compiler.options_for_here(bundle.manifest)
+        artifact = compiler.compile(bundle.cell(cell), folder, cell, here)
+        variables = with_requests(bundle, artifact, compiler)
+        stored = StoredCell(partial(bundle.cell, cell), lambda: artifact, folder, variables)
+        return compiler.load(stored, options)
 
 
-def _compile_native(bundle: Bundle, cell: str, folder: Path) -> Artifact:
-    if find_spec("llvmlite") is None:
-        raise ConfigError("compiling for this machine needs llvmlite: run 'pip install llvmlite'")
-    from ..backends.myelin import compiler, targets
-
-    weights = bundle.manifest.myelin_weights
-    here = [targets.default_target()]
-    return compiler.compile_cell(bundle.cell(cell), folder, cell, targets=here, weights=weights)
-
-
-def _export_here(bundle: Bundle, cell: str, folder: Path) -> Artifact:
-    from ..backends.xla import compiler, loader
-
-    return compiler.compile_cell(bundle.cell(cell), folder, cell, [loader.platform()])
-
-
-def with_requests(bundle: Bundle, artifact: Artifact) -> Variables:
+def with_requests(
+    bundle: Bundle, artifact: Artifact, compiler: Compiler[Any] = MYELIN
+) -> Variables:
     """The bundle's variables, and in memory any layout that a newer compiler asks for."""
+    from ..backends.myelin.loader import allocate
+
     made: dict[str, Array] = {}
     for request in artifact.requests:
         if request.name not in bundle.manifest.variables:
-            from ..backends.myelin import loader, recipes
-
-            array = made[request.name] = loader.allocate(request.shape, to_numpy(request.dtype))
+            array = made[request.name] = allocate(request.shape, to_numpy(request.dtype))
             if array.size:
-                np.concatenate([*recipes.evaluate(request, bundle.variable)], out=array.reshape(-1))
+                np.concatenate(
+                    [*compiler.evaluate(request, bundle.variable)], out=array.reshape(-1)
+                )
     return lambda name: made[name] if name in made else bundle.variable(name)
 
 
-def _compiled(bundle: Bundle, backend: str, cell: str, compile: bool, threads: int) -> Executable:
-    options = {"threads": threads} if backend == "myelin" else {"compile": compile}
+def _checked(bundle: Bundle, backend: Backend, cell: str, options: LoadOptions) -> Executable:
+    """A cell's code. What verification did not execute must first pass its test vector."""
+    if not isinstance(backend, Compiler):
+        return load_stored(bundle, backend, cell, options)
     try:
-        executable = load_stored(bundle, backend, cell, **options)
-        executed = bundle.manifest.verification["artifacts"][backend]
+        executable = load_stored(bundle, backend, cell, options)
+        executed = bundle.manifest.verification["artifacts"][backend.name]
         if executed.get(executable.target) == "executed":
             return executable
     except CannotLoad as error:
-        if not compile:
+        if not options.compile:
             raise CannotLoad(
                 f"{bundle.folder}: {error}. Load it with compile=True, or convert it here"
             ) from error
         warnings.warn(f"{bundle.folder}: {error}; compiling {cell} again", RuntimeWarning, 2)
-        executable = recompile(bundle, backend, cell, **options)
+        executable = recompile(bundle, backend, cell, options)
     from .vectors import check_vector
 
-    check_vector(bundle.folder, cell, executable, backend)
+    check_vector(bundle.folder, cell, executable, backend.name)
     return executable
 
 
-def _backend_of(bundle: Bundle, component: str, wanted: str | None) -> str:
+def backend_of(bundle: Bundle, component: str, wanted: str | None = None) -> Backend:
+    """The back end that runs a component: the wanted one, or else the best that it has."""
     entry = bundle.manifest.components[component]
-    available = [*entry.backends, "reference"]
-    if wanted is None:
-        return str(available[0])
-    if wanted not in available:
+    available = [*entry.backends, REFERENCE.name]
+    if wanted is not None and wanted not in available:
         reason = entry.refused.get(wanted, "it was not selected when the model was converted")
         raise ModelError(
             f"{bundle.folder}: the component {component!r} has no {wanted} back end: {reason}. "
             f"It has {', '.join(available)}"
         )
-    return wanted
+    return BACKENDS[wanted or available[0]]
 
 
 def open_runners(
@@ -133,22 +110,17 @@ def open_runners(
     """A runner per function. With no `backend`, each component uses the best one that it has."""
     if backend is not None and backend not in BACKENDS:
         raise ConfigError(f"unknown back end {backend!r}: choose one of {', '.join(BACKENDS)}")
-    loaded: dict[tuple[str, str], Executable] = {}
+    loaded: dict[tuple[Backend, str], Executable] = {}
 
-    def executable(chosen: str, cell: str) -> Executable:
+    def executable(chosen: Backend, cell: str) -> Executable:
         if (chosen, cell) not in loaded:
-            if chosen == "reference":
-                from ..backends.reference import Interpreter
-
-                loaded[chosen, cell] = Interpreter(bundle.cell(cell), bundle.variable)
-            else:
-                loaded[chosen, cell] = _compiled(bundle, chosen, cell, compile, threads)
+            loaded[chosen, cell] = _checked(bundle, chosen, cell, LoadOptions(threads, compile))
         return loaded[chosen, cell]
 
     runners = {}
     for name in bundle.functions if functions is None else functions:
         plan = bundle.functions[name]
-        chosen = _backend_of(bundle, plan.component, backend)
-        cells = [executable("reference" if s.on_host else chosen, s.cell) for s in plan.segments]
-        runners[name] = FunctionRunner(plan, cells, chosen)
+        chosen = backend_of(bundle, plan.component, backend)
+        cells = [executable(REFERENCE if s.on_host else chosen, s.cell) for s in plan.segments]
+        runners[name] = FunctionRunner(plan, cells, chosen.name)
     return runners

@@ -1,73 +1,73 @@
-"""The stages in order, each with what it reads. Asking that imports no heavy library."""
+"""The table of stages, in order, each with all that it reads. It imports no heavy library."""
 
 from __future__ import annotations
 
 import importlib
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from dataclasses import asdict, dataclass
-from functools import cache
+from functools import cache, partial
 from importlib import metadata
 from pathlib import Path
 from typing import Any
 
-from ..backends.myelin import targets
+from ..backends.interface import Compiler
+from ..backends.table import COMPILERS, XLA
 from ..base.errors import ConfigError
 from ..base.files import file_digest, files_under, json_digest, read_json
-from ..frontends.source import WARMUP, Source
-from .options import Components, Options
+from ..frontends.interface import Source
+from .options import Options
 
-Done = Mapping[str, Path]
+Done = Mapping[str, Path]  # the directories of the stages that are complete
 
-_CODE = (
-    "base",
-    "protos",
-    "formats",
-    "graph",
-    "specs",
-    "bundle",
-    "backends",
-    "runtime",
-    "frontends",
-    "stages",
-)
-_LIBRARIES = {
-    "load": ("numpy", "protobuf"),
-    "myelin": ("llvmlite",),
-    "xla": ("jax", "jaxlib"),
-    "convert": ("numpy",),
-}
+# The source that stages run, as folders and modules. A test traces them to check these lists.
+_EVERY_STAGE = ("base", "stages.catalog", "stages.options", "backends.interface")
+_COMPILING = ("graph", "formats.dtypes", "bundle.program", "bundle.artifacts", "stages.compile")
+_READING = ("protos", "formats", "graph", "specs", "bundle", "frontends")
+RUNNING = (*_READING, "backends", "runtime")
 
 
 @dataclass(frozen=True)
 class Reads:
-    """All that shapes a stage's output, and so all that goes into its key."""
+    """All besides code that shapes a stage's output, and so goes into its key."""
 
     options: Any
     files: dict[str, Path]
     libraries: dict[str, str]
-    code: str
 
 
 @dataclass(frozen=True)
 class Stage:
+    """A function of the options, the source and the earlier stages, that fills a directory."""
+
     module: str
     function: str
     reads: Callable[[Options, Source, Done], Reads]
+    code: tuple[str, ...]
+    arguments: tuple[Any, ...] = ()  # given to the function first
 
     def run(self, options: Options, source: Source, done: Done, out: Path) -> None:
         module = importlib.import_module(f".{self.module}", __package__)
-        getattr(module, self.function)(options, source, done, out)
+        getattr(module, self.function)(*self.arguments, options, source, done, out)
 
 
 @cache
-def code_version() -> str:
-    """A digest of the stages' source, so that no change of theirs can be forgotten in a key."""
-    digests = {}
-    for package in _CODE:
-        (folder,) = importlib.import_module(f"..{package}", __package__).__path__
-        for path in Path(folder).rglob("*.py"):
-            digests[f"{package}/{path.relative_to(folder).as_posix()}"] = file_digest(path)
-    return json_digest(digests)
+def code_files(part: str) -> dict[str, Path]:
+    """The source files of one of cellmill's folders or modules."""
+    package, *inner = part.split(".")
+    (folder,) = importlib.import_module(f"..{package}", __package__).__path__
+    place = Path(folder, *inner)
+    files = place.rglob("*.py") if place.is_dir() else [place.with_suffix(".py")]
+    return {f"{package}/{path.relative_to(folder).as_posix()}": path for path in files}
+
+
+@cache
+def _part_digest(part: str) -> str:
+    return json_digest({name: file_digest(path) for name, path in code_files(part).items()})
+
+
+def code_digest(parts: Iterable[str]) -> str:
+    """A digest of these parts of cellmill's source, and of those that every stage runs."""
+    return json_digest([_part_digest(part) for part in (*_EVERY_STAGE, *parts)])
 
 
 @cache
@@ -78,36 +78,39 @@ def _version(library: str) -> str:
         raise ConfigError(f"converting needs {library}: run 'pip install {library}'") from None
 
 
-def library_versions(options: Options, *stages: str) -> dict[str, str]:
-    """The versions behind these stages, or behind all. A compiler that is off has none."""
-    off = [name for name in ("myelin", "xla") if not getattr(options, name).components]
-    names = [name for s in stages or _LIBRARIES if s not in off for name in _LIBRARIES[s]]
-    return {name: _version(name) for name in names}
+def _versions(libraries: Iterable[str]) -> dict[str, str]:
+    return {name: _version(name) for name in libraries}
 
 
-def myelin_targets(options: Options) -> list[str]:
-    names = options.myelin.targets or (targets.default_target(),)
-    return sorted({targets.resolve(name).name for name in names})
+def _switched_on(options: Options) -> list[Compiler[Any]]:
+    return [compiler for compiler in COMPILERS.values() if options.of(compiler).components]
 
 
-def environment(options: Options) -> dict[str, Any]:
+def library_versions(options: Options, source: Source) -> dict[str, str]:
+    """The versions behind all stages. A compiler that is off has none."""
+    compiling = [name for compiler in _switched_on(options) for name in compiler.libraries]
+    return _versions([*source.libraries, *compiling])
+
+
+def environment(options: Options, source: Source) -> dict[str, Any]:
     """What, besides the source and the config, decides a run's result."""
     return {
-        "code": code_version(),
-        "libraries": library_versions(options),
-        "targets": myelin_targets(options),
+        "code": [code_digest(stage.code) for stage in STAGES.values()],
+        "libraries": library_versions(options, source),
+        "targets": [each.targets(options.of(each)) for each in _switched_on(options)],
     }
 
 
-def selected_cells(backend: str, chosen: Components, loaded: Path) -> dict[str, list[str]]:
-    """The chosen components, each with the cells that compile."""
+def selected_cells(compiler: Compiler[Any], options: Options, loaded: Path) -> dict[str, list[str]]:
+    """The components chosen for a compiler, each with the cells that compile."""
     program = read_json(loaded / "cells" / "program.json")
+    chosen = options.of(compiler).components
     names = program["components"] if chosen == "all" else chosen
     unknown = [name for name in names if name not in program["components"]]
     if unknown:
         raise ConfigError(
-            f"{backend}.components: the model has no component {', '.join(map(repr, unknown))}. "
-            f"It has {', '.join(map(repr, program['components']))}"
+            f"{compiler.name}.components: the model has no component "
+            f"{', '.join(map(repr, unknown))}. It has {', '.join(map(repr, program['components']))}"
         )
     cells: dict[str, list[str]] = {name: [] for name in names}
     for function in program["functions"].values():
@@ -117,78 +120,87 @@ def selected_cells(backend: str, chosen: Components, loaded: Path) -> dict[str, 
     return cells
 
 
-def _outputs(done: Done, stage: str, *prefixes: str) -> dict[str, Path]:
+def cells_to_compile(compiler: Compiler[Any], options: Options, loaded: Path) -> list[str]:
+    return sorted(
+        {c for cells in selected_cells(compiler, options, loaded).values() for c in cells}
+    )
+
+
+def _outputs(done: Done, stages: Iterable[str], *prefixes: str) -> dict[str, Path]:
     return {
         f"{stage}/{name}": path
+        for stage in stages
         for name, path in files_under(done[stage]).items()
         if name != "stage.json" and name.startswith(prefixes or "")
     }
 
 
 def _load_reads(options: Options, source: Source, done: Done) -> Reads:
-    places = ("saved_model", "checkpoint", "master_spec", "resource_dirs")
-    settings = {key: value for key, value in asdict(options.source).items() if key not in places}
-    files = {name: path for name, path in source.files.items() if name != f"model/{WARMUP}"}
-    return Reads(settings, files, library_versions(options, "load"), code_version())
+    files = {name: path for name, path in source.files.items() if path != source.warmup}
+    return Reads(options.source.settings(), files, _versions(source.libraries))
 
 
-def _compile_reads(backend: str, options: Options, done: Done, settings: dict[str, Any]) -> Reads:
-    chosen = getattr(options, backend).components
-    cells = {c for names in selected_cells(backend, chosen, done["load"]).values() for c in names}
-    files = {f"{cell}.json": done["load"] / "cells" / f"{cell}.json" for cell in sorted(cells)}
-    return Reads(
-        settings if cells else {}, files, library_versions(options, backend), code_version()
-    )
-
-
-def _myelin_reads(options: Options, source: Source, done: Done) -> Reads:
-    settings = {"weights": options.myelin.weights, "targets": myelin_targets(options)}
-    return _compile_reads("myelin", options, done, settings)
-
-
-def _xla_reads(options: Options, source: Source, done: Done) -> Reads:
-    return _compile_reads("xla", options, done, {"platforms": options.xla.platforms})
+def _compile_reads(compiler: Compiler[Any], options: Options, source: Source, done: Done) -> Reads:
+    cells = cells_to_compile(compiler, options, done["load"])
+    if not cells:
+        return Reads({}, {}, {})
+    files = {f"{cell}.json": done["load"] / "cells" / f"{cell}.json" for cell in cells}
+    return Reads(compiler.settings(options.of(compiler)), files, _versions(compiler.libraries))
 
 
 def _transform_reads(options: Options, source: Source, done: Done) -> Reads:
-    settings = {
-        "myelin": options.myelin.components,
-        "xla": options.xla.components,
-        "model_name": options.xla.model_name,
-        **asdict(options.transform),
-    }
-    files = _outputs(done, "load", "cells/MasterSpec", "cells/program.json")
-    files |= _outputs(done, "myelin", "artifacts.json") | _outputs(done, "xla", "artifacts.json")
-    return Reads(settings, files, {"protobuf": _version("protobuf")}, code_version())
+    settings = {name: each.components for name, each in options.compilers.items()}
+    files = _outputs(done, ["load"], "cells/MasterSpec", "cells/program.json")
+    return Reads(
+        {**settings, "model_name": options.of(XLA).model_name, **asdict(options.transform)},
+        files | _outputs(done, COMPILERS, "artifacts.json"),
+        _versions(["protobuf"]),
+    )
 
 
 def _convert_reads(options: Options, source: Source, done: Done) -> Reads:
-    files = _outputs(done, "load", "variables.json", "constants/")
-    files |= _outputs(done, "myelin", "requests.json") | source.files_in("weights")
-    return Reads({}, files, library_versions(options, "convert"), code_version())
+    files = _outputs(done, ["load"], "variables.json", "constants/")
+    files |= _outputs(done, COMPILERS, "requests.json") | source.files_in("weights")
+    return Reads({}, files, _versions(["numpy"]))
 
 
 def _verify_reads(options: Options, source: Source, done: Done) -> Reads:
     verify = options.verify
-    files = dict(source.files)
-    for stage in ("load", "myelin", "xla", "transform", "convert"):
-        files |= _outputs(done, stage)
+    files = source.files | _outputs(done, ["load", *COMPILERS, "transform", "convert"])
     for index, case in enumerate(verify.cases):
         files[f"cases/{index}/{case.name}"] = case
+    # Asking a back end that needs its own process would bring its library into this one.
+    asked = [each for each in _switched_on(options) if not each.needs_own_process]
     settings = {
         "rtol": verify.rtol,
         "atol": verify.atol,
         "tensorflow": str(verify.tensorflow or ""),
-        "runnable": [t for t in myelin_targets(options) if targets.runs_here(targets.resolve(t))],
+        "runnable": [t for c in asked for t in c.targets(options.of(c)) if c.runs_here(t)],
     }
-    return Reads(settings, files, library_versions(options), code_version())
+    return Reads(settings, files, library_versions(options, source))
+
+
+def compile_stage(compiler: Compiler[Any]) -> Stage:
+    code = (*_COMPILING, f"backends.{compiler.name}")
+    return Stage("compile", "compile_cells", partial(_compile_reads, compiler), code, (compiler,))
 
 
 STAGES: dict[str, Stage] = {
-    "load": Stage("load", "load", _load_reads),
-    "myelin": Stage("compile", "compile_myelin", _myelin_reads),
-    "xla": Stage("compile", "compile_xla", _xla_reads),
-    "transform": Stage("transform", "transform", _transform_reads),
-    "convert": Stage("convert", "convert", _convert_reads),
-    "verify": Stage("verification.stage", "verify", _verify_reads),
+    "load": Stage("load", "load", _load_reads, (*_READING, "stages.load")),
+    **{name: compile_stage(compiler) for name, compiler in COMPILERS.items()},
+    "transform": Stage(
+        "transform",
+        "transform",
+        _transform_reads,
+        ("protos", "formats", "specs", "stages.transform"),
+    ),
+    "convert": Stage(
+        "convert", "convert", _convert_reads, (*_READING, "backends", "stages.convert")
+    ),
+    "verify": Stage(
+        "verification.stage",
+        "verify",
+        _verify_reads,
+        (*RUNNING, "stages.convert", "stages.verification"),
+    ),
 }

@@ -1,67 +1,46 @@
-"""The myelin and xla stages: load's cells become code. Neither sees a weight."""
+"""The stage of each compiler: the load stage's cells become code. It sees no weight."""
 
 from __future__ import annotations
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Sequence
 from dataclasses import asdict
 from pathlib import Path
+from typing import Any
 
-from ..backends.interface import CannotCompile
+from ..backends.interface import CannotCompile, CompileOptions, Compiler
 from ..base.files import write_json
 from ..base.isolation import call_isolated
 from ..bundle.artifacts import Artifact
 from ..bundle.program import read_cell
-from ..frontends.source import Source
-from ..graph.ir import Cell
-from .catalog import Done, myelin_targets, selected_cells
-from .options import Components, Options
-
-Results = Mapping[str, Artifact | CannotCompile]
+from ..frontends.interface import Source
+from .catalog import Done, cells_to_compile
+from .options import Options
 
 
-def _cells(backend: str, chosen: Components, loaded: Path) -> list[str]:
-    return sorted({c for cells in selected_cells(backend, chosen, loaded).values() for c in cells})
+def _compile_each(
+    compiler: Compiler[Any], options: CompileOptions, loaded: Path, names: Sequence[str], out: Path
+) -> tuple[dict[str, Artifact], dict[str, str]]:
+    """The artifact of each cell that can be compiled, and the reason for each that cannot."""
+    built, refused = {}, {}
+    for name in names:
+        try:
+            built[name] = compiler.compile(read_cell(loaded, name), out, name, options)
+        except CannotCompile as refusal:
+            refused[name] = str(refusal)
+    return built, refused
 
 
-def _write_results(results: Results, out: Path) -> None:
-    built = {name: each for name, each in results.items() if isinstance(each, Artifact)}
+def compile_cells(
+    compiler: Compiler[Any], options: Options, source: Source, done: Done, out: Path
+) -> None:
+    names = cells_to_compile(compiler, options, done["load"])
+    arguments = compiler, options.of(compiler), done["load"], names, out
+    if names and compiler.needs_own_process:
+        built, refused = call_isolated(_compile_each, *arguments)
+    else:
+        built, refused = _compile_each(*arguments)
     requests = {r.name: asdict(r) for artifact in built.values() for r in artifact.requests}
     # Apart from the artifacts, so that a new target leaves the convert stage's key alone.
     write_json(out / "requests.json", list(requests.values()))
     artifacts = {name: each.to_json() for name, each in built.items()}
-    refused = {name: str(each) for name, each in results.items() if name not in built}
     write_json(out / "artifacts.json", {"artifacts": artifacts, "refused": refused})
-
-
-def _each(loaded: Path, names: Sequence[str], compile: Callable[[Cell, str], Artifact]) -> Results:
-    """Compiles each cell that can be compiled, and says of the others why not."""
-    results: dict[str, Artifact | CannotCompile] = {}
-    for name in names:
-        try:
-            results[name] = compile(read_cell(loaded, name), name)
-        except CannotCompile as refusal:
-            results[name] = refusal
-    return results
-
-
-def compile_myelin(options: Options, source: Source, done: Done, out: Path) -> None:
-    def compile(cell: Cell, name: str) -> Artifact:
-        from ..backends.myelin.compiler import compile_cell
-
-        targets, weights = myelin_targets(options), options.myelin.weights
-        return compile_cell(cell, out, name, targets=targets, weights=weights)
-
-    names = _cells("myelin", options.myelin.components, done["load"])
-    _write_results(_each(done["load"], names, compile), out)
-
-
-def _export(loaded: Path, names: Sequence[str], out: Path, platforms: Sequence[str]) -> Results:
-    from ..backends.xla.compiler import compile_cell
-
-    return _each(loaded, names, lambda cell, name: compile_cell(cell, out, name, platforms))
-
-
-def compile_xla(options: Options, source: Source, done: Done, out: Path) -> None:
-    names = _cells("xla", options.xla.components, done["load"])
-    arguments = (done["load"], names, out, options.xla.platforms)
-    _write_results(call_isolated(_export, *arguments) if names else {}, out)

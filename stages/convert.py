@@ -3,18 +3,26 @@
 from __future__ import annotations
 
 from pathlib import Path
+from typing import Any
 
+from ..backends.interface import Compiler
+from ..backends.table import COMPILERS
 from ..base.files import read_json, write_json
 from ..bundle.artifacts import Request
 from ..bundle.variables.store import ArrayVariableStoreWriter
-from ..frontends.source import Source
+from ..frontends.interface import Source
 from ..frontends.weights import RawWeights
 from .catalog import Done
 from .options import Options
 
 
-def read_requests(done: Done) -> list[Request]:
-    return list(map(Request.from_json, read_json(done["myelin"] / "requests.json")))
+def read_requests(done: Done) -> list[tuple[Compiler[Any], Request]]:
+    """The variables that the compiled code needs besides the raw ones, and who can make each."""
+    return [
+        (compiler, Request.from_json(entry))
+        for name, compiler in COMPILERS.items()
+        for entry in read_json(done[name] / "requests.json")
+    ]
 
 
 def convert(options: Options, source: Source, done: Done, out: Path) -> None:
@@ -23,13 +31,11 @@ def convert(options: Options, source: Source, done: Done, out: Path) -> None:
         for name, entry in weights.entries.items():
             writer.add(name, weights.chunks(name), entry["dtype"], tuple(entry["shape"]))
         if requests:
-            from ..backends.myelin import recipes
-
             # Recipes read the store itself: there a tensor is whole and aligned, and takes no
             # memory, however the checkpoint sliced or encoded it.
             raw = writer.written()
-            for request in requests:
-                chunks = recipes.evaluate(request, raw.__getitem__)
+            for compiler, request in requests:
+                chunks = compiler.evaluate(request, raw.__getitem__)
                 writer.add(request.name, chunks, request.dtype, request.shape)
     table = {}
     for name, entry in writer.table.items():

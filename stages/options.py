@@ -5,26 +5,10 @@ from __future__ import annotations
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any, Literal
+from typing import Any, cast
 
-from ..backends.myelin.abi import WeightType
+from ..backends.interface import CompileOptions, Compiler, Own
 from ..frontends.options import SourceOptions
-
-Components = Literal["all"] | tuple[str, ...]
-
-
-@dataclass(frozen=True)
-class MyelinOptions:
-    components: Components = "all"
-    weights: WeightType = "float32"
-    targets: tuple[str, ...] = ()  # empty: the highest named level that this machine runs
-
-
-@dataclass(frozen=True)
-class XlaOptions:
-    components: Components = "all"
-    model_name: str = ""
-    platforms: tuple[str, ...] = ("cpu",)
 
 
 @dataclass(frozen=True)
@@ -70,8 +54,12 @@ class GateOptions:
 
 @dataclass(frozen=True)
 class Options:
+    """All that the config tells the stages."""
+
     source: SourceOptions
-    myelin: MyelinOptions = MyelinOptions()
-    xla: XlaOptions = XlaOptions()
+    compilers: Mapping[str, CompileOptions]  # by back end
     transform: TransformOptions = TransformOptions()
     verify: VerifyOptions = VerifyOptions()
+
+    def of(self, compiler: Compiler[Own]) -> Own:
+        return cast(Own, self.compilers[compiler.name])

@@ -32,7 +32,7 @@ def _apply(name: str, old: str, new: str) -> str | None:
     return new.replace("*", name[len(head) : len(name) - len(tail)])
 
 
-def _renamed(name: str, rename: Mapping[str, str]) -> str:
+def renamed(name: str, rename: Mapping[str, str]) -> str:
     if name in rename:
         return rename[name]
     results = (_apply(name, old, new) for old, new in rename.items())
@@ -42,7 +42,7 @@ def _renamed(name: str, rename: Mapping[str, str]) -> str:
 def under_model_names(tensors: TensorTypes, rename: Mapping[str, str]) -> TensorTypes:
     """A checkpoint's tensors, also under the names that the model knows them by."""
     backwards = {new: old for old, new in rename.items()}
-    return {**tensors} | {_renamed(name, backwards): kind for name, kind in tensors.items()}
+    return {**tensors} | {renamed(name, backwards): kind for name, kind in tensors.items()}
 
 
 def _near_matches(key: str, variable: Variable, tensors: TensorTypes, taken: set[str]) -> list[str]:
@@ -58,7 +58,7 @@ def match_variables(
     tensors = tensor_types(reader)
     wanted = {name: v.key for name, v in variables.items() if v.key is not None}
     idle = [old for old in rename if all(_apply(key, old, "") is None for key in wanted.values())]
-    keys = {name: _renamed(key, rename) for name, key in wanted.items()}
+    keys = {name: renamed(key, rename) for name, key in wanted.items()}
     problems = [f"source.rename: the model reads no variable {old!r}" for old in idle]
     suggested: dict[str, str] = {}
     for name, key in keys.items():

@@ -5,10 +5,9 @@ from __future__ import annotations
 import re
 from pathlib import Path
 
-from ...base.errors import ConfigError, FormatError
+from ...base.errors import ConfigError
 from ...formats.archive import SUFFIXES
-from ...formats.recognise import saved_model_file
-from ...frontends.dragnn.discovery import find_dragnn_checkpoint, find_master_spec
+from ...frontends.table import front_end_of
 
 # 42, v3, 1767225600, 2026-01-02, export_20260102T0300Z.tar.gz
 _EXPORT = re.compile(
@@ -17,7 +16,6 @@ _EXPORT = re.compile(
 )
 _TEMPORARY = re.compile(r"te?mp(?![a-z])|_", re.IGNORECASE)
 _DATE = re.compile(r"\d{4}[-_.]\d\d?[-_.]\d\d?(?!\d)")
-_VARIABLE_OPS = (b"VarHandleOp", b"VariableV2")
 
 
 def is_export_name(name: str) -> bool:
@@ -39,33 +37,13 @@ def newest_first(names: list[str], folder: str) -> list[str]:
 
 
 def missing_part(export: Path, *, needs_weights: bool) -> str | None:
-    """What a folder still lacks, judging by the names of its files."""
-    graph = saved_model_file(export)
-    if graph is None:
-        if find_master_spec(export) is None:
-            return "has no saved_model.pb yet"
-        return None if not needs_weights or find_dragnn_checkpoint(export) else "has no checkpoint"
-    variables = graph.parent / "variables"
-    if graph.stat().st_size == 0:
-        return f"has an empty {graph.name}"
-    if not needs_weights or (variables / "variables.index").is_file():
-        return None
-    if any(variables.glob("variables*")):
-        return None if (variables / "variables").is_file() else "has no variables.index yet"
-    program = graph.read_bytes()
-    return "has no variables yet" if any(op in program for op in _VARIABLE_OPS) else None
+    """What an export still lacks, judging by the names of its files."""
+    if (front_end := front_end_of(export)) is None:
+        return "has no saved_model.pb yet"
+    return front_end.missing_part(export, needs_weights=needs_weights)
 
 
-def cut_short(export: Path) -> str | None:
-    """Which file of a SavedModel is only partly there. This reads no weights."""
-    from ...formats.checkpoint.reader import CheckpointReader
-    from ...formats.saved_model.reader import read_saved_model
-
-    if saved_model_file(export) is None:
-        return None
-    try:
-        if prefix := read_saved_model(export).checkpoint:
-            CheckpointReader(prefix).check_complete()
-    except FormatError as error:
-        return f"is incomplete or damaged ({error})"
-    return None
+def check_complete(export: Path) -> None:
+    """Raises `FormatError` if a file of an export is only partly there. This reads no weights."""
+    if front_end := front_end_of(export):
+        front_end.check_complete(export)

@@ -17,8 +17,9 @@ from ...base.digests import remembered_digest
 from ...base.errors import CellmillError, FormatError, SourceNotReadyError, listed
 from ...formats.archive import SUFFIXES, unpack
 from ...formats.recognise import SAVED_MODEL_NAMES, explain_foreign
+from ...frontends.interface import Source
 from ...frontends.options import SourceOptions
-from ...frontends.source import Source, locate
+from ...frontends.table import MARKERS, locate
 from ...runtime.remote import RemotePath, cached, download_all
 from ..locations import is_url
 from . import exports
@@ -34,7 +35,6 @@ _LATEST = re.compile(rb'^model_checkpoint_path:\s*"(?:[^"]*/)?([^"/]+)"', re.MUL
 
 @dataclass
 class Followed:
-    options: SourceOptions
     source: Source
     origin: str  # the model's place, as its owner knows it
     notes: list[str]
@@ -60,11 +60,11 @@ def follow(config: SourceConfig) -> Followed:
 
 def _follow(config: SourceConfig, follower: Follower) -> Followed:
     try:
-        saved_model = follower.model(_place(config.saved_model)) if config.saved_model else None
+        model = follower.model(_place(config.saved_model)) if config.saved_model else None
         checkpoint = follower.checkpoint(_place(config.checkpoint)) if config.checkpoint else None
         master_spec = follower.spec(_place(config.master_spec)) if config.master_spec else None
         options = SourceOptions(
-            saved_model=saved_model,
+            model=model,
             checkpoint=checkpoint,
             master_spec=master_spec,
             signatures=config.signatures,
@@ -82,9 +82,9 @@ def _follow(config: SourceConfig, follower: Follower) -> Followed:
     except FileNotFoundError as cause:
         problem = f"{cause.filename}: does not exist" if cause.filename else str(cause)
         raise SourceNotReadyError(problem) from cause
-    if checkpoint and source.weights and follower.copy_of(checkpoint) is None:
-        follower.origin = str(source.weights.prefix)
-    return Followed(options, source, follower.origin, follower.notes, follower.originals)
+    if checkpoint and source.checkpoint and follower.copy_of(checkpoint) is None:
+        follower.origin = str(source.checkpoint)
+    return Followed(source, follower.origin, follower.notes, follower.originals)
 
 
 def _place(location: str) -> Place:
@@ -137,7 +137,7 @@ class Follower:
             return self._newest(place, names)
         local = self._local(place)
         problem = exports.missing_part(local, needs_weights=not self.has_checkpoint)
-        was_begun = any(local.glob("saved_model.*")) or (local / "variables").is_dir()
+        was_begun = any((local / name).exists() for name in MARKERS)
         if problem and (was_begun or not any(local.iterdir())) and not explain_foreign(local):
             raise SourceNotReadyError(f"{self.origin}: {problem}. Run again when it is finished")
         return local
@@ -145,7 +145,7 @@ class Follower:
     def _exports(self, folder: Place) -> list[str]:
         """The exports in a folder, newest first, unless the folder is itself a model."""
         entries = {entry.name: entry for entry in folder.iterdir()}
-        if entries.keys() & {*SAVED_MODEL_NAMES, "variables"}:
+        if entries.keys() & MARKERS:
             return []
         names = [
             name
@@ -153,7 +153,7 @@ class Follower:
             if exports.is_export_name(name) and (entry.is_dir() or _is_archive(entry))
         ]
         if "checkpoint" in entries and entries["checkpoint"].is_file():  # a training folder
-            names = [name for name in names if (entries[name] / "saved_model.pb").exists()]
+            names = [name for name in names if any((entries[name] / m).exists() for m in MARKERS)]
         if not names and entries and all(name.startswith(("temp-", "tmp")) for name in entries):
             raise SourceNotReadyError(f"{folder}: {min(entries)} is still being written")
         return exports.newest_first(names, str(folder))
@@ -164,7 +164,8 @@ class Follower:
             try:
                 local = self._local(folder / name)
                 problem = exports.missing_part(local, needs_weights=not self.has_checkpoint)
-                problem = problem or exports.cut_short(local)
+                if not problem:
+                    exports.check_complete(local)
             except (FormatError, SourceNotReadyError) as error:
                 problem = f"is incomplete or damaged ({error})"
             if not problem:
@@ -243,7 +244,7 @@ class Follower:
 
     def check_age(self, source: Source, max_age: float) -> None:
         """The weights tell the age: a trainer that has stopped writes no new ones."""
-        files = source.weights.files if source.weights else source.files.values()
+        files = (source.files_in("weights") or source.files).values()
         originals = {place for path in files for place in self.copy_of(path) or [path]}
         age = time.time() - max(
             os.path.getmtime(place) if isinstance(place, Path) else place.modified()

@@ -10,6 +10,7 @@ from typing import Any
 
 import numpy as np
 
+from ...backends.table import REFERENCE
 from ...base.errors import CellmillError
 from ...base.isolation import call_isolated
 from ...base.options import create
@@ -100,7 +101,7 @@ def _default_breaks(old: Mapping[str, Any], new: Mapping[str, Any]) -> Iterator[
 def _predictions(folder: Path) -> frozenset[str]:
     from ...runtime.model import open_version
 
-    annotator = open_version(folder, "reference").annotator
+    annotator = open_version(folder, REFERENCE.name).annotator
     return annotator.predicts if annotator else frozenset()
 
 
@@ -126,9 +127,9 @@ def _broken_callers(candidate: Path, current: Path) -> Iterator[str]:
 
 
 def _scores(bundle: Path, metrics: Sequence[MetricOptions], plugins: Sequence[str]) -> list[float]:
-    from .metrics import scores, uses_xla
+    from .metrics import needs_own_process, scores
 
-    if uses_xla(bundle):
+    if needs_own_process(bundle):
         return call_isolated(scores, bundle, metrics, plugins)
     return scores(bundle, metrics, plugins)
 

@@ -11,8 +11,10 @@ import numpy as np
 from ...base.errors import ConfigError
 from ...base.plugins import resolve
 from ...bundle.reader import Bundle
+from ...frontends.interface import import_plugins
 from ...graph.dtypes import Array
 from ...runtime.cases import read_npz, with_prefix
+from ...runtime.executables import backend_of
 from ...runtime.model import Model, annotator_of, load
 from ...runtime.signature import as_array
 from ..options import MetricOptions
@@ -109,15 +111,13 @@ def score(model: Model, metric: MetricOptions) -> float:
     return float(resolve(metric.name, "cellmill.metrics")(model, metric.data))
 
 
-def uses_xla(bundle: Path) -> bool:
-    components = Bundle(bundle, check=False).manifest.components.values()
-    return any(component.backends[:1] == ["xla"] for component in components)
+def needs_own_process(folder: Path) -> bool:
+    bundle = Bundle(folder, check=False)
+    return any(backend_of(bundle, name).needs_own_process for name in bundle.manifest.components)
 
 
 def scores(bundle: Path, metrics: Sequence[MetricOptions], plugins: Sequence[str]) -> list[float]:
     """Each metric, on the back end that `load` picks: the one that will serve."""
-    from ..load import import_plugins
-
     import_plugins(plugins)
     model = load(bundle)
     return [score(model, metric) for metric in metrics]

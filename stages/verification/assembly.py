@@ -6,6 +6,7 @@ from collections.abc import Mapping
 from importlib import metadata
 from pathlib import Path
 
+from ...backends.table import COMPILERS, MYELIN
 from ...base.digests import link_file, remembered_digest
 from ...base.files import files_under, json_digest, read_json, write_json
 from ...bundle.manifest import (
@@ -19,6 +20,7 @@ from ...bundle.manifest import (
     Verification,
 )
 from ...bundle.program import read_functions
+from ...frontends.interface import Source
 from ...graph.ir import Value
 from ..catalog import Done, library_versions
 from ..options import Options
@@ -28,9 +30,9 @@ def assemble(done: Done, folder: Path) -> None:
     files = {
         name: path
         for name, path in files_under(done["load"]).items()
-        if name.startswith(("cells/", "resources/"))
+        if name.startswith(("cells/", "resources/", "origins.json"))
     }
-    for backend in ("myelin", "xla"):
+    for backend in COMPILERS:
         artifacts = read_json(done[backend] / "artifacts.json")["artifacts"]
         names = [name for artifact in artifacts.values() for name in artifact["files"]]
         if artifacts:
@@ -49,7 +51,9 @@ def _tensors(values: Mapping[str, Value]) -> dict[str, TensorType]:
     }
 
 
-def write_manifest(options: Options, done: Done, folder: Path, report: Verification) -> None:
+def write_manifest(
+    options: Options, source: Source, done: Done, folder: Path, report: Verification
+) -> None:
     files = {n: remembered_digest(p) for n, p in files_under(folder).items() if n != MANIFEST}
     components = read_json(done["transform"] / "components.json")
     variables = read_json(done["convert"] / "variables.json")
@@ -64,10 +68,10 @@ def write_manifest(options: Options, done: Done, folder: Path, report: Verificat
         },
         components={name: Component(**entry) for name, entry in components.items()},
         variables={name: StoredVariable(**entry) for name, entry in variables.items()},
-        myelin_weights=options.myelin.weights,
+        myelin_weights=options.of(MYELIN).weights,
         program_digest=json_digest({n: d for n, d in files.items() if n.startswith("cells/")}),
-        source={"fingerprint": read_json(done["load"] / "source.json")["fingerprint"]},
-        libraries={"cellmill": metadata.version("cellmill"), **library_versions(options)},
+        source=read_json(done["load"] / "source.json"),
+        libraries={"cellmill": metadata.version("cellmill"), **library_versions(options, source)},
         verification=report,
         files=files,
     )

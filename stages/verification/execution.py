@@ -6,15 +6,15 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from ...backends.interface import Executable
+from ...backends.interface import Backend, Compiler, Executable, LoadOptions
 from ...backends.reference import Interpreter
 from ...base.errors import InputError
 from ...bundle.reader import Bundle
+from ...frontends.interface import import_plugins
 from ...graph.dtypes import Array
 from ...runtime.callers import State
 from ...runtime.executables import load_stored, recompile
 from ...runtime.function import FunctionRunner
-from ..load import import_plugins
 from ..options import Options
 from .findings import Findings
 from .samples import Sample
@@ -32,10 +32,11 @@ class Expectation:
 
 
 @dataclass(frozen=True)
-class Job:
+class Exam:
+    """All that one back end is checked on. It may be sent to another process."""
+
     folder: Path
-    backend: str
-    targets: Sequence[str]
+    backend: Backend
     options: Options
     trials: Sequence[Trial]
     expectations: Sequence[Expectation]
@@ -48,10 +49,14 @@ class Outcome:
     failed_trials: list[int] = field(default_factory=list)
 
 
-def compiled_cells(bundle: Bundle, backend: str) -> list[str]:
-    components = bundle.manifest.components
-    plans = [p for p in bundle.functions.values() if backend in components[p.component].backends]
-    return list(dict.fromkeys(cell for plan in plans for cell in plan.compiled_cells))
+def compiled_cells(bundle: Bundle, backend: str | None = None) -> list[str]:
+    """The cells that this back end compiled, or that any did."""
+    cells = []
+    for plan in bundle.functions.values():
+        backends = bundle.manifest.components[plan.component].backends
+        if backend in backends or (backends and backend is None):
+            cells += plan.compiled_cells
+    return list(dict.fromkeys(cells))
 
 
 def _output_names(bundle: Bundle, cell: str) -> tuple[str, list[str]]:
@@ -91,7 +96,7 @@ def _run_trials(
 
 
 def _run_samples(
-    bundle: Bundle, name: str, cells: dict[str, Executable], job: Job, findings: Findings
+    bundle: Bundle, name: str, cells: dict[str, Executable], exam: Exam, findings: Findings
 ) -> None:
     # A function that this back end lacks still runs, for the state or the layers that it leaves.
     runners = {
@@ -101,16 +106,17 @@ def _run_samples(
                 cells.get(s.cell) or Interpreter(bundle.cell(s.cell), bundle.variable)
                 for s in plan.segments
             ],
-            job.backend,
+            exam.backend.name,
         )
         for function, plan in bundle.functions.items()
     }
-    if bundle.manifest.takes_sentences and job.options.verify.cases:
+    if bundle.manifest.takes_sentences and exam.options.verify.cases:
         from .annotations import check_annotations
 
-        check_annotations(bundle, runners, name, job.options.verify.cases, findings)
+        check_annotations(bundle, runners, name, exam.options.verify.cases, findings)
+    is_reference = not isinstance(exam.backend, Compiler)
     states: dict[str, State] = {}
-    for each in job.expectations:
+    for each in exam.expectations:
         sample, plan = each.sample, bundle.functions[each.sample.function]
         state = states.setdefault(sample.origin, State(bundle.variable))
         subject = f"signature {sample.function!r}"
@@ -119,51 +125,39 @@ def _run_samples(
         except InputError as error:
             findings.problems.append(f"{subject} on {name} refuses {sample.label}: {error}")
             continue
-        if job.backend == "reference" or all(cell in cells for cell in plan.compiled_cells):
+        if is_reference or all(cell in cells for cell in plan.compiled_cells):
             actual = dict(zip(plan.outputs, results, strict=True))
             for against, wanted in each.truths.items():
                 findings.record(subject, name, against, sample.label, actual, wanted)
 
 
-def _runs_here(backend: str, target: str) -> bool:
-    if backend == "myelin":
-        from ...backends.myelin import targets
-
-        return targets.runs_here(targets.resolve(target))
-    from ...backends.xla import loader
-
-    return target == loader.platform()
-
-
-def _builds(bundle: Bundle, job: Job, outcome: Outcome) -> dict[str, dict[str, Executable]]:
+def _builds(bundle: Bundle, exam: Exam, outcome: Outcome) -> dict[str, dict[str, Executable]]:
     """Every target that this machine can run. If it can run none, a build for itself.
 
     That still tests the cells, the compiler and the packed weights, which all targets share.
     """
-    backend = job.backend
-    if backend == "reference":
-        return {backend: {}}
-    names, builds = compiled_cells(bundle, backend), {}
-    for target in job.targets:
-        here = _runs_here(backend, target)
+    backend = exam.backend
+    if not isinstance(backend, Compiler):
+        return {backend.name: {}}
+    names, builds = compiled_cells(bundle, backend.name), {}
+    for target in backend.targets(exam.options.of(backend)):
+        here = backend.runs_here(target)
         outcome.artifacts[target] = "executed" if here else "not executed"
         if here:
-            options = {"target": target} if backend == "myelin" else {}
-            cells = {cell: load_stored(bundle, backend, cell, **options) for cell in names}
-            builds[f"{backend} ({target})"] = cells
+            cells = {c: load_stored(bundle, backend, c, LoadOptions(target=target)) for c in names}
+            builds[f"{backend.name} ({target})"] = cells
     if builds:
         return builds
-    return {
-        f"{backend} (built for this machine)": {c: recompile(bundle, backend, c) for c in names}
-    }
+    cells = {cell: recompile(bundle, backend, cell, LoadOptions()) for cell in names}
+    return {f"{backend.name} (built for this machine)": cells}
 
 
-def execute(job: Job) -> Outcome:
-    import_plugins(job.options.source.plugins)
-    bundle = Bundle(job.folder, check=False)
-    outcome = Outcome(Findings(job.options.verify.rtol, job.options.verify.atol))
-    for name, cells in _builds(bundle, job, outcome).items():
-        _run_trials(bundle, name, cells, job.trials, outcome)
-        if job.expectations or job.options.verify.cases:
-            _run_samples(bundle, name, cells, job, outcome.findings)
+def execute(exam: Exam) -> Outcome:
+    import_plugins(exam.options.source.plugins)
+    bundle = Bundle(exam.folder, check=False)
+    outcome = Outcome(Findings(exam.options.verify.rtol, exam.options.verify.atol))
+    for name, cells in _builds(bundle, exam, outcome).items():
+        _run_trials(bundle, name, cells, exam.trials, outcome)
+        if exam.expectations or exam.options.verify.cases:
+            _run_samples(bundle, name, cells, exam, outcome.findings)
     return outcome

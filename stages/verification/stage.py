@@ -6,28 +6,28 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
+from ...backends.table import COMPILERS, MYELIN, REFERENCE
 from ...base.errors import ConfigError, VerificationError, listed
 from ...base.files import write_json
 from ...base.isolation import call_isolated
 from ...bundle.manifest import Verification
 from ...bundle.reader import Bundle
-from ...frontends.source import WARMUP, Source
+from ...frontends.interface import Source, import_plugins
 from ...frontends.weights import RawWeights
 from ...runtime.vectors import write_vector
-from ..catalog import Done, myelin_targets
+from ..catalog import Done
 from ..convert import read_requests
-from ..load import import_plugins
 from ..options import Options
 from .assembly import assemble, write_manifest
-from .execution import Expectation, Job, compiled_cells, execute
+from .execution import Exam, Expectation, compiled_cells, execute
 from .findings import Findings
 from .samples import case_samples, warmup_samples
 from .store import store_faults
 from .truth import Trial, Truth, UnstableError
 
 _MAX_PROBLEMS_SHOWN = 12
-# XLA compiles anew for each shape, though all shapes run the same exported program.
-_MAX_XLA_SHAPES = 2
+# For a back end that compiles anew for each shape, though all shapes run the same program.
+_MAX_SHAPES = 2
 _SCREENED = (
     "the model magnifies rounding beyond the tolerance on some generated inputs; "
     "it was verified on others, where the reference agrees with itself in float64"
@@ -47,8 +47,8 @@ def _gather_truth(
         truth.add_annotations()
     else:
         truth.add(case_samples(bundle, options.verify.cases, aliases))
-        if warmup := source.files.get(f"model/{WARMUP}"):
-            truth.add(warmup_samples(bundle, warmup, aliases, notes))
+        if source.warmup:
+            truth.add(warmup_samples(bundle, source.warmup, aliases, notes))
         truth.add_generated()
     if truth.uncalled:
         problem = f"no valid inputs could be generated for {', '.join(map(repr, truth.uncalled))}"
@@ -61,12 +61,12 @@ def _gather_truth(
             f"{', '.join(map(repr, truth.plain))} took only generated inputs that repeat one "
             "number, which test little. Give real ones in verify.cases"
         )
-    truth.cover([*compiled_cells(bundle, "myelin"), *compiled_cells(bundle, "xla")])
+    truth.cover(compiled_cells(bundle))
     return truth
 
 
 def _expectations(
-    bundle: Bundle, options: Options, source: Source, done: Done, truth: Truth
+    bundle: Bundle, options: Options, source: Source, truth: Truth
 ) -> list[Expectation]:
     """The samples whose results are known from outside cellmill, and those that lead to them."""
     found = [
@@ -77,9 +77,7 @@ def _expectations(
     from .tensorflow_oracle import tensorflow_results
 
     python = options.verify.tensorflow
-    version, results = tensorflow_results(
-        python, bundle, options.source, source, done["load"], truth.samples
-    )
+    version, results = tensorflow_results(python, bundle, source, truth.samples)
     for each, result in zip(found, results, strict=True):
         each.truths[f"TensorFlow {version}"] = result
     return found
@@ -95,7 +93,7 @@ def _few_shapes(trials: Sequence[Trial]) -> list[Trial]:
     kept = []
     for trial in sorted(trials, key=_size, reverse=True):
         seen = shapes.setdefault((trial.cell, trial.generated), [])
-        if trial.call.sizes not in seen and len(seen) < (1 if trial.generated else _MAX_XLA_SHAPES):
+        if trial.call.sizes not in seen and len(seen) < (1 if trial.generated else _MAX_SHAPES):
             seen.append(trial.call.sizes)
         if trial.call.sizes in seen:
             kept.append(trial)
@@ -105,29 +103,22 @@ def _few_shapes(trials: Sequence[Trial]) -> list[Trial]:
 class _Round:
     """One pass over all back ends, with one choice of generated inputs."""
 
-    def __init__(
-        self, bundle: Bundle, options: Options, source: Source, done: Done, screened: bool
-    ) -> None:
+    def __init__(self, bundle: Bundle, options: Options, source: Source, screened: bool) -> None:
         self.notes: list[str] = []
         self.truth = truth = _gather_truth(bundle, options, source, screened, self.notes)
         self.findings = Findings(options.verify.rtol, options.verify.atol)
         self.artifacts: dict[str, dict[str, str]] = {}
         self.failed: list[Trial] = []
-        expectations = _expectations(bundle, options, source, done, truth)
-        targets = {
-            "reference": [],
-            "myelin": myelin_targets(options),
-            "xla": [*options.xla.platforms],
-        }
-        for backend in targets:
-            absent = backend != "reference" and not compiled_cells(bundle, backend)
+        expectations = _expectations(bundle, options, source, truth)
+        for backend in (REFERENCE, *COMPILERS.values()):
+            absent = backend is not REFERENCE and not compiled_cells(bundle, backend.name)
             if absent or self.findings.problems:
                 continue
-            trials = _few_shapes(truth.trials) if backend == "xla" else truth.trials
-            job = Job(bundle.folder, backend, targets[backend], options, trials, expectations)
-            outcome = call_isolated(execute, job) if backend == "xla" else execute(job)
+            trials = _few_shapes(truth.trials) if backend.compiles_each_shape else truth.trials
+            exam = Exam(bundle.folder, backend, options, trials, expectations)
+            outcome = call_isolated(execute, exam) if backend.needs_own_process else execute(exam)
             self.findings.merge(outcome.findings)
-            self.artifacts |= {backend: outcome.artifacts} if outcome.artifacts else {}
+            self.artifacts |= {backend.name: outcome.artifacts} if outcome.artifacts else {}
             self.failed += [trials[index] for index in outcome.failed_trials]
 
     def may_be_rounding(self) -> bool:
@@ -142,7 +133,7 @@ class _Round:
 def _refuse(
     problems: list[str], options: Options, report: Verification, advice: str = ""
 ) -> VerificationError:
-    verify, weights = options.verify, options.myelin.weights
+    verify, weights = options.verify, options.of(MYELIN).weights
     heading = (
         f"verification failed (rtol {verify.rtol:g}, atol {verify.atol:g}); nothing was published:"
     )
@@ -165,16 +156,16 @@ def verify(options: Options, source: Source, done: Done, out: Path) -> None:
         artifacts={},
         comparisons=[],
     )
-    write_manifest(options, done, folder, report)
+    write_manifest(options, source, done, folder, report)
     bundle = Bundle(folder, check=False)
     if faults := store_faults(bundle, RawWeights(source, done["load"]), read_requests(done)):
         raise _refuse(faults, options, report)
 
-    result = _Round(bundle, options, source, done, screened=False)
+    result = _Round(bundle, options, source, screened=False)
     advice = ""
     if result.may_be_rounding():
         try:
-            result = _Round(bundle, options, source, done, screened=True)
+            result = _Round(bundle, options, source, screened=True)
             result.notes.append(_SCREENED)
         except UnstableError:
             advice = _UNSTABLE
@@ -182,7 +173,7 @@ def verify(options: Options, source: Source, done: Done, out: Path) -> None:
     if result.findings.problems:
         raise _refuse(result.findings.problems, options, report, advice)
 
-    for cell in dict.fromkeys([*compiled_cells(bundle, "myelin"), *compiled_cells(bundle, "xla")]):
+    for cell in compiled_cells(bundle):
         # A user's cases may be private, so they become a vector only where nothing else can.
         trials = [trial for trial in result.truth.trials if trial.cell == cell]
         best = min(
@@ -197,6 +188,6 @@ def verify(options: Options, source: Source, done: Done, out: Path) -> None:
     ]
     if result.notes:
         report["notes"] = result.notes
-    write_manifest(options, done, folder, report)
+    write_manifest(options, source, done, folder, report)
     write_json(out / "report.json", report)
     write_json(out / "notes.json", notes)

@@ -3,9 +3,11 @@
 from __future__ import annotations
 
 from collections.abc import Iterable, Sequence
+from typing import Any
 
 import numpy as np
 
+from ...backends.interface import Compiler
 from ...bundle.artifacts import Request
 from ...bundle.reader import Bundle
 from ...frontends.weights import RawWeights
@@ -30,16 +32,16 @@ def _holds(stored: Array, chunks: Iterable[Array]) -> bool:
     return start == flat.size
 
 
-def store_faults(bundle: Bundle, weights: RawWeights, requests: Sequence[Request]) -> list[str]:
+def store_faults(
+    bundle: Bundle, weights: RawWeights, requests: Sequence[tuple[Compiler[Any], Request]]
+) -> list[str]:
     """Test inputs reach few rows of an embedding, so running the cells cannot replace this."""
     faults = [
         f"the stored variable {entry['key'] or name!r} differs from the source's"
         for name, entry in weights.entries.items()
         if not _holds(bundle.variable(name), weights.chunks(name))
     ]
-    for request in requests:
-        from ...backends.myelin import recipes
-
-        if not _holds(bundle.variable(request.name), recipes.evaluate(request, bundle.variable)):
+    for compiler, request in requests:
+        if not _holds(bundle.variable(request.name), compiler.evaluate(request, bundle.variable)):
             faults.append(f"the packed variable {request.name!r} differs from its recipe")
     return faults

@@ -1,10 +1,11 @@
-"""Runs a SavedModel in TensorFlow. It is given, as text, to a Python that may lack cellmill.
+"""Makes the calls of `verify.tensorflow`. It is given, as text, to a Python that may lack cellmill.
 
 The exchange holds only built-in types, since the two NumPy versions may differ.
 """
 
 import importlib
 import pickle
+import runpy
 import sys
 from typing import Any
 
@@ -25,22 +26,17 @@ def _encode(value: Any) -> Any:
     return (array.dtype.name, array.shape, array.tobytes())
 
 
-def _run_group(tf: Any, folder: str, tags: Any, calls: Any) -> Any:
-    """As TensorFlow Serving does: the flat graph, fed and fetched by the signature's tensors."""
-    results = []
-    with tf.Graph().as_default(), tf.compat.v1.Session() as session:
-        tf.compat.v1.saved_model.load(session, tags, folder)
-        for feeds, fetches in calls:
-            values = session.run(fetches, {name: _decode(tf, x) for name, x in feeds.items()})
-            results.append({name: _encode(value) for name, value in values.items()})
-    return results
-
-
 def _main(path: str) -> None:
     with open(path, "rb") as file:
-        folder, tags, groups = pickle.load(file)
+        script, settings, groups = pickle.load(file)
     tf = importlib.import_module("tensorflow")
-    results = [_run_group(tf, folder, tags, calls) for calls in groups]
+    open_model = runpy.run_path(script)["open_model"]
+    results = []
+    for calls in groups:
+        call = open_model(settings)  # each group starts from the saved state
+        for signature, inputs in calls:
+            outputs = call(signature, {name: _decode(tf, x) for name, x in inputs.items()})
+            results.append({name: _encode(value) for name, value in outputs.items()})
     with open(path, "wb") as file:
         pickle.dump((tf.__version__, results), file, protocol=4)
 

@@ -9,6 +9,7 @@ from enum import IntEnum
 import numpy as np
 
 from ...backends.reference import Interpreter
+from ...backends.table import REFERENCE
 from ...base.errors import ConfigError, InputError, VerificationError
 from ...bundle.reader import Bundle
 from ...graph.dtypes import Array
@@ -72,7 +73,7 @@ class Truth:
                 interpreter = Interpreter(cell, bundle.variable)
                 self._recorders[name] = Recorder(name, cell, interpreter, self._log)
             cells.append(self._recorders.get(name) or Interpreter(cell, bundle.variable))
-        return FunctionRunner(plan, cells, "reference")
+        return FunctionRunner(plan, cells, REFERENCE.name)
 
     def _keep(self, label: str, generated: bool, calls: Log) -> None:
         self.trials += [Trial(cell, label, generated, call) for cell, call in calls]

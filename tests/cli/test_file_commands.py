@@ -16,8 +16,8 @@ from safetensors.numpy import load_file, save_file
 from shared_data import DENSE, needs_shared
 from tensor_samples import GOLDEN
 
-from cellmill.cli.inspect.files import describe, render
 from cellmill.formats import CheckpointReader
+from cellmill.frontends.tensorflow.description import describe, render
 
 ASPECTS = ("program", "signatures", "assets", "weights")
 

@@ -52,7 +52,7 @@ def test_a_rollback_holds_until_a_new_source(train, command, out, monkeypatch):
     train(1), train(2)
     command("rollback")
     assert train(2)["status"] == "withheld"
-    monkeypatch.setattr(catalog, "code_version", lambda: "after an upgrade")
+    monkeypatch.setattr(catalog, "_part_digest", lambda _: "after an upgrade")
     upgraded = train(2, "verify.rtol=1e-3")
     assert (len(ran(upgraded)), upgraded["version"], upgraded["published"]) == (6, 3, False)
     assert seed_of(out) == 1

@@ -73,13 +73,13 @@ def test_a_wrong_native_cell_is_not_published(kind, model, tmp_path, monkeypatch
 def test_a_wrong_xla_cell_is_not_published(model, tmp_path, monkeypatch):
     right = compile_stage.call_isolated
 
-    def export_another_cell(function, loaded, names, out, platforms):
+    def export_another_cell(function, backend, options, loaded, names, out):
         wrong = tmp_path / "wrong" / "cells"
         wrong.mkdir(parents=True)
         for name in names:
             text = (loaded / "cells" / f"{name}.json").read_text()
             (wrong / f"{name}.json").write_text(text.replace('"tanh"', '"sigmoid"'))
-        return right(function, wrong.parent, names, out, platforms)
+        return right(function, backend, options, wrong.parent, names, out)
 
     monkeypatch.setattr(compile_stage, "call_isolated", export_another_cell)
     assert_refused(model, tmp_path / "out", "on xla", xla={"components": "all"})

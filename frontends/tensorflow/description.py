@@ -1,4 +1,4 @@
-"""The part of `cellmill inspect` that describes checkpoints and SavedModels."""
+"""Describes a checkpoint or a SavedModel, for `cellmill inspect`."""
 
 from __future__ import annotations
 
@@ -20,6 +20,14 @@ from ...formats.saved_model.signatures import describe_signatures, tensor_text
 from ...protos.tensorflow_pb2 import MetaGraphDef
 
 _MAX_NAME_COLUMN = 72
+
+
+def describe_files(path: Path, shown_as: str) -> tuple[dict[str, Any], list[str]]:
+    """The description and its lines, with `shown_as` in place of the path."""
+    description = describe(path)
+    for part in filter(None, [description, description.get("checkpoint")]):
+        part["path"] = part["path"].replace(str(path), shown_as)
+    return description, render(description).split("\n")
 
 
 def describe(path: Path) -> dict[str, Any]:

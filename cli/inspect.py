@@ -9,14 +9,14 @@ from typing import Any
 
 import click
 
-from ...base.errors import ConfigError, ModelError
-from ...bundle.manifest import is_bundle
-from ...formats.recognise import saved_model_file
-from ...formats.saved_model.signatures import tensor_text
-from ...frontends.dragnn.discovery import find_master_spec
-from ..options import tags_option
-from ..sources import local_source
-from . import files
+from ..backends.table import REFERENCE
+from ..base.errors import ConfigError, ModelError
+from ..bundle.manifest import is_bundle
+from ..formats.saved_model.signatures import tensor_text
+from ..frontends.table import front_end_of, locate
+from ..frontends.tensorflow.description import describe_files, join_lines
+from .options import tags_option
+from .sources import local_source
 
 
 def _tensors(tensors: Mapping[str, Any]) -> str:
@@ -28,7 +28,7 @@ def _bundle_lines(bundle: Mapping[str, Any]) -> Iterator[str]:
     yield ""
     yield "Components"
     for name, entry in bundle["components"].items():
-        yield f"  {name}: {', '.join([*entry['backends'], 'reference'])}"
+        yield f"  {name}: {', '.join([*entry['backends'], REFERENCE.name])}"
         yield from (f"    not on {backend}: {why}" for backend, why in entry["refused"].items())
         if entry["host"]:
             yield f"    on the host: {', '.join(entry['host'])}"
@@ -58,21 +58,21 @@ def _bundle_lines(bundle: Mapping[str, Any]) -> Iterator[str]:
 
 
 def _describe_bundle(path: Path) -> dict[str, Any]:
-    from ...bundle.describe import describe_bundle
-    from ...runtime.model import locate
+    from ..bundle.describe import describe_bundle
+    from ..runtime import model
 
-    description = describe_bundle(locate(str(path)), check=True)
+    description = describe_bundle(model.locate(str(path)), check=True)
     for cell in description["cells"]:
         del cell["nodes"], cell["outputs"]
     return description
 
 
 def _conversion(path: Path, tags: tuple[str, ...] | None) -> dict[str, Any]:
-    from ...frontends.options import SourceOptions
-    from ...stages.load import preview
+    from ..frontends.options import SourceOptions
+    from ..stages.load import preview
 
     try:
-        return {"converts": True, **preview(SourceOptions(saved_model=path.absolute(), tags=tags))}
+        return {"converts": True, **preview(locate(SourceOptions(path.absolute(), tags=tags)))}
     except (ModelError, ConfigError) as error:
         return {"converts": False, "reason": str(error)}
 
@@ -89,16 +89,13 @@ def _conversion_lines(conversion: Mapping[str, Any]) -> Iterator[str]:
 
 
 def _describe_source(
-    path: Path, origin: str, tags: tuple[str, ...] | None
+    path: Path, shown_as: str, tags: tuple[str, ...] | None
 ) -> tuple[dict[str, Any], list[str]]:
-    description = files.describe(path)
-    for part in filter(None, [description, description.get("checkpoint")]):
-        part["path"] = part["path"].replace(str(path), origin)
-    lines = files.render(description).split("\n")
-    if saved_model_file(path) or (path.is_dir() and find_master_spec(path)):
-        description["conversion"] = _conversion(path, tags)
-        lines += _conversion_lines(description["conversion"])
-    return description, lines
+    if (front_end := front_end_of(path)) is None:
+        return describe_files(path, shown_as)  # a checkpoint, or an error that says what it is
+    description, lines = front_end.describe(path, shown_as)
+    description["conversion"] = _conversion(path, tags)
+    return description, [*lines, *_conversion_lines(description["conversion"])]
 
 
 @click.command()
@@ -113,4 +110,4 @@ def command(path: str, tags: tuple[str, ...] | None, as_json: bool) -> None:
             lines = list(_bundle_lines(description))
         else:
             description, lines = _describe_source(local, origin, tags)
-    click.echo(json.dumps(description) if as_json else files.join_lines(lines))
+    click.echo(json.dumps(description) if as_json else join_lines(lines))

@@ -1,0 +1,62 @@
+"""Myelin's row in the table of back ends, and its options."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from importlib.util import find_spec
+from pathlib import Path
+from typing import Any, cast
+
+from ...base.errors import ConfigError
+from ...bundle.artifacts import Artifact, Request
+from ...bundle.manifest import Manifest
+from ...graph.dtypes import Array
+from ...graph.ir import Cell
+from ..interface import CompileOptions, Compiler, Executable, LoadOptions, StoredCell, Variables
+from . import targets
+from .abi import WeightType
+
+
+@dataclass(frozen=True)
+class MyelinOptions(CompileOptions):
+    weights: WeightType = "float32"
+    targets: tuple[str, ...] = ()  # empty: `targets.default_target`
+
+
+class Myelin(Compiler[MyelinOptions]):
+    name = "myelin"
+    options = MyelinOptions
+    libraries = ("llvmlite",)
+    is_native = True
+
+    def load(self, stored: StoredCell, options: LoadOptions) -> Executable:
+        from .loader import load
+
+        files = stored.artifact(), stored.folder, stored.variables
+        return load(*files, threads=options.threads, target=options.target)
+
+    def compile(self, cell: Cell, folder: Path, name: str, options: MyelinOptions) -> Artifact:
+        if find_spec("llvmlite") is None:
+            raise ConfigError("compiling native code needs llvmlite: run 'pip install llvmlite'")
+        from .compiler import compile_cell
+
+        return compile_cell(cell, folder, name, **self.settings(options))
+
+    def targets(self, options: MyelinOptions) -> list[str]:
+        names = options.targets or (targets.default_target(),)
+        return sorted({targets.resolve(name).name for name in names})
+
+    def runs_here(self, target: str) -> bool:
+        return targets.runs_here(targets.resolve(target))
+
+    def options_for_here(self, manifest: Manifest) -> MyelinOptions:
+        return MyelinOptions(weights=cast(WeightType, manifest.myelin_weights))
+
+    def settings(self, options: MyelinOptions) -> dict[str, Any]:
+        return {"weights": options.weights, "targets": self.targets(options)}
+
+    def evaluate(self, request: Request, variables: Variables) -> Iterator[Array]:
+        from .recipes import evaluate
+
+        return evaluate(request, variables)

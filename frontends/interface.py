@@ -1,0 +1,140 @@
+"""What a front end is: a subclass of `Source` that reads one kind of model. `table.py` lists them.
+
+Every run imports these classes, also one that finds nothing to do, so they import their parsers
+only inside their methods.
+"""
+
+from __future__ import annotations
+
+from abc import ABC, abstractmethod
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, ClassVar, NamedTuple, Protocol
+
+from ..base.errors import ConfigError, ModelError, listed
+from ..base.plugins import resolve
+from .options import SourceOptions
+
+if TYPE_CHECKING:
+    from ..graph.dtypes import Array
+    from ..graph.model import ImportedModel, Variable
+    from ..protos.dragnn_pb2 import MasterSpec
+
+
+@dataclass
+class Loaded:
+    """A source in cellmill's own terms."""
+
+    model: ImportedModel
+    spec: MasterSpec | None = None  # default: a component for each function
+    facts: dict[str, Any] = field(default_factory=dict)  # JSON for the manifest's `source`
+
+
+class WeightReader(Protocol):
+    def iter_chunks(self, key: str, /) -> Iterator[Array]:
+        """The elements of the variable with this key, in row-major order and in flat pieces."""
+
+
+class Oracle(NamedTuple):
+    """How to run a source in the framework that made it, for `verify.tensorflow`.
+
+    The script runs in a Python that may lack cellmill. It defines `open_model(settings)`, which
+    gives a function from a signature's name and its inputs to its outputs.
+    """
+
+    script: Path
+    settings: Any  # of built-in types only
+
+
+class Source(ABC):
+    """One model on this machine. Making one finds its files, and reads no weights."""
+
+    kind: ClassVar[str]  # in the manifest
+    title: ClassVar[str]  # how a message asks for such a model
+    suffixes: ClassVar[tuple[str, ...]] = ()  # of files that are such models
+    markers: ClassVar[tuple[str, ...]] = ()  # a folder that holds one of these is itself a model
+    libraries: ClassVar[tuple[str, ...]] = ("numpy", "protobuf")  # their versions are in keys
+
+    def __init__(self, options: SourceOptions) -> None:
+        self.options = options
+        # Every file that a stage reads, as `role/name`. A name holds no place on this machine.
+        # The convert stage reads only those whose role is `weights`.
+        self.files: dict[str, Path] = {}
+        self.warmup: Path | None = None  # TensorFlow Serving's warm-up requests
+        self.assets: Path | None = None  # a folder that enters the bundle whole
+        self.checkpoint: Path | None = None  # the one that the weights come from, if any does
+
+    @classmethod
+    @abstractmethod
+    def recognises(cls, options: SourceOptions) -> bool:
+        """Whether the source is of this kind, finished or not."""
+
+    @classmethod
+    def missing_part(cls, path: Path, *, needs_weights: bool) -> str | None:
+        """What an export that is still being written lacks, judging by its files' names."""
+        return None
+
+    @classmethod
+    def check_complete(cls, path: Path) -> None:
+        """Raises `FormatError` if one of the model's files is only partly there."""
+        return None
+
+    @classmethod
+    @abstractmethod
+    def describe(cls, path: Path, shown_as: str) -> tuple[dict[str, Any], list[str]]:
+        """What `cellmill inspect` says of the files, as JSON and as lines of text."""
+
+    @abstractmethod
+    def load(self) -> Loaded: ...
+
+    def bind_weights(self, loaded: Loaded, used: dict[str, Variable]) -> dict[str, Variable]:
+        """The variables that the program uses, with their keys in `open_weights`."""
+        return used
+
+    def open_weights(self) -> WeightReader | None:
+        """None if every variable carries its value."""
+        return None
+
+    @abstractmethod
+    def oracle(self, keys: Iterable[str], scratch: Path) -> Oracle:
+        """`keys` are those of the weights in use. Files may be written in `scratch`."""
+
+    def files_in(self, *roles: str) -> dict[str, Path]:
+        return {name: path for name, path in self.files.items() if name.split("/")[0] in roles}
+
+    def refuse_options(self, *keys: str) -> None:
+        """Raises if the config sets one of these keys, which mean nothing for this kind."""
+        for key in keys:
+            if getattr(self.options, key):
+                place = self.options.model or self.options.checkpoint
+                raise ConfigError(f"source.{key} does not apply to {self.title}: {place}")
+
+    def confine(self) -> None:
+        """Raises if a link leads out of the places that the config names."""
+        options = self.options
+        named = [path for path in (options.model, options.checkpoint, options.master_spec) if path]
+        # A path in the config is a place that it names, even if it is a link.
+        places = [folder_of(p) for path in named for p in (path, path.resolve())]
+        places = [place.resolve() for place in (*places, *options.resource_dirs)]
+        outside = [
+            f"{path} leads to {path.resolve()}"
+            for path in self.files.values()
+            if not any(path.resolve().is_relative_to(place) for place in places)
+        ]
+        if outside:
+            heading = (
+                "the model uses files outside its own folders. If that is intended, list their "
+                "folder in source.resource_dirs:"
+            )
+            raise ModelError(listed(heading, outside))
+
+
+def folder_of(path: Path) -> Path:
+    return path if path.is_dir() else path.parent
+
+
+def import_plugins(names: Sequence[str]) -> None:
+    """Imports the modules that register a user's ops, host functions and network units."""
+    for name in names:
+        resolve(name, "cellmill.plugins")
