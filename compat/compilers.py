@@ -21,8 +21,8 @@ from .output import file_stem
 
 
 @dataclass(frozen=True)
-class Compiler:
-    """A compiler, and how a MasterSpec refers to the file that it writes for a component."""
+class CellCompiler:
+    """How a component's cell is written, and how a MasterSpec refers to its file."""
 
     name: Literal["myelin", "xla"]
     suffix: str
@@ -35,14 +35,14 @@ class Compiler:
         return f"{self.name}/{file_stem(component)}{self.suffix}"
 
 
-MYELIN = Compiler(
+MYELIN = CellCompiler(
     "myelin", ".flow", "myelin-flow", "model", "sling.myelin.Flow", cells.write_myelin
 )
-XLA = Compiler("xla", ".mlir", "stablehlo", "text", "mlir.stablehlo", cells.write_xla)
+XLA = CellCompiler("xla", ".mlir", "stablehlo", "text", "mlir.stablehlo", cells.write_xla)
 
 
 def check_lists(
-    spec: MasterSpec, lists: Mapping[Compiler, Collection[str]], faults: Faults
+    spec: MasterSpec, lists: Mapping[CellCompiler, Collection[str]], faults: Faults
 ) -> None:
     """Checks each compiler's list of components. A bad flag raises, and a bad spec is a fault."""
     names = Counter(component.name for component in spec.component)
@@ -76,7 +76,7 @@ def check_lists(
 
 def with_cells(
     spec: MasterSpec,
-    compiler: Compiler,
+    compiler: CellCompiler,
     functions: Mapping[str, Function],
     folder: str,
     model_name: str,

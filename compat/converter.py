@@ -19,7 +19,7 @@ from ..specs.faults import Faults
 from ..specs.text import format_master_spec, read_master_spec
 from ..specs.transformers import transform
 from .cells import frozen, verify
-from .compilers import MYELIN, XLA, Compiler, check_lists, with_cells
+from .compilers import MYELIN, XLA, CellCompiler, check_lists, with_cells
 from .lookups import Layers, look_up_variables
 from .output import MASTER_SPEC, STEP_SPEC, check_output, replacing
 from .term_maps import check_term_maps
@@ -37,7 +37,7 @@ class Flags:
     xla_model_name: str = ""
 
     @property
-    def lists(self) -> dict[Compiler, tuple[str, ...]]:
+    def lists(self) -> dict[CellCompiler, tuple[str, ...]]:
         return {MYELIN: self.myelin_components, XLA: self.xla_components}
 
 

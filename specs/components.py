@@ -43,7 +43,7 @@ def place_of(channel: Channel) -> str:
 
 @dataclass(frozen=True)
 class Component:
-    """Parts that have faults are None or empty."""
+    """A component's spec, system and compiled features. Parts with faults are None or empty."""
 
     spec: ComponentSpec
     system: System | None
@@ -113,7 +113,7 @@ def _read_features(channel: Channel, compiler: Compiler, faults: Faults) -> list
 
 
 def read_component(spec: ComponentSpec, lexicons: Lexicons, faults: Faults) -> Component:
-    """Also fills in the `size` of each channel."""
+    """Compiles a component's system and features, and fills in the `size` of each channel."""
     system = None
     with faults.inside("transition_system").catching():
         system = _read_system(spec, lexicons)

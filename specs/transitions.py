@@ -27,7 +27,7 @@ ROOT_LABEL = "ROOT"
 
 
 class System:
-    """A step per token, from left to right, that decides nothing."""
+    """A transition system. This base takes a step per token, left to right, and decides nothing."""
 
     num_actions: int | None = 1  # None where it is the number of tokens
     predicts: tuple[str, ...] = ()  # the fields of Token that it writes

@@ -221,10 +221,8 @@ class _Driver(Sized):
             self.leave_if(self._is(False, step.flag), f"i32 {number}")
         elif isinstance(step, steps.Branch):
             taken = self._is(True, step.flag)
-            for condition, block in (
-                (taken, step.then),
-                (self.get(f"xor i1 {taken}, 1"), step.otherwise),
-            ):
+            not_taken = self.get(f"xor i1 {taken}, 1")
+            for condition, block in ((taken, step.then), (not_taken, step.otherwise)):
                 with self.when(condition):
                     self.run_block(block)
         elif isinstance(step, steps.While):
