@@ -8,6 +8,8 @@ from __future__ import annotations
 
 from typing import TYPE_CHECKING
 
+from ...backends.table import BACKENDS
+
 if TYPE_CHECKING:
     from ...backends.interface import Instance
     from ..function import FunctionRunner, Shapes
@@ -22,7 +24,7 @@ class Instances:
         self._function = function
         self._idle: dict[Shapes, Instance] = {}
         self._rows = 0
-        self.compiles_shapes = function.backend == "xla"
+        self.compiles_shapes = BACKENDS[function.backend].compiles_each_shape
 
     def height(self, rows: int) -> int:
         """Rounds a number of rows up to one of a few heights, for an input that may be padded."""
