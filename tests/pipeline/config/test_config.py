@@ -11,6 +11,7 @@ from shared_data import ROOT
 from cellmill.base.errors import ConfigError
 from cellmill.pipeline.config.keys import Config, Section
 from cellmill.pipeline.config.reader import read_entries
+from cellmill.pipeline.config.yaml_reader import parse_yaml
 from cellmill.pipeline.job import resolve_job
 from cellmill.pipeline.schema import config_schema
 
@@ -193,7 +194,7 @@ def test_models_share_defaults(read, tmp_path):
             "more than the limit of 100,000 values",
             id="alias growth",
         ),
-        ("a: &a [*a]", "names no finished anchor"),
+        ("a: &a [*a]", "c.yaml:1: is not valid YAML: found undefined alias"),
     ],
 )
 def test_faults_name_their_place(read, text, message):
@@ -249,3 +250,33 @@ def test_an_output_among_the_models_assets_is_refused(model):
     (entry,) = read_entries({"source": str(model), "output": str(model / "assets" / "out")})
     with pytest.raises(ConfigError, match="lies in the model's assets"):
         resolve_job(entry)
+
+
+@pytest.mark.parametrize("indent", ["  ", "\t", "\xa0\xa0"])
+@pytest.mark.parametrize(
+    ("written", "value"),
+    [
+        ('"a\tb:\xa0c"', "a\tb:\xa0c"),
+        ('"a\\\tb"', "a\tb"),
+        ("'\ta,\xa0b\t'", "\ta,\xa0b\t"),
+        ("a\tb-\xa0c\t# comment", "a\tb-\xa0c"),
+        ("[a\tb,\tc]", ["a\tb", "c"]),
+        ("\ue000a\ue001", "\ue000a\ue001"),
+        ("|\n@@a:\tb\n@@\tc\n@@\xa0d\n", "a:\tb\n\tc\n\xa0d\n"),
+        (">-\n@@a\tb\n@@c\n", "a\tb c"),
+    ],
+)
+def test_no_value_loses_its_tabs_or_no_break_spaces(indent, written, value):
+    text = f"outer:\n@key:\t{written}\n@next: 1".replace("@", indent)
+    assert parse_yaml(text, "here") == {"outer": {"key": value, "next": "1"}}
+
+
+def test_a_block_may_start_with_a_tab():
+    text = "outer:\n  key: |\n    \ta\n    b\n"
+    assert parse_yaml(text, "here") == yaml.safe_load(text) == {"outer": {"key": "\ta\nb\n"}}
+
+
+def test_anchors_may_be_reused_and_every_merge_counts():
+    text = "[&a {x: 0}, &a {x: 1, y: 1}, &b {y: 2, z: 2}, {<<: *a, <<: *b, own: 3, x: 3}]"
+    merged = parse_yaml(text, "here")[-1]
+    assert list(merged.items()) == [("own", "3"), ("x", "3"), ("y", "1"), ("z", "2")]
