@@ -10,7 +10,6 @@ from ...base.files import json_bytes
 from ..job import Job
 from ..publish.versions import Versions
 from ..result import Result
-from .page import render
 
 REPORT_FORMAT = 1
 MAX_NODES_DRAWN = 300  # for each cell
@@ -18,7 +17,9 @@ MAX_CELLS_DRAWN = 20
 
 
 def write_report(name: str, job: Job, result: Result, details: Mapping[str, Any]) -> None:
-    """Writes `name`, and the JSON beside it. The caller has the output's lock."""
+    """Writes the page `name`, and the JSON beside it. The caller has the output's lock."""
+    from .page import render  # a run that writes no report does not import Jinja
+
     model = dict(details.get("model") or {})
     verification = details.get("verification") or model.pop("verification", None)
     if model:

@@ -1,4 +1,4 @@
-"""Draws a cell's graph as SVG, in rows from its inputs down to its outputs."""
+"""Lays out a cell's graph, in rows from its inputs down to its outputs."""
 
 from __future__ import annotations
 
@@ -7,9 +7,7 @@ from collections.abc import Mapping, Sequence
 from statistics import fmean
 from typing import Any
 
-from .markup import Markup, escaped, tag
-
-_WIDTH, _HEIGHT, _COLUMN, _ROW, _MARGIN = 150, 34, 164, 56, 8
+WIDTH, HEIGHT, _COLUMN, _ROW, _MARGIN = 150, 34, 164, 56, 8
 _LETTERS = 23
 _HEAVY = {"matmul", "conv", "scan", "while", "cond", "fft"}
 
@@ -17,7 +15,7 @@ Nodes = Sequence[Mapping[str, Any]]
 
 
 def _rows(nodes: Nodes) -> list[int]:
-    """Each node just above its first user, so that weights sit beside their use."""
+    """Each node's row: just above its first user, so that weights sit beside their use."""
     rows: list[int] = []
     for node in nodes:
         rows.append(1 + max((rows[source] for source in node["inputs"]), default=-1))
@@ -60,48 +58,40 @@ def _places(nodes: Nodes) -> list[tuple[int, int]]:
 
 
 def _edge(start: tuple[int, int], end: tuple[int, int]) -> str:
-    x1, y1, x2, y2 = start[0] + _WIDTH // 2, start[1] + _HEIGHT, end[0] + _WIDTH // 2, end[1]
+    x1, y1, x2, y2 = start[0] + WIDTH // 2, start[1] + HEIGHT, end[0] + WIDTH // 2, end[1]
     if x1 == x2 and y2 - y1 > _ROW:  # round the nodes between
-        side = x1 + _WIDTH // 2
-        y1, y2 = y1 - _HEIGHT // 2, y2 + _HEIGHT // 2
+        side = x1 + WIDTH // 2
+        y1, y2 = y1 - HEIGHT // 2, y2 + HEIGHT // 2
         return f"M{side} {y1}C{side + 14} {y1} {side + 14} {y2} {side} {y2}"
     middle = (y1 + y2) // 2
     return f"M{x1} {y1}C{x1} {middle} {x2} {middle} {x2} {y2}"
 
 
-def _shortened(text: str) -> str:
-    return text if len(text) <= _LETTERS else f"{text[: _LETTERS - 1]}…"
+def shortened(text: str) -> str:
+    """Text that fits a box. The middle goes, as layer names tend to differ at their ends."""
+    return text if len(text) <= _LETTERS else f"{text[: _LETTERS // 2]}…{text[-(_LETTERS // 2) :]}"
 
 
-def _box(node: Mapping[str, Any], place: tuple[int, int], is_output: bool) -> Markup:
-    kinds = {
+def _classes(node: Mapping[str, Any], is_output: bool) -> str:
+    classes = {
         "port": is_output or (node["op"] == "input" and not node["depth"]),
         "heavy": node["op"] in _HEAVY,
         "leaf": not node["inputs"],
         "inner": node["depth"] > 0,
     }
-    label, dtype = node["label"], node["type"]
-    # Written out, since a page has thousands of these.
-    return Markup(
-        f'<g transform="translate({place[0]} {place[1]})" '
-        f'class="{" ".join(kind for kind in kinds if kinds[kind])}">'
-        f"<title>{escaped(f'{label}: {dtype}')}</title>"
-        f'<rect width="{_WIDTH}" height="{_HEIGHT}" rx="5"></rect>'
-        f'<text x="{_WIDTH // 2}" y="14">{escaped(_shortened(label))}</text>'
-        f'<text x="{_WIDTH // 2}" y="27" class="type">{escaped(_shortened(dtype))}</text></g>'
-    )
+    return " ".join(name for name, applies in classes.items() if applies)
 
 
-def draw(nodes: Nodes, outputs: Sequence[int]) -> Markup:
-    """Every node must come after its inputs."""
+def lay_out(nodes: Nodes, outputs: Sequence[int]) -> dict[str, Any]:
+    """What `graph.svg` draws. Every node must come after its inputs."""
     places = _places(nodes)
-    edges = [
-        _edge(places[source], places[index])
-        for index, node in enumerate(nodes)
-        for source in dict.fromkeys(node["inputs"])
-    ]
-    boxes = [_box(node, places[index], index in outputs) for index, node in enumerate(nodes)]
-    width = max(x for x, _ in places) + _COLUMN + _MARGIN
-    height = max(y for _, y in places) + _HEIGHT + _MARGIN
-    lines = tag("path", d="".join(edges))
-    return tag("svg", lines, boxes, width=width, height=height, role="img", aria_label="The graph")
+    return {
+        "width": max(x for x, _ in places) + _COLUMN + _MARGIN,
+        "height": max(y for _, y in places) + HEIGHT + _MARGIN,
+        "boxes": [(node, places[i], _classes(node, i in outputs)) for i, node in enumerate(nodes)],
+        "edges": "".join(
+            _edge(places[source], places[index])
+            for index, node in enumerate(nodes)
+            for source in dict.fromkeys(node["inputs"])
+        ),
+    }

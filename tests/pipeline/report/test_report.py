@@ -7,7 +7,7 @@ from conversions import INPUT, OUTPUT, STAGES, X, expected, report_of
 
 from cellmill.base.errors import VerificationError
 from cellmill.pipeline import convert
-from cellmill.pipeline.report.graph import draw
+from cellmill.pipeline.report.page import templates
 
 HOSTILE = '<script src="x">&amp;"\x1b[31m'
 
@@ -24,6 +24,10 @@ class Page(HTMLParser):
 
     def handle_data(self, data):
         self.text += data
+
+
+def draw(nodes):
+    return Page(templates().get_template("graph.svg").render(cell={"nodes": nodes, "outputs": []}))
 
 
 def read(result):
@@ -58,5 +62,13 @@ def test_no_two_nodes_are_drawn_in_one_place():
         for index in range(200)
         for inputs in [random.integers(index or 1, size=index % 3)]
     ]
-    places = [value for name, value in Page(draw(nodes, [])).attributes if name == "transform"]
+    places = [value for name, value in draw(nodes).attributes if name == "transform"]
     assert len(set(places)) == len(nodes)
+
+
+def test_a_long_label_is_shortened_in_its_box_and_whole_in_its_tooltip():
+    label = f"matmul {HOSTILE * 9}/dense_12"
+    page = draw([{"op": "matmul", "label": label, "type": "f", "depth": 0, "inputs": []}])
+    tooltip, shown, _ = filter(None, map(str.strip, page.text.splitlines()))
+    assert tooltip == f"{label}: f".replace("\x1b", "\\x1b") and "script" not in page.tags
+    assert shown == "matmul <scr…1m/dense_12"
