@@ -2,22 +2,23 @@
 
 All work with JAX goes through here: once a process has used it, its forked children deadlock.
 Importing JAX takes longer than most of that work, so the process waits a little for more.
+
+The standard process pools do not fit. They run the user's main script again in the child, which
+breaks one with no `__main__` guard, and their worker lives for ever if its parent is killed.
 """
 
 from __future__ import annotations
 
-import atexit
 import os
-import pickle
-import select
 import subprocess
 import sys
 import tempfile
 import threading
 import traceback
+import weakref
 from collections.abc import Callable
-from contextlib import suppress
-from typing import IO, Any, TypeVar, cast
+from multiprocessing.connection import Connection, Pipe
+from typing import IO, Any, TypeVar
 
 from .errors import CellmillError
 
@@ -25,7 +26,8 @@ T = TypeVar("T")
 
 _IDLE_SECONDS = 10
 _MAX_CALLS = 16  # JAX's caches only grow
-_ACCEPTED = b"+"
+
+_idle = threading.local()  # its `worker` waits for the next call
 
 
 def _surroundings() -> Any:
@@ -35,95 +37,81 @@ def _surroundings() -> Any:
 
 class _Worker:
     def __init__(self) -> None:
-        self.surroundings = _surroundings()
+        self._surroundings = _surroundings()
         self._log = tempfile.TemporaryFile()  # noqa: SIM115 - lives as long as the process
+        self._pipe, theirs = Pipe()
         # The child finds what this process finds, and nothing more in the working directory.
         path = os.pathsep.join(map(os.path.abspath, sys.path))
-        self._process = subprocess.Popen(
-            [sys.executable, "-P", "-m", __name__],
-            env={**os.environ, "PYTHONPATH": path},
-            stdin=subprocess.PIPE,
-            stdout=subprocess.PIPE,
-            stderr=self._log,
-        )
-        self._requests = cast(IO[bytes], self._process.stdin)
-        self._replies = cast(IO[bytes], self._process.stdout)
+        with theirs:
+            self._process = subprocess.Popen(
+                [sys.executable, "-P", "-m", __name__],
+                env={**os.environ, "PYTHONPATH": path},
+                stdin=theirs.fileno(),
+                stdout=self._log,
+                stderr=self._log,
+            )
+        # This also runs when the worker is dropped, and when this process exits.
+        self.stop = weakref.finalize(self, _stop, self._process, self._log, os.getpid())
 
-    def accepts(self, request: bytes) -> bool:
-        """Sends a call. False if the process had ended before it began on it."""
-        with suppress(BrokenPipeError):
-            pickle.dump(request, self._requests)
-            self._requests.flush()
-        return self._replies.read(1) == _ACCEPTED
-
-    def outcome(self) -> Any:
+    def is_ready(self) -> bool:
+        """Whether the process can take a call. Once it has answered, it waits for that call."""
+        if self._surroundings != _surroundings():
+            return False
         try:
-            return pickle.load(self._replies)
-        except (EOFError, pickle.UnpicklingError):
+            self._pipe.send(True)
+            return bool(self._pipe.recv())
+        except (EOFError, ConnectionError):
+            return False
+
+    def call(self, function: Callable[..., T], arguments: tuple[Any, ...]) -> T:
+        try:
+            self._pipe.send((function, arguments))
+            outcome: T | CellmillError | OSError = self._pipe.recv()
+        except (EOFError, ConnectionError):
             status = self._process.wait()
             self._log.seek(0)
             tail = self._log.read().decode(errors="replace")[-2000:]
-            return CellmillError(f"the JAX process ended with status {status}:\n{tail}")
-
-    def stop(self) -> None:
-        if self.surroundings[0] == os.getpid():  # a forked copy does not own the process
-            self._process.kill()
-            self._process.wait()
-        for file in (self._requests, self._replies, self._log):
-            with suppress(OSError):
-                file.close()
+            raise CellmillError(f"the JAX process ended with status {status}:\n{tail}") from None
+        if isinstance(outcome, CellmillError | OSError):
+            raise outcome
+        return outcome
 
 
-class _Idle(threading.local):
-    worker: _Worker | None = None
-
-
-_idle = _Idle()
-
-
-@atexit.register
-def _stop_idle() -> None:
-    if _idle.worker is not None:
-        _idle.worker.stop()
+def _stop(process: subprocess.Popen[bytes], log: IO[bytes], owner: int) -> None:
+    if owner == os.getpid():  # a forked copy does not own the process
+        process.kill()
+        process.wait()
+    log.close()
 
 
 def call_isolated(function: Callable[..., T], *arguments: Any) -> T:
-    request = pickle.dumps((function, arguments))
-    worker, _idle.worker = _idle.worker, None
+    """Calls a module-level function in this thread's worker process, and returns its result."""
+    worker: _Worker | None = vars(_idle).pop("worker", None)
+    if worker is None or not worker.is_ready():
+        worker = _Worker()
+        worker.is_ready()  # if it is not, the call says why
     try:
-        if worker is None or worker.surroundings != _surroundings() or not worker.accepts(request):
-            if worker is not None:
-                worker.stop()
-            worker = _Worker()
-            worker.accepts(request)
-        outcome: T | CellmillError | OSError = worker.outcome()
-        if isinstance(outcome, CellmillError | OSError):
-            raise outcome
+        outcome = worker.call(function, arguments)
     except BaseException:
-        if worker is not None:
-            worker.stop()
+        worker.stop()
         raise
     _idle.worker = worker
     return outcome
 
 
 def _serve() -> None:
-    requests, replies = os.fdopen(0, "rb"), os.fdopen(os.dup(1), "wb")
-    os.dup2(2, 1)  # whatever the work prints must not mix with the replies
+    pipe = Connection(0)
     for _ in range(_MAX_CALLS):
-        if not select.select([requests], [], [], _IDLE_SECONDS)[0] or not requests.peek(1):
+        if not pipe.poll(_IDLE_SECONDS):
             return
-        request = pickle.load(requests)
-        replies.write(_ACCEPTED)
-        replies.flush()
-        function, arguments = pickle.loads(request)
+        pipe.send(pipe.recv())  # answers `is_ready`
+        function, arguments = pipe.recv()
         try:
             outcome = function(*arguments)
         except (CellmillError, OSError) as error:
             error.add_note(traceback.format_exc())
             outcome = error
-        pickle.dump(outcome, replies)
-        replies.flush()
+        pipe.send(outcome)
 
 
 if __name__ == "__main__":
