@@ -3,21 +3,20 @@
 from __future__ import annotations
 
 import os
-import tempfile
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
 from pathlib import Path
 from urllib.parse import quote
 
+from ..base.atomic import writing_folder
 from ..base.errors import ConfigError, FormatError, listed
-from ..base.files import sync, sync_tree
 from ..bundle.variables.store import DATA_FILE, SPEC_FILE
 from ..specs.text import read_master_spec
 
 MASTER_SPEC = "MasterSpec"
 STEP_SPEC = "master-spec"
 _SHOWN_FILES = 5
-# How the files of a component end, in each folder. Upstream's converter writes `-frozen`.
+# How the files of a component end, in each folder. Google's converter writes `-frozen`.
 _ENDINGS = {"myelin": (".flow",), "xla": (".mlir", ".jaxexport", ".cell-spec", "-frozen")}
 
 
@@ -67,21 +66,6 @@ def check_output(folder: Path, inputs: Sequence[Path]) -> None:
 @contextmanager
 def replacing(folder: Path, inputs: Sequence[Path]) -> Iterator[Path]:
     """Gives an empty folder, which takes the place of `folder` if the block ends well."""
-    target = folder.resolve()
-    target.parent.mkdir(parents=True, exist_ok=True)
-    with tempfile.TemporaryDirectory(prefix=".dragnn-converter-", dir=target.parent) as scratch:
-        new, old = Path(scratch, "new"), Path(scratch, "old")
-        new.mkdir()
+    with writing_folder(folder.resolve(), ".dragnn-converter-") as new:
         yield new
-        sync_tree(new)
         check_output(folder, inputs)  # files may have come since the start
-        try:
-            if target.exists():
-                new.chmod(target.stat().st_mode)
-                target.rename(old)
-            new.rename(target)
-        except BaseException:
-            if old.exists() and not target.exists():
-                old.rename(target)
-            raise
-        sync(target.parent)

@@ -16,13 +16,14 @@ from typing import Any, TypeAlias
 
 import numpy as np
 
+from ..base.atomic import PendingFile
 from ..base.errors import FormatError, listed
 from . import npz
 from .checkpoint.reader import CheckpointReader
 from .checkpoint.slices import is_unicode
 from .checkpoint.writer import CheckpointWriter
 from .dtypes import STRING, Array, TensorType, as_tensor, checked_shape, type_named
-from .files import NotFoundError, PendingFile, located, map_file, reading
+from .files import NotFoundError, located, map_file, reading
 from .recognise import explain_pointer
 from .strings import decode_strings, encode_strings
 from .tensors import view_values

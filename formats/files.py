@@ -1,15 +1,14 @@
-"""Opening the files of a model, and writing files that appear whole or not at all."""
+"""Opening the files of a model, and naming the file in errors about it."""
 
 from __future__ import annotations
 
 import mmap
 import os
 import stat
-import uuid
 from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager
 from pathlib import Path
-from typing import BinaryIO, TypeAlias
+from typing import TypeAlias
 
 from ..base.errors import FormatError
 
@@ -79,35 +78,3 @@ def reading(place: object, damage: tuple[type[Exception], ...]) -> Iterator[None
             raise
         except damage as cause:
             raise FormatError(f"is damaged or unsupported: {cause}") from cause
-
-
-class PendingFile:
-    """A file under a hidden name, until `commit` renames it or `discard` deletes it."""
-
-    def __init__(self, path: Path) -> None:
-        path.parent.mkdir(parents=True, exist_ok=True)
-        self.path = path
-        self.temporary = path.with_name(f".cellmill-{uuid.uuid4().hex}.tmp")
-        self.file: BinaryIO = self.temporary.open("xb")
-
-    def commit(self) -> None:
-        self.file.close()
-        self.temporary.replace(self.path)
-
-    def discard(self) -> None:
-        """Does nothing after `commit`."""
-        self.temporary.unlink(missing_ok=True)
-        # Closing writes what is buffered, and a full disk may be why we are here.
-        with suppress(OSError):
-            self.file.close()
-
-
-@contextmanager
-def writing(path: Path) -> Iterator[BinaryIO]:
-    """A file that appears at `path` if the block ends without an error."""
-    pending = PendingFile(path)
-    try:
-        yield pending.file
-        pending.commit()
-    finally:
-        pending.discard()

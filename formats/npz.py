@@ -11,9 +11,10 @@ from tokenize import TokenError
 
 import numpy as np
 
+from ..base.atomic import writing
 from ..base.errors import FormatError
 from .dtypes import Array
-from .files import NotFoundError, reading, writing
+from .files import NotFoundError, reading
 from .recognise import explain_pointer
 
 # What zipfile and NumPy raise for a damaged file.
@@ -60,6 +61,6 @@ def writing_npz(path: Path) -> Iterator[zipfile.ZipFile]:
 
 
 def write_member(archive: zipfile.ZipFile, name: str, array: Array) -> None:
-    """Not numpy.savez, which takes tensors named `file` or `allow_pickle` for its own arguments."""
+    """Adds an array. numpy.savez would take the names `file` and `allow_pickle` as arguments."""
     with archive.open(f"{name}.npy", "w", force_zip64=True) as member:
         np.lib.format.write_array(member, array, allow_pickle=False)

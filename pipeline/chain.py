@@ -11,6 +11,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+from ..base.atomic import move
 from ..base.digests import folder_digests, remembered_digest
 from ..base.errors import CellmillError, FormatError
 from ..base.files import files_under, json_digest, read_json, sync_tree, write_json
@@ -19,7 +20,7 @@ from ..stages.catalog import STAGES, Reads, code_digest
 from ..stages.options import PluginUse
 from .job import Job, as_json
 from .sources.follow import naming
-from .workspace import Workspace, move
+from .workspace import Workspace
 
 STAGE_FILE = "stage.json"
 _NOT_BUILT = "not built yet"

@@ -15,7 +15,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import IO
 
-from ..base.files import sync
+from ..base.atomic import writing
 
 # The open lock files of this process. They are kept here so that a scratch folder is a plain path,
 # which can be handed to a spawned worker.
@@ -36,7 +36,7 @@ class Workspace:
 
     @contextlib.contextmanager
     def locked(self) -> Iterator[None]:
-        """The one lock for renames and small updates. It is not re-entrant."""
+        """Holds the folder's one lock, for renames and small updates. It is not re-entrant."""
         self._temporary.mkdir(parents=True, exist_ok=True)
         with (self.root / ".cellmill" / "lock").open("a") as file:
             fcntl.flock(file, fcntl.LOCK_EX)
@@ -80,24 +80,19 @@ class Workspace:
         if not any(self._temporary.glob("*")):
             return
         with self.locked():
-            for folder in {path.with_suffix("") for path in self._temporary.iterdir()}:
-                if not _is_locked(folder.with_suffix(".lock")):
-                    self.release(folder)
-                    if folder.is_file():
-                        folder.unlink()
+            for path in list(self._temporary.iterdir()):
+                if not _is_locked(path.with_suffix(".lock")):
+                    self.release(path)
+                    if path.is_file():
+                        path.unlink()
 
     def replace_file(self, path: Path, data: bytes) -> None:
-        """Readers see the old contents or the new, also after a crash. The caller has the lock."""
-        fresh = self._temporary / "file"
-        try:
-            fresh.write_bytes(data)
-            sync(fresh)
-            move(fresh, path)
-        finally:
-            fresh.unlink(missing_ok=True)
+        """Replaces a file atomically, leaving any debris to `sweep`. The caller has the lock."""
+        with writing(path, self._temporary) as file:
+            file.write(data)
 
     def discard(self, folder: Path) -> None:
-        """Takes a folder away in one step, for `sweep` to delete. The caller has the lock."""
+        """Renames a folder out of sight, for `sweep` to delete. The caller has the lock."""
         with contextlib.suppress(FileNotFoundError):
             folder.rename(self._temporary / f"discarded-{os.urandom(8).hex()}")
 
@@ -111,12 +106,3 @@ def _is_locked(path: Path) -> bool:
     except BlockingIOError:
         return True
     return False
-
-
-def move(source: Path, destination: Path) -> None:
-    """A rename that survives a power cut. What is renamed must have been synced."""
-    if not destination.parent.is_dir():
-        destination.parent.mkdir(parents=True, exist_ok=True)
-        sync(destination.parent.parent)
-    source.replace(destination)
-    sync(destination.parent)

@@ -7,17 +7,17 @@ import errno
 import fcntl
 import os
 import shutil
-import tempfile
 import time
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass
 from pathlib import Path, PurePosixPath
 from typing import Any
 
+from ..base.atomic import writing_folder
 from ..base.digests import folder_digests
 from ..base.errors import ConfigError, FormatError
 from ..base.files import json_digest, read_json, write_json
-from ..bundle.manifest import CURRENT, MANIFEST, PROVENANCE, check_files, number_in, read_manifest
+from ..bundle.manifest import CURRENT, MANIFEST, PROVENANCE, Manifest, check_files, number_in
 
 # A cached copy is dropped once another from the same place is used and it has lain idle this long.
 _IDLE_SECONDS = 24 * 3600
@@ -25,7 +25,11 @@ _IDLE_SECONDS = 24 * 3600
 
 @dataclass(frozen=True)
 class RemotePath:
-    """A URL with the part of `pathlib.Path` that cellmill needs. Every failure is an OSError."""
+    """A URL with the part of `pathlib.Path` that cellmill needs. Every failure is an OSError.
+
+    `universal-pathlib` does not fit: its `is_file` answers False when a store refuses access, so
+    a published version would look absent, and its `write_bytes` cannot create only if absent.
+    """
 
     url: str
 
@@ -156,13 +160,10 @@ def cached(place: str, revision: Any, fill: Callable[[Path], object]) -> Path:
             if other.name.startswith("tmp") or (is_idle and other != entry):
                 shutil.rmtree(other, ignore_errors=True)
         if not _is_intact(entry):
-            with tempfile.TemporaryDirectory(prefix="tmp", dir=home) as scratch:
-                fresh = Path(scratch, "entry")
-                (fresh / "files").mkdir(parents=True)
+            with writing_folder(entry, "tmp") as fresh:
+                (fresh / "files").mkdir()
                 fill(fresh / "files")
                 write_json(fresh / "digests.json", folder_digests(fresh / "files"))
-                shutil.rmtree(entry, ignore_errors=True)
-                fresh.rename(entry)
         os.utime(entry)
     return entry / "files"
 
@@ -186,8 +187,8 @@ def fetch(url: str) -> Path:
         def fill(folder: Path) -> None:
             for name, data in own.items():
                 (folder / name).write_bytes(data)
-            checked = read_manifest(folder)
-            download_all({name: version / name for name in checked["files"]}, folder)
+            checked = Manifest.read(folder)
+            download_all({name: version / name for name in checked.files}, folder)
             check_files(folder, checked)
 
         revision = [data.hex() for data in own.values()]

@@ -15,6 +15,7 @@ from typing import Any, Self
 import numpy as np
 from google.protobuf import text_format
 
+from ...base.atomic import PendingFile, writing
 from ...base.errors import FormatError
 from ...base.text import read_text
 from ...formats.dtypes import (
@@ -28,7 +29,7 @@ from ...formats.dtypes import (
     type_named,
     type_of,
 )
-from ...formats.files import PathLike, PendingFile, located, map_file, user_path, writing
+from ...formats.files import PathLike, located, map_file, user_path
 from ...formats.messages import parse_text
 from ...formats.strings import encode_strings
 from ...protos.dragnn_pb2 import ArrayVariableStoreSpec, VariableSpec
@@ -43,7 +44,7 @@ _ALIGNMENT = 32
 _HEADER = {"version": 0, "alignment_bytes": _ALIGNMENT, "is_little_endian": True}
 _PADDING_PREFIX = "__padding__/"
 _MAX_DIMENSION = 2**32 - 1
-# The format records no types. These are what upstream stores, by their width.
+# The format records no types. These are what Google's converter stores, by their width.
 _TYPE_BY_WIDTH = ((4, "float32"), (2, "bfloat16"), (8, "float64"), (1, "uint8"))
 
 
@@ -65,7 +66,7 @@ class ArrayVariableStoreWriter:
     """Streams variables into a folder. The files appear when the `with` block ends well.
 
     With `align`, a multiple of 32, named padding variables make each variable start on such a
-    boundary. With None, the files are exactly what upstream writes.
+    boundary. With None, the files are exactly what Google's converter writes.
     """
 
     def __init__(self, folder: Path, align: int | None = 64) -> None:
@@ -77,7 +78,7 @@ class ArrayVariableStoreWriter:
             version=0, alignment_bytes=_ALIGNMENT, is_little_endian=True
         )
         self.table: dict[str, dict[str, Any]] = {}
-        """What `MappedVariables` needs. A name stored in two formats has its first here."""
+        """Each variable's type and place, for `MappedVariables`. A name has its first format."""
 
     def add(
         self,
@@ -197,7 +198,7 @@ def _padded_rows(chunks: Iterable[Array], row_bytes: int) -> Iterator[memoryview
 
 
 class ArrayVariableStore(Mapping[str, Array]):
-    """The variables of a bundle, or of upstream's converter, as read-only views of the data file.
+    """The variables of a bundle, or of Google's converter, as read-only views of the data file.
 
     `bundle` is a version folder, an output folder (meaning its current version), or any folder with
     the two files of a store. A bundle's manifest gives types and shapes. Without one, elements of

@@ -11,6 +11,7 @@ from pathlib import Path
 
 import numpy as np
 
+from ...base.atomic import PendingFile
 from ...base.errors import FormatError
 from ...protos.checkpoint_pb2 import SavedSlice, SavedSliceMeta, SavedTensorSlices, TensorSliceProto
 from ...protos.tensor_pb2 import TensorProto
@@ -24,7 +25,7 @@ from ..dtypes import (
     raw_bytes,
     type_numbered,
 )
-from ..files import MappedFiles, PendingFile, located, map_file
+from ..files import MappedFiles, located, map_file
 from ..messages import parse_binary
 from ..tensors import known_shape, shape_to_proto, typed_values, view_values
 from ..wire import Bytes, detach, field_header

@@ -12,11 +12,12 @@ from typing import Literal
 
 import numpy as np
 
+from ...base.atomic import PendingFile, writing
 from ...base.errors import FormatError
 from ...protos.checkpoint_pb2 import BundleEntryProto, BundleHeaderProto
 from ...protos.tensor_pb2 import VersionDef
 from ..dtypes import STRING, Array, Box, Shape, TensorType, byte_runs, type_numbered
-from ..files import MappedFiles, PendingFile, located, writing
+from ..files import MappedFiles, located
 from ..messages import parse_binary
 from ..strings import encode_lengths, read_lengths, split_strings
 from ..tensors import known_shape, shape_to_proto, view_values

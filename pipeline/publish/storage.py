@@ -10,12 +10,13 @@ from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import Any
 
+from ...base.atomic import move
 from ...base.errors import FormatError
 from ...base.files import files_under, json_bytes, json_digest, sync, sync_tree
-from ...bundle.manifest import MANIFEST, PROVENANCE, check_files, read_manifest, version_of
+from ...bundle.manifest import MANIFEST, PROVENANCE, Manifest, check_files, version_of
 from ...runtime.remote import RemotePath, cache_root, fetch
 from ..locations import is_url
-from ..workspace import Workspace, move
+from ..workspace import Workspace
 
 READ_ONLY = 0o444
 _LOCK_POLL_SECONDS = 0.1
@@ -24,14 +25,14 @@ _ABANDONED_UPLOAD_SECONDS = 24 * 3600
 
 
 def work_folder(output: str, chosen: Path | None = None) -> Path:
-    """Where an output's stage directories are. Compilers need local files."""
+    """The local folder of an output's stage directories. Compilers need local files."""
     if not is_url(output):
         return Path(output)
     return chosen or cache_root() / "work" / json_digest(output)[:32]
 
 
 class LocalStore:
-    """A version appears by one rename."""
+    """An output in a local folder, where a version appears by one rename."""
 
     def __init__(self, root: Path) -> None:
         self.root = root
@@ -54,7 +55,7 @@ class LocalStore:
     def check(self, number: int) -> None:
         """Refuses a damaged version."""
         folder = self.local_copy(number)
-        check_files(folder, read_manifest(folder))
+        check_files(folder, Manifest.read(folder))
         if version_of(folder) != number:
             raise FormatError(f"{folder / PROVENANCE}: is missing, or names another version")
 
@@ -79,12 +80,15 @@ class LocalStore:
         return number
 
     def is_abandoned(self, number: int) -> bool:
-        """A folder without a manifest is never cellmill's here, so it is left alone."""
+        """Always False: a local folder without a manifest is not cellmill's, so it is kept."""
         return False
 
 
 class RemoteStore:
-    """Nothing is renamed. A version's provenance claims its number, and its manifest commits it."""
+    """An output in object storage, which has no rename.
+
+    Creating a version's provenance file claims its number, and its manifest commits it.
+    """
 
     def __init__(self, root: RemotePath) -> None:
         self.root = root
@@ -94,7 +98,7 @@ class RemoteStore:
 
     @contextlib.contextmanager
     def locked(self) -> Iterator[None]:
-        """An object that is created only if absent. One that never changes has lost its owner."""
+        """Holds the lock, an object created only if absent. One held too long is broken."""
         lock, token = self.root / ".cellmill" / "lock", os.urandom(16).hex().encode()
         owner, since = b"", time.monotonic()
         while not _create(lock, token):
@@ -122,7 +126,7 @@ class RemoteStore:
         return fetch(self._version(number).url)
 
     def check(self, number: int) -> None:
-        """Only that every file is there: whoever fetches the version checks the contents."""
+        """Refuses a version that lacks a file. Whoever fetches it checks the contents."""
         version = self._version(number)
         try:
             names = {*json.loads((version / MANIFEST).read_bytes())["files"], PROVENANCE}

@@ -121,7 +121,8 @@ def test_what_upstream_rejects(upstream, old, new, problem):
 
 
 @pytest.mark.parametrize(
-    ("module", "unwanted"), [("mapped_variables", "google.protobuf"), ("checkpoint", "numpy")]
+    ("module", "unwanted"),
+    [("bundle.variables.mapped", "google.protobuf"), ("formats.checkpoint", "numpy")],
 )
 def test_light_modules_stay_light(module, unwanted):
-    assert unwanted not in modules_after(f"import cellmill.formats.{module}")
+    assert unwanted not in modules_after(f"import cellmill.{module}")
