@@ -22,7 +22,7 @@ _remembered: dict[Stamp, str] = {}
 
 
 def stamp(path: Path) -> Stamp:
-    """What any write to the file, or its replacement, alters. No program can set ctime back."""
+    """A file's identity, size and times. Any write changes it, as ctime cannot be set back."""
     info = path.stat()
     return info.st_dev, info.st_ino, info.st_size, info.st_mtime_ns, info.st_ctime_ns
 

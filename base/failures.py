@@ -1,4 +1,4 @@
-"""Any exception as one of cellmill's own, with a message for users and an exit code."""
+"""Turns any exception into one of cellmill's own, with a message for users and an exit code."""
 
 from __future__ import annotations
 

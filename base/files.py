@@ -43,12 +43,12 @@ def sync_tree(folder: Path) -> None:
 
 
 def json_bytes(value: Any) -> bytes:
-    """JSON for people to read."""
+    """A value as indented ASCII JSON, for people to read."""
     return json.dumps(value, indent=1).encode("ascii") + b"\n"
 
 
 def write_json(path: Path, value: Any) -> None:
-    """Makes the folder if need be."""
+    """Writes a JSON file, making its folder if need be."""
     path.parent.mkdir(parents=True, exist_ok=True)
     path.write_bytes(json_bytes(value))
 

@@ -1,4 +1,4 @@
-"""Public names that are imported on first use, so that no program pays for what it leaves."""
+"""Public names that are imported on first use, so that no program pays for unused ones."""
 
 from __future__ import annotations
 

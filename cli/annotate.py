@@ -28,7 +28,7 @@ def _open(bundle: str, backend: str | None) -> Annotator:
 
 
 def _batches(blocks: Iterable[Block], size: int) -> Iterator[list[Block]]:
-    """What was read before a fault still comes out."""
+    """Groups blocks into batches. Those read before a fault still come out."""
     batch = []
     try:
         for block in blocks:
@@ -43,13 +43,15 @@ def _batches(blocks: Iterable[Block], size: int) -> Iterator[list[Block]]:
 
 
 @dataclass(frozen=True)
-class _Job:
+class _Writer:
+    """Annotates blocks and prints them."""
+
     model: Annotator
     segmenter: Annotator | None
     raw_tags: bool
 
     def _prepare(self, block: Block) -> list[Token] | str:
-        """What the model gets. A block that is only text gets its words here."""
+        """A block as the model's input. A block that is only text gets its words here."""
         tokens, text = block.tokens, block.text
         if "word" in self.model.predicts:
             return Sentence.of_tokens(tokens, ()).text if tokens else text
@@ -71,7 +73,7 @@ class _Job:
             return map(self._alone, blocks)
 
     def _alone(self, block: Block) -> tuple[Block, list[Token] | str, list[Token]]:
-        """Slower than in a batch, but a fault gets its line."""
+        """Annotates one block. That is slower than a batch, but a fault gets its line."""
         try:
             given = self._prepare(block)
             return block, given, self.model.annotate_one(given)
@@ -113,10 +115,11 @@ def command(
     raw_tags: bool,
 ) -> None:
     """Annotate FILE, or standard input, with a DRAGNN model."""
-    job = _Job(_open(bundle, backend), _open(segmenter, backend) if segmenter else None, raw_tags)
-    if job.segmenter and "word" not in job.segmenter.predicts:
+    model = _open(bundle, backend)
+    splitter = _open(segmenter, backend) if segmenter else None
+    if splitter and "word" not in splitter.predicts:
         raise ConfigError(f"--segmenter {segmenter}: this model does not split text into words")
-    if job.segmenter and "word" in job.model.predicts:
+    if splitter and "word" in model.predicts:
         raise ConfigError(f"{bundle}: splits text into words itself, so leave out --segmenter")
     # At the other end of a pipe, a program may wait for one sentence before it sends the next.
     if file == "-":
@@ -125,4 +128,4 @@ def command(
         path = Path(file).expanduser()
         blocks, size = conllu.read_file(path, input_format), _FILE_BATCH if path.is_file() else 1
     for batch in _batches(blocks, size):
-        job.write(batch)
+        _Writer(model, splitter, raw_tags).write(batch)

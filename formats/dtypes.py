@@ -158,7 +158,7 @@ def string_array(strings: Sequence[bytes]) -> Array:
 
 
 def without_spare_bits(array: Array, kind: TensorType) -> Array:
-    """TensorFlow may copy the sign into the unused bits of a byte; equal values must be equal."""
+    """Clears the unused bits of each byte, into which TensorFlow may have copied the sign."""
     if not kind.bits:
         return array
     return np.asarray(array.view(np.uint8) & ((1 << kind.bits) - 1)).view(kind.dtype)
@@ -183,7 +183,7 @@ def boxes(shape: Shape, max_elements: int) -> Iterator[Box]:
 
 
 def view_box(array: Array, box: Box) -> Array:
-    """Indexing alone would turn an array of rank 0 into its element."""
+    """A view of one box of an array. Indexing alone would turn rank 0 into a scalar."""
     return array[box] if box else array
 
 

@@ -28,7 +28,7 @@ def parse_binary(kind: type[AnyMessage], data: Bytes, where: object) -> AnyMessa
 
 
 def parse_text(kind: type[AnyMessage], text: str, where: object, pool: Any = None) -> AnyMessage:
-    """`pool` is the descriptor pool in which to find the types of `Any` fields."""
+    """Parses protobuf's text format. `pool` has the types of `Any` fields."""
     from google.protobuf import text_format
 
     try:

@@ -29,7 +29,7 @@ def nearest(word: str, valid: Iterable[str]) -> str:
 
 
 def _location(value: Any) -> str:
-    """A relative path starts from the file in which it was written."""
+    """An absolute path or a URL. A relative path starts from the file where it was written."""
     if not isinstance(value, str | os.PathLike) or not str(value).strip() or "\0" in str(value):
         raise ValueError("expected a path")
     return absolute_location(str(value), getattr(value, "folder", Path.cwd()))
@@ -50,7 +50,7 @@ def _name(value: Any) -> str:
 
 
 def listed_words(value: Any) -> Any:
-    """`a, b` as `[a, b]`."""
+    """Splits the text `a, b` into the list `[a, b]`."""
     if isinstance(value, str):
         return [word.strip() for word in value.split(",") if word.strip()]
     return value

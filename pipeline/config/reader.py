@@ -1,4 +1,4 @@
-"""From a file or a dict, with its overrides and `models:` list, to one checked config a model."""
+"""Reads a config file or dict, applies overrides, and gives one `Entry` for each model."""
 
 from __future__ import annotations
 

@@ -72,7 +72,7 @@ def _remove_versions(versions: Versions, workspace: Workspace, keep: int) -> lis
 
 
 def _forget_removed(versions: Versions) -> None:
-    """Reports sort by time. Those of failed runs go with the versions of their time."""
+    """Drops the records of removed versions, and the unused reports up to the newest of theirs."""
     with versions.store.locked():
         state = versions.state()
         gone = [state.records.pop(number) for number in state.records.keys() - versions.taken()]

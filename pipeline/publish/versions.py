@@ -34,6 +34,8 @@ class Record:
 
 @dataclass
 class State:
+    """The contents of an output's state file."""
+
     last: int = 0  # the highest number so far, which stays taken when its version is pruned
     pinned: bool = False
     live: list[int] = field(default_factory=list)  # the versions in the order they became current
@@ -98,7 +100,7 @@ class Versions:
         )
 
     def save(self, state: State) -> None:
-        """The caller has the lock."""
+        """Writes the state file. The caller has the lock."""
         values = {"format_version": STATE_FORMAT, **dataclasses.asdict(state)}
         self.store.write(STATE_FILE, json_bytes(values))
 
@@ -158,7 +160,7 @@ class Versions:
         self.store.write(CURRENT, f"{number}\n".encode())
 
     def require(self) -> list[int]:
-        """The versions of what a user named as an output."""
+        """The version numbers. An output that has none is refused."""
         if numbers := self.numbers():
             return numbers
         raise ConfigError(
@@ -176,7 +178,7 @@ class Versions:
         return {self.provenance(number).get("source_digest", "") for number in numbers} - {""}
 
     def rollback(self, number: int | None = None) -> int:
-        """Goes back, and holds the sources of every later version against all runs."""
+        """Makes an earlier version current, and bars runs from publishing later ones' sources."""
         numbers = self.require()
         with self.store.locked():
             state, current = self.state(), self.current()
@@ -204,7 +206,7 @@ class Versions:
         return number
 
     def promote(self, number: int) -> None:
-        """Makes any version current and lifts its hold. No run brings the outgoing one back."""
+        """Makes any version current and unbars its source. No run brings the outgoing one back."""
         self.require()
         with self.store.locked():
             self._require_intact(number)
@@ -215,7 +217,7 @@ class Versions:
             self.switch(state, number)
 
     def set_pinned(self, pinned: bool) -> int | None:
-        """Returns the current version."""
+        """Pins or unpins the current version, and returns its number."""
         self.require()
         with self.store.locked():
             state, current = self.state(), self.current()
