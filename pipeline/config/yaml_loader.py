@@ -28,7 +28,7 @@ class Loader(yaml.BaseLoader):
         self._is_quoted = False
 
     def peek(self, index: int = 0) -> str:
-        return (self.buffer if self._is_quoted else self._seen)[self.pointer + index]
+        return str((self.buffer if self._is_quoted else self._seen)[self.pointer + index])
 
     def forward(self, length: int = 1) -> None:
         for character in self.prefix(length):

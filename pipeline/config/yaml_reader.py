@@ -91,7 +91,7 @@ class _Reader:
     def read(self) -> Any:
         documents = []
         try:
-            loader = Loader(self._source, self._tab_width)
+            loader: Any = Loader(self._source, self._tab_width)
             while loader.check_node():
                 start = loader.peek_event()
                 if (value := self._value(loader.get_node(), depth=0)) is not None:
