@@ -16,7 +16,7 @@ from typing import Any, TypeAlias
 
 import numpy as np
 
-from ..base.atomic import PendingFile
+from ..base.atomic import writing
 from ..base.errors import FormatError, listed
 from . import npz
 from .checkpoint.reader import CheckpointReader
@@ -207,12 +207,9 @@ def _write_safetensors(tensors: Tensors, path: Path) -> list[str]:
         arrays[name] = np.asarray(array, kind.dtype if name not in notes else None, order="C")
 
     _add_each(tensors, path, add)
-    pending = PendingFile(path)
     try:
-        save_file(arrays, pending.temporary, {_NOTES: json.dumps(notes)} if notes else None)
-        pending.commit()
+        with writing(path) as file:
+            save_file(arrays, file.name, {_NOTES: json.dumps(notes)} if notes else None)
     except SafetensorError as cause:
         raise FormatError(f"{path}: cannot be written: {cause}") from cause
-    finally:
-        pending.discard()
     return list(notes)

@@ -9,7 +9,6 @@ import math
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from enum import IntEnum
 from pathlib import Path
-from types import TracebackType
 from typing import Any, Self
 
 import numpy as np
@@ -41,7 +40,7 @@ DATA_FILE = "ArrayVariableStoreData"
 MAX_SPEC_BYTES = 256 * 2**20
 
 _ALIGNMENT = 32
-_HEADER = {"version": 0, "alignment_bytes": _ALIGNMENT, "is_little_endian": True}
+_HEADER: dict[str, Any] = {"version": 0, "alignment_bytes": _ALIGNMENT, "is_little_endian": True}
 _PADDING_PREFIX = "__padding__/"
 _MAX_DIMENSION = 2**32 - 1
 # The format records no types. These are what Google's converter stores, by their width.
@@ -74,9 +73,7 @@ class ArrayVariableStoreWriter:
         self._align = align or _ALIGNMENT
         self._data = PendingFile(folder / DATA_FILE)
         self._keys: set[tuple[str, Format]] = set()
-        self.spec = ArrayVariableStoreSpec(
-            version=0, alignment_bytes=_ALIGNMENT, is_little_endian=True
-        )
+        self.spec = ArrayVariableStoreSpec(**_HEADER)
         self.table: dict[str, dict[str, Any]] = {}
         """Each variable's type and place, for `MappedVariables`. A name has its first format."""
 
@@ -132,12 +129,7 @@ class ArrayVariableStoreWriter:
     def __enter__(self) -> Self:
         return self
 
-    def __exit__(
-        self,
-        kind: type[BaseException] | None,
-        error: BaseException | None,
-        traceback: TracebackType | None,
-    ) -> None:
+    def __exit__(self, kind: object, error: BaseException | None, traceback: object) -> None:
         try:
             if error is None:
                 with writing(self._folder / SPEC_FILE) as file:

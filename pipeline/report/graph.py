@@ -37,20 +37,13 @@ def _places(nodes: Nodes) -> list[tuple[int, int]]:
         for source in node["inputs"]:
             users[source].append(index)
     for row in sorted(members, reverse=True):
-        wishes = [
-            (
-                fmean([columns[user] for user in users[index]] or [0]),
-                not nodes[index]["inputs"],
-                index,
-            )
-            for index in members[row]
-        ]
+        wishes = {i: fmean([columns[user] for user in users[i]] or [0]) for i in members[row]}
         free = 0
-        for wish, _, index in sorted(wishes):
-            columns[index] = max(free, int(wish))
+        for index in sorted(wishes, key=lambda i: (wishes[i], not nodes[i]["inputs"])):
+            columns[index] = max(free, int(wishes[index]))
             free = columns[index] + 1
         # Crowding pushed the row to the right, so it is moved back to centre on its users.
-        drift = round(fmean(columns[index] - wish for wish, _, index in wishes))
+        drift = round(fmean(columns[index] - wish for index, wish in wishes.items()))
         shift = max(0, min(drift, *(columns[index] for index in members[row])))
         for index in members[row]:
             columns[index] -= shift
