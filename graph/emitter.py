@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass
 from typing import Any, Literal
 
@@ -49,7 +50,8 @@ def new_value(dtype: str, shape: Sequence[Dim]) -> Value:
 class Emitter:
     """Appends nodes to the innermost open graph. `Builder` adds the primitives."""
 
-    def __init__(self) -> None:
+    def __init__(self, origin: str = "") -> None:
+        self._origin = origin
         self._inputs: list[Value] = []
         self._scopes: list[list[Node]] = [[]]
         self._variables: dict[str, Value] = {}
@@ -63,6 +65,15 @@ class Emitter:
         self._constraints: dict[tuple[Dim, str], Constraint] = {}
         self._symbols = 0
 
+    @contextmanager
+    def origin(self, layer: str) -> Iterator[None]:
+        """Names the layer that new nodes and constraints come from. The innermost name counts."""
+        outer, self._origin = self._origin, layer or self._origin
+        try:
+            yield
+        finally:
+            self._origin = outer
+
     def input(self, dtype: str, shape: Sequence[Dim]) -> Value:
         self._inputs.append(new_value(dtype, shape))
         return self._inputs[-1]
@@ -70,13 +81,13 @@ class Emitter:
     def variable(self, name: str, dtype: str, shape: Sequence[int]) -> Value:
         if name not in self._variables:
             value = self._variables[name] = new_value(dtype, shape)
-            self._scopes[0].append(Node("variable", (), (value,), {"name": name}))
+            self._scopes[0].append(Node("variable", (), (value,), {"name": name}, self._origin))
         return self._variables[name]
 
     def constant(self, value: Any, dtype: str | None = None) -> Value:
         array = np.asarray(value, dtypes.to_numpy(dtype) if dtype else None)
         result = Value(dtypes.name_of(array.dtype), array.shape)
-        self.append(Node("constant", (), (result,), {"value": array}))
+        self.append(Node("constant", (), (result,), {"value": array}, self._origin))
         self._known[result] = array
         return result
 
@@ -93,9 +104,9 @@ class Emitter:
     def emit_many(
         self, op: str, inputs: Sequence[Value], types: Sequence[Type], **attrs: Any
     ) -> tuple[Value, ...]:
-        node = Node(op, tuple(inputs), tuple(new_value(*each) for each in types), attrs)
-        self.append(node)
-        return node.outputs
+        outputs = tuple(new_value(*each) for each in types)
+        self.append(Node(op, tuple(inputs), outputs, attrs, self._origin))
+        return outputs
 
     def emit(
         self, op: str, inputs: Sequence[Value], dtype: str, shape: Sequence[Dim], **attrs: Any
@@ -105,7 +116,7 @@ class Emitter:
         Only integers and bools are replaced by constants. Float constants may be weights, which
         must reach the variable store as they were found.
         """
-        node = Node(op, tuple(inputs), (new_value(dtype, shape),), attrs)
+        node = Node(op, tuple(inputs), (new_value(dtype, shape),), attrs, self._origin)
         known = folding.fold(node, [self._known.get(value) for value in inputs])
         if known is not None:
             if known.dtype.kind in "iub":
@@ -253,7 +264,7 @@ class Emitter:
         low, high = sizes.bounds(left - right)
         if high < 0 or (relation == "==" and low > 0):
             raise ShapeError(f"{reason} needs {left} {relation} {right}")
-        constraint = Constraint(left, relation, right, reason)
+        constraint = Constraint(left, relation, right, reason, self._origin)
         self._constraints.setdefault((left - right, relation), constraint)
 
     def unify(self, left: Dim, right: Dim, reason: str) -> Dim:

@@ -1,15 +1,16 @@
 """The graph language: typed values, primitive nodes, graphs and cells.
 
-`primitives.py` says what each primitive means, and `builder.py` makes graphs. Values have no names,
-so equal programs serialise to equal bytes. A sub-graph (a loop's body, a branch) may use any value
-of the graphs around it.
+`primitives.py` says what each primitive means, and `builder.py` makes graphs. A sub-graph (a loop's
+body, a branch) may use any value of the graphs around it. Values have no names, so equal programs
+serialise to equal bytes. The `origin` of a node or constraint names the layer that it came from. It
+is only for people: it is stored apart, and no compiled code depends on it.
 """
 
 from __future__ import annotations
 
 import math
 from collections.abc import Callable, Iterable, Iterator, Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Any, Literal
 
@@ -51,6 +52,11 @@ def types_of(values: Iterable[Value]) -> list[tuple[str, Shape]]:
     return [(value.dtype, value.shape) for value in values]
 
 
+def join_origins(origins: Iterable[str]) -> str:
+    """The origin of something that several layers share."""
+    return ", ".join(dict.fromkeys(name for each in origins if each for name in each.split(", ")))
+
+
 @dataclass(frozen=True, eq=False, slots=True)
 class Node:
     """One primitive. Attributes are scalars, bytes, sizes, arrays, graphs, or tuples of them."""
@@ -59,6 +65,7 @@ class Node:
     inputs: tuple[Value, ...]
     outputs: tuple[Value, ...]
     attrs: Mapping[str, Any] = field(default_factory=dict)
+    origin: str = ""
 
     @property
     def output(self) -> Value:
@@ -77,7 +84,7 @@ class Node:
     def with_graphs(self, change: Callable[[Graph], Graph]) -> Node:
         """The node with each of its sub-graphs changed."""
         attrs = {name: change(x) if isinstance(x, Graph) else x for name, x in self.attrs.items()}
-        return Node(self.op, self.inputs, self.outputs, attrs)
+        return replace(self, attrs=attrs)
 
     def dims(self) -> Iterator[Dim]:
         """The sizes in its outputs and attributes, sub-graphs included."""
@@ -138,6 +145,7 @@ class Constraint:
     relation: Literal["==", ">="]
     right: Dim
     reason: str  # never holds a TensorFlow node name: those change from export to export
+    origin: str = field(default="", compare=False)
 
     @property
     def symbols(self) -> list[str]:
@@ -146,10 +154,22 @@ class Constraint:
     def check(self, values: Mapping[str, int]) -> None:
         left, right = sizes.evaluate(self.left, values), sizes.evaluate(self.right, values)
         if left != right if self.relation == "==" else left < right:
-            raise InputError(
+            raise PartError(
                 f"the input sizes do not fit the model: {self.reason} needs "
-                f"{self.left} {self.relation} {self.right}, but these are {left} and {right}"
+                f"{self.left} {self.relation} {self.right}, but these are {left} and {right}",
+                self,
             )
+
+
+class PartError(InputError):
+    """Input that one node or constraint refuses. The runtime looks up the layer of that `part`."""
+
+    def __init__(self, message: str, part: Node | Constraint) -> None:
+        super().__init__(message)
+        self.part = part
+
+    def __reduce__(self) -> tuple[type, tuple[str]]:
+        return InputError, (str(self),)  # the part means nothing in another process
 
 
 @dataclass(frozen=True, eq=False)
@@ -161,6 +181,21 @@ class Cell:
 
     graph: Graph
     constraints: tuple[Constraint, ...] = ()
+
+    @property
+    def parts(self) -> list[Node | Constraint]:
+        """All that has an origin, in the order in which origins are stored."""
+        return [*self.graph.walk(), *self.constraints]
+
+    def with_origins(self, origins: Iterable[str]) -> Cell:
+        """The cell with a new origin for each of its `parts`."""
+        new = dict(zip(self.parts, origins, strict=True))
+
+        def named(graph: Graph) -> Graph:
+            nodes = tuple(replace(n.with_graphs(named), origin=new[n]) for n in graph.nodes)
+            return replace(graph, nodes=nodes)
+
+        return Cell(named(self.graph), tuple(replace(c, origin=new[c]) for c in self.constraints))
 
     @cached_property
     def variables(self) -> dict[str, Value]:

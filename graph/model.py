@@ -1,4 +1,4 @@
-"""What loading a source gives, whether it is a DRAGNN model or any other SavedModel."""
+"""An imported model: the functions, variables and resources that a front end gives."""
 
 from __future__ import annotations
 

@@ -41,6 +41,7 @@ def needs_host(node: Node) -> bool:
 def _with_computed_outputs(graph: Graph) -> Graph:
     """Gives each output a node and a value of its own, so that results share no memory."""
     computed = {value for node in graph.nodes if node.op not in _SOURCES for value in node.outputs}
+    origins = {value: node.origin for node in graph.nodes for value in node.outputs}
     nodes, outputs = list(graph.nodes), []
     for value in graph.outputs:
         if value in computed:
@@ -48,7 +49,7 @@ def _with_computed_outputs(graph: Graph) -> Graph:
             outputs.append(value)
         else:
             outputs.append(Value(value.dtype, value.shape))
-            nodes.append(Node("reshape", (value,), (outputs[-1],)))
+            nodes.append(Node("reshape", (value,), (outputs[-1],), {}, origins.get(value, "")))
     return Graph(graph.inputs, tuple(nodes), tuple(outputs))
 
 

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Hashable, Sequence
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -39,7 +40,7 @@ def _substituted(cell: Cell, values: dict[str, Dim]) -> Cell:
         if high < 0 or (old.relation == "==" and low > 0):
             raise ModelError(f"no input fits the model: {old.reason} needs {left} = {right}")
         if low < 0 or (old.relation == "==" and high > 0):
-            new = Constraint(left, old.relation, right, old.reason)
+            new = replace(old, left=left, right=right)
             constraints.setdefault((left - right, old.relation), new)
     return Cell(rewrite(cell.graph, symbols=values), tuple(constraints.values()))
 
@@ -106,7 +107,7 @@ def lift_constants(cell: Cell, lift: Callable[[Array], str]) -> Cell:
         large = dtype != "object" and value.size > _MAX_INLINE_ELEMENTS
         if not learned and not large:
             return None
-        lifted.append(Node("variable", (), node.outputs, {"name": lift(value)}))
+        lifted.append(replace(node, op="variable", attrs={"name": lift(value)}))
         return node.outputs
 
     graph = rewrite(cell.graph, rule)
@@ -133,7 +134,7 @@ def merge_duplicates(graph: Graph) -> Graph:
             return None
         if node.op == "reshape":
             source = reshaped.get(node.inputs[0], node.inputs[0])
-            node = Node("reshape", (source,), node.outputs)
+            node = replace(node, inputs=(source,))
             reshaped[node.output] = source
         if node.op in ("reshape", "broadcast") and node.inputs[0].shape == node.output.shape:
             return node.inputs
@@ -172,12 +173,12 @@ def widen(cell: Cell) -> Cell:
                 )
                 for value, operand in zip(node.inputs, narrow, strict=True):
                     nodes += cast(value_of(value), operand)
-                nodes.append(Node(node.op, narrow, node.outputs, node.attrs))
+                nodes.append(replace(node, inputs=narrow))
                 for value in node.outputs:
                     nodes += cast(value, value_of(value))
                 continue
             inputs, outputs = tuple(map(value_of, node.inputs)), tuple(map(value_of, node.outputs))
-            nodes.append(Node(node.op, inputs, outputs, node.with_graphs(convert).attrs))
+            nodes.append(replace(node.with_graphs(convert), inputs=inputs, outputs=outputs))
         return Graph(
             tuple(map(value_of, graph.inputs)), tuple(nodes), tuple(map(value_of, graph.outputs))
         )

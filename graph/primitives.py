@@ -92,6 +92,15 @@ ATTRIBUTES: dict[str, tuple[str, ...]] = {
     "host": ("function", "settings", "binds"),
 }
 
+# What only a compiler's passes may write. No stored cell holds these.
+OPTIMISED: dict[str, tuple[str, ...]] = {
+    # A scan that does some of its work for `chunk` trips at once. prelude(*chunk rows of each of
+    # the xs) gives as many rows of further values, and the body takes a row of each after the xs'.
+    "chunked_scan": (*ATTRIBUTES["scan"], "chunk", "prelude"),
+    # The first places of an argsort, as many as the output has.
+    "argsort_first": ATTRIBUTES["argsort"],
+}
+
 
 def spans(window: Sequence[int], dilations: Sequence[int]) -> list[int]:
     """How far a dilated window reaches along each axis."""

@@ -50,6 +50,7 @@ def rewrite(
             tuple(mapping.get(value, value) for value in old.inputs),
             tuple(map(fresh, old.outputs)),
             {name: attribute(name, item) for name, item in old.attrs.items()},
+            old.origin,
         )
         results = rule(node, nodes)
         if results is None:

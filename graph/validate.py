@@ -1,8 +1,8 @@
-"""What a legal graph is. Compilers trust these rules, so a cell is checked before it is stored."""
+"""Checks that a graph is legal. Compilers trust these rules, so each cell and pass is checked."""
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 
 from ..base.errors import CellmillError
 from . import primitives
@@ -56,7 +56,13 @@ def _scan(node: Node) -> bool:
     body, count, length = node.attrs["body"], node.attrs["carries"], node.attrs["length"]
     operands = node.inputs[1:] if node.attrs["bounded"] else node.inputs
     carries = types_of(operands[:count])
-    rows = (*body.inputs[1 + count :], *body.outputs[count:])
+    given = body.inputs[1 + count :]
+    if prelude := node.attrs.get("prelude"):
+        chunks = [(row.dtype, (node.attrs["chunk"], *row.shape)) for row in given]
+        if chunks != types_of((*prelude.inputs, *prelude.outputs)):
+            return False
+        given = given[: len(prelude.inputs)]
+    rows = (*given, *body.outputs[count:])
     stacks = [(row.dtype, (length, *row.shape)) for row in rows]
     return (
         carries == types_of(body.inputs[1 : 1 + count])
@@ -88,16 +94,18 @@ _RULES: dict[str, Callable[[Node], bool]] = {
     "scatter": _scatter,
     "matmul": _matmul,
     "scan": _scan,
+    "chunked_scan": _scan,
+    "argsort": lambda node: node.output.shape == node.inputs[0].shape,
     "while": _while,
     "cond": _cond,
     "check": lambda node: node.inputs[0].dtype == "bool",
 }
 
 
-def _fault(node: Node, scope: set[Value]) -> str | None:
-    if node.op not in primitives.ATTRIBUTES:
+def _fault(node: Node, scope: set[Value], ops: Mapping[str, tuple[str, ...]]) -> str | None:
+    if node.op not in ops:
         return "is no primitive"
-    if set(node.attrs) != set(primitives.ATTRIBUTES[node.op]):
+    if set(node.attrs) != set(ops[node.op]):
         return f"has the attributes {sorted(node.attrs)}"
     if not scope.issuperset(node.inputs):
         return "uses a value that is not in scope"
@@ -108,18 +116,19 @@ def _fault(node: Node, scope: set[Value]) -> str | None:
     return None
 
 
-def validate(graph: Graph, outer: set[Value] | None = None) -> None:
+def validate(graph: Graph, outer: set[Value] | None = None, *, optimised: bool = False) -> None:
     """Raises an internal fault that names the first illegal node."""
     scope = set() if outer is None else outer
+    ops = primitives.ATTRIBUTES | (primitives.OPTIMISED if optimised else {})
     own = list(graph.inputs)
     scope.update(own)
     for node in graph.nodes:
-        if fault := _fault(node, scope):
+        if fault := _fault(node, scope, ops):
             raise CellmillError(
                 f"illegal graph: {node.op}{list(node.inputs)} -> {list(node.outputs)} {fault}"
             )
         for inner in node.graphs:
-            validate(inner, scope)
+            validate(inner, scope, optimised=optimised)
         scope.update(node.outputs)
         own += node.outputs
     if not scope.issuperset(graph.outputs):

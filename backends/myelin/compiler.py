@@ -17,7 +17,7 @@ from . import abi, objects
 from .abi import WEIGHT_TYPES
 from .codegen.driver import Program
 from .passes.optimise import optimise
-from .schedule import arena, copies, fusion, lowering
+from .schedule import arena, copies, fusion, labels, lowering
 from .targets import Target, default_target, resolve
 
 
@@ -52,7 +52,11 @@ def lower(
         "variables": list(program.variables),
         "checks": list(program.checks),
         "parallel": program.is_parallel,
-        **({} if program.labels is None else {"steps": program.labels}),
+        **(
+            {}
+            if program.labels is None
+            else {"steps": program.labels, "layers": labels.layers(block)}
+        ),
     }
     requests = {request.name: request for request in program.requests.values()}
     return Lowered(ir, info, tuple(requests.values()))
@@ -67,7 +71,7 @@ def compile_cell(
     weights: str = "float32",
     profile: bool = False,
 ) -> Artifact:
-    """With `profile`, the code counts the time of each step, and `info["steps"]` describes them."""
+    """With `profile`, the code times each step, and `info` lists the "steps" and "layers"."""
     prefix = "cellmill_" + hashlib.sha256(name.encode()).hexdigest()[:16]
     files = {}
     for target in dict.fromkeys(map(resolve, targets or [default_target()])):

@@ -88,7 +88,7 @@ class _Frame:
 class NativeInstance:
     """A frame with inputs and outputs of its own."""
 
-    __slots__ = ("_checks", "_frame", "_run", "_words", "inputs", "outputs", "ticks")
+    __slots__ = ("_checks", "_frame", "_run", "_words", "can_fail", "inputs", "outputs", "ticks")
 
     def __init__(self, executable: NativeExecutable, sizes: Sizes) -> None:
         self.inputs: Sequence[Array]
@@ -99,11 +99,8 @@ class NativeInstance:
         self._frame = _Frame(executable)
         self._frame.point_at([*self.inputs, *self.outputs], sizes)
         self.ticks = self._frame.ticks
-        self._run, self._words, self._checks = (
-            executable.function,
-            self._frame.words,
-            executable.checks,
-        )
+        self._run, self._words = executable.function, self._frame.words
+        self._checks, self.can_fail = executable.checks, bool(executable.checks)
 
     def compute(self) -> None:
         if status := self._run(self._words):
@@ -126,6 +123,7 @@ class NativeExecutable:
         self.symbols: list[str] = info["symbols"]
         self.checks: list[str] = info["checks"]
         self.steps: list[str] = info.get("steps", [])
+        self.layers: list[str] = info.get("layers", [])
         self._types = _types(info["inputs"]), _types(info["outputs"])
         self._layouts: dict[tuple[int, ...], list[list[_Layout]]] = {}
         self._variables = [np.asarray(variables(name), order="C") for name in info["variables"]]

@@ -20,7 +20,7 @@ _SMALL = 1 << 16
 _MAX_GROWTH = 4
 
 
-class _Origin(NamedTuple):
+class _Derivation(NamedTuple):
     node: Node
     depth: int
     nodes: int  # counted as a tree, which is how a recipe is evaluated
@@ -30,29 +30,29 @@ class _Origin(NamedTuple):
 
 class Weights:
     def __init__(self, graph: Graph | None = None) -> None:
-        self._origins: dict[Value, _Origin] = {}
+        self._derived: dict[Value, _Derivation] = {}
         for node in graph.walk() if graph else ():
             self.add(node)
 
     def __contains__(self, value: Value) -> bool:
         """Whether a recipe can make the value, and it is worth its room in the store."""
-        origin = self._origins.get(value)
-        return origin is not None and value.fixed_size <= max(_SMALL, _MAX_GROWTH * origin.distinct)
+        found = self._derived.get(value)
+        return found is not None and value.fixed_size <= max(_SMALL, _MAX_GROWTH * found.distinct)
 
     def makes(self, node: Node) -> bool:
         """Whether the node depends on nothing but weights and constants."""
-        return len(node.outputs) == 1 and node.output in self._origins
+        return len(node.outputs) == 1 and node.output in self._derived
 
     def reads_variables(self, value: Value) -> bool:
-        return value in self and self._origins[value].variable
+        return value in self and self._derived[value].variable
 
     def add(self, node: Node) -> None:
         """Takes note of a node. Those that make its operands come first."""
-        if not all(value in self._origins for value in node.inputs) or len(node.outputs) != 1:
+        if not all(value in self._derived for value in node.inputs) or len(node.outputs) != 1:
             return
         if node.op not in kernels.COMPUTABLE | {"variable"} or not sizes.is_static(node.dims()):
             return
-        operands = [self._origins[value] for value in node.inputs]
+        operands = [self._derived[value] for value in node.inputs]
         if not recipes.is_windowed(node, [operand.node for operand in operands]) and any(
             value.fixed_size > recipes.CHUNK for value in (*node.inputs, node.output)
         ):
@@ -60,18 +60,18 @@ class Weights:
         distinct = node.output.fixed_size
         if node.op in VIEWS or node.op in primitives.ELEMENTWISE:
             distinct = min(distinct, max(operand.distinct for operand in operands))
-        origin = _Origin(
+        found = _Derivation(
             node,
             1 + max((operand.depth for operand in operands), default=0),
             1 + sum(operand.nodes for operand in operands),
             distinct,
             node.op == "variable" or any(operand.variable for operand in operands),
         )
-        if origin.depth <= MAX_RECIPE_DEPTH and origin.nodes <= MAX_RECIPE_NODES:
-            self._origins[node.output] = origin
+        if found.depth <= MAX_RECIPE_DEPTH and found.nodes <= MAX_RECIPE_NODES:
+            self._derived[node.output] = found
 
     def _nodes(self, value: Value, found: dict[Node, None]) -> None:
-        node = self._origins[value].node
+        node = self._derived[value].node
         if node not in found:
             for operand in node.inputs:
                 self._nodes(operand, found)

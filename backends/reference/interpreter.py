@@ -9,7 +9,7 @@ import numpy as np
 from ...base.errors import InputError
 from ...graph import dtypes, host, kernels
 from ...graph.dtypes import Array
-from ...graph.ir import Cell, Constraint, Graph, Node, Value
+from ...graph.ir import Cell, Constraint, Graph, Node, PartError, Value
 from ...graph.sizes import Size, evaluate, evaluate_shape
 from ..interface import BufferedInstance, Instance, Sizes, Variables
 
@@ -20,7 +20,7 @@ class Interpreter:
     target = "numpy"
 
     def __init__(self, cell: Cell, variables: Variables) -> None:
-        self._cell = cell
+        self.cell = cell
         self._variables = {name: variables(name) for name in cell.variables}
         self._host = {
             node: host.factory_of(node.attrs["function"])(**dict(node.attrs["settings"]))
@@ -44,11 +44,11 @@ class Interpreter:
     def run_binding(self, inputs: Sequence[Array], sizes: dict[str, int]) -> list[Array]:
         """Like `run`, and adds to `sizes` the symbols that the cell's nodes bind."""
         with np.errstate(all="ignore"):
-            results = self._graph(self._cell.graph, inputs, {}, sizes)
+            results = self._graph(self.cell.graph, inputs, {}, sizes)
         return [np.array(result, order="C") for result in results]
 
     def bind(self, sizes: Sizes) -> Instance:
-        return BufferedInstance(self, self._cell, sizes)
+        return BufferedInstance(self, self.cell, sizes)
 
     def _graph(
         self, graph: Graph, inputs: Sequence[Array], values: Values, sizes: dict[str, int]
@@ -88,23 +88,28 @@ class Interpreter:
 
     def _run_check(self, node: Node, operands: list[Array], *_: object) -> list[Array]:
         if not operands[0].all():
-            raise InputError(node.attrs["message"])
+            raise PartError(node.attrs["message"], node)
         return []
 
     def _run_host(
         self, node: Node, operands: list[Array], values: Values, sizes: dict[str, int]
     ) -> list[Array]:
+        try:
+            given = self._host[node](*operands)
+        except InputError as error:
+            raise PartError(str(error), node) from error
         results = [
             np.asarray(array, dtypes.to_numpy(value.dtype))
-            for array, value in zip(self._host[node](*operands), node.outputs, strict=True)
+            for array, value in zip(given, node.outputs, strict=True)
         ]
         self._bind(node, node.outputs, results, sizes)
         for array, value in zip(results, node.outputs, strict=True):
             # Compiled segments trust the declared shapes.
             if array.shape != evaluate_shape(value.shape, sizes):
-                raise InputError(
+                raise PartError(
                     f"{node.attrs['function']} gave the shape {list(array.shape)} for these "
-                    f"inputs, but the model needs {list(evaluate_shape(value.shape, sizes))}"
+                    f"inputs, but the model needs {list(evaluate_shape(value.shape, sizes))}",
+                    node,
                 )
         return results
 

@@ -4,8 +4,10 @@ from __future__ import annotations
 
 from collections import Counter
 from collections.abc import Sequence
+from dataclasses import replace
 from typing import Any
 
+from ....graph.builder import replaced
 from ....graph.ir import Graph, Node, Value
 from ....graph.sizes import Dim
 
@@ -20,8 +22,7 @@ def emit(
 
 
 def cut(nodes: list[Node], x: Value, axis: int, start: Dim, count: Dim) -> Value:
-    starts = tuple(start if each == axis else 0 for each in range(x.rank))
-    shape = (*x.shape[:axis], count, *x.shape[axis + 1 :])
+    starts, shape = replaced([0] * x.rank, axis, start), replaced(x.shape, axis, count)
     return emit(nodes, "slice", [x], shape, starts=starts, steps=(1,) * x.rank)
 
 
@@ -29,6 +30,11 @@ def spread(nodes: list[Node], x: Value, shape: Sequence[Dim]) -> Value:
     """Repeats `x` along new leading axes."""
     padded = emit(nodes, "reshape", [x], (1,) * (len(shape) - x.rank) + x.shape)
     return emit(nodes, "broadcast", [padded], shape)
+
+
+def from_layer(origin: str, nodes: Sequence[Node]) -> list[Node]:
+    """The nodes, with this origin for those that have none yet."""
+    return [node if node.origin else replace(node, origin=origin) for node in nodes]
 
 
 def count_uses(graph: Graph) -> Counter[Value]:

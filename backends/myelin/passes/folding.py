@@ -4,12 +4,14 @@ from __future__ import annotations
 
 import math
 from collections.abc import Sequence
+from dataclasses import replace
 from typing import NamedTuple
 
 from ....graph import sizes
 from ....graph.ir import Graph, Node, Value
 from ..weights import Weights
-from .editing import count_uses, emit, spread
+from .editing import count_uses, emit, from_layer, spread
+from .projections import rows_of
 
 # An embedding table is multiplied by the next layer's weights if the result is no larger than this.
 _MAX_FOLDED_TABLE = 1 << 17
@@ -43,6 +45,7 @@ class _Folder:
                 nodes.append(node)
             else:
                 nodes.append(Node("reshape", (result,), node.outputs))
+            nodes[start:] = from_layer(node.origin, nodes[start:])
             for new in nodes[start:]:
                 self._weights.add(new)
                 self._makers.update(dict.fromkeys(new.outputs, new))
@@ -54,16 +57,14 @@ class _Folder:
             return node
         body, first = node.attrs["body"], node.attrs["bounded"] + node.attrs["carries"]
         xs, inputs = list(node.inputs), list(body.inputs)
-        for x, row in zip(
-            node.inputs[first:], body.inputs[1 + node.attrs["carries"] :], strict=True
-        ):
+        for x, row in zip(node.inputs[first:], rows_of(node), strict=True):
             if x in self._embedded and row.rank:
                 table, ids = self._embedded[x]
                 xs.append(ids)
                 inputs.append(Value(ids.dtype, row.shape[:-1]))
                 self._embedded[row] = table, inputs[-1]
         attrs = {**node.attrs, "body": Graph(tuple(inputs), body.nodes, body.outputs)}
-        return Node("scan", tuple(xs), node.outputs, attrs)
+        return replace(node, inputs=tuple(xs), attrs=attrs)
 
     def _column_weights(self, value: Value, nodes: list[Node]) -> Value | None:
         """The vector that a value repeats along all axes but the last, if it is a weight."""
@@ -93,8 +94,9 @@ class _Folder:
         result = product.output
         if node.op == "mul":
             right = emit(nodes, "mul", [right, spread(nodes, vector, right.shape)], right.shape)
-            result = emit(nodes, product.op, [left, right], result.shape, **product.attrs)
-            product = nodes[-1]
+            result = Value(result.dtype, result.shape)
+            product = replace(product, inputs=(left, right), outputs=(result,))
+            nodes.append(product)
         if bias is not None:
             bias = emit(nodes, node.op, [bias, vector], vector.shape)
         elif node.op == "add":

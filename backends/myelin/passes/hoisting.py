@@ -11,7 +11,7 @@ from ....graph import kernels
 from ....graph.ir import Graph, Node, Value
 from ....graph.rewrite import rewrite
 from ....graph.sizes import Dim, is_static
-from .editing import cut, emit
+from .editing import cut, emit, from_layer
 from .projections import row_values
 
 
@@ -31,17 +31,18 @@ def _split(
     product: Node, parts: Sequence[Value], rowwise: set[Value], outer: list[Node]
 ) -> list[Node]:
     """[row, state] times W is the row times one part of W, plus the state times the other."""
-    terms, nodes = [], list[Node]()
+    terms, cuts, nodes = [], list[Node](), list[Node]()
     start: Dim = 0
     for part in parts:
-        terms.append((part, cut(outer, product.inputs[1], 0, start, part.shape[-1])))
+        terms.append((part, cut(cuts, product.inputs[1], 0, start, part.shape[-1])))
         start += part.shape[-1]
     # The terms that need only the row are added up first, so that they can be batched together.
     first, *rest = sorted(terms, key=lambda term: term[0] not in rowwise)
     total = emit(nodes, "matmul", first, product.output.shape)
     for term in rest:
         total = emit(nodes, "add", [total, emit(nodes, "matmul", term, total.shape)], total.shape)
-    return [*nodes[:-1], Node("add", nodes[-1].inputs, product.outputs)]
+    outer += from_layer(product.origin, cuts)
+    return from_layer(product.origin, [*nodes[:-1], Node("add", nodes[-1].inputs, product.outputs)])
 
 
 def _with_split_products(scan: Node, outer: list[Node]) -> Node:

@@ -5,9 +5,9 @@ from __future__ import annotations
 from collections import defaultdict
 
 from ....graph import sizes
-from ....graph.ir import Graph, Node, Value
+from ....graph.ir import Graph, Node, Value, join_origins
 from ..weights import Weights
-from .editing import cut, emit
+from .editing import cut, emit, from_layer
 
 # A wider product gains nothing, and would lose its own fused epilogue.
 _NARROW = 64
@@ -21,7 +21,8 @@ def _is_narrow(node: Node, weights: Weights) -> bool:
     return right.rank == 2 and right in weights and sizes.evaluate(right.shape[1], {}) < _NARROW
 
 
-def _merge(group: list[Node], nodes: list[Node]) -> None:
+def _merge(group: list[Node]) -> list[Node]:
+    nodes: list[Node] = []
     left, rights = group[0].inputs[0], [node.inputs[1] for node in group]
     columns = sum(right.shape[1] for right in rights)
     joined = emit(nodes, "concat", rights, (rights[0].shape[0], columns), axis=1)
@@ -29,8 +30,9 @@ def _merge(group: list[Node], nodes: list[Node]) -> None:
     start: sizes.Dim = 0
     for node, right in zip(group, rights, strict=True):
         part = cut(nodes, product, left.rank - 1, start, right.shape[1])
-        nodes.append(Node("reshape", (part,), node.outputs))
+        nodes.append(Node("reshape", (part,), node.outputs, {}, node.origin))
         start += right.shape[1]
+    return from_layer(join_origins(node.origin for node in group), nodes)
 
 
 def _merged(graph: Graph, weights: Weights) -> Graph:
@@ -46,7 +48,7 @@ def _merged(graph: Graph, weights: Weights) -> Graph:
             nodes.append(node.with_graphs(lambda inner: _merged(inner, weights)))
         elif node in group_of:
             if node is group_of[node][0]:
-                _merge(group_of[node], nodes)
+                nodes += _merge(group_of[node])
         elif not weights.makes(node):
             nodes.append(node)
     return Graph(graph.inputs, tuple(nodes), graph.outputs)

@@ -1,9 +1,13 @@
-"""The order of the graph passes."""
+"""Runs Myelin's graph passes in order, and validates the graph that each one gives."""
 
 from __future__ import annotations
 
+from collections.abc import Callable
+
+from ....base.errors import CellmillError
 from ....graph.ir import Graph
 from ....graph.rewrite import prune
+from ....graph.validate import validate
 from .folding import fold_into_weights
 from .hoisting import hoist_invariants
 from .merging import merge_products
@@ -14,14 +18,20 @@ from .selection import select_first
 def optimise(graph: Graph) -> Graph:
     ops = {node.op for node in graph.walk()}
     loops, products = ops & {"scan", "while"}, ops & {"matmul", "conv"}
-    graph = prune(graph)
+    passes: list[Callable[[Graph], Graph]] = [prune]
     if "argsort" in ops:
-        graph = prune(select_first(graph))
+        passes += [select_first, prune]
     if loops:
-        graph = prune(hoist_invariants(graph))
+        passes += [hoist_invariants, prune]
     if products:
-        graph = merge_products(prune(fold_into_weights(graph)))
+        passes += [fold_into_weights, prune, merge_products]
     if loops and products:
         # Folding and merging wrote their weights inside the loops.
-        graph = batch_projections(hoist_invariants(graph))
+        passes += [hoist_invariants, batch_projections]
+    for each in passes:
+        graph = each(graph)
+        try:
+            validate(graph, optimised=True)
+        except CellmillError as fault:
+            raise CellmillError(f"after the pass {each.__name__}: {fault}") from fault
     return graph

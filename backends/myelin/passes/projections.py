@@ -1,8 +1,7 @@
 """Computes the input projections of a scan for many trips in one matrix product.
 
-The scan gains two attributes. `prelude` is a graph from `chunk` consecutive rows of the xs to as
-many rows of further inputs of the body. Chunks keep the projections small and in the cache,
-however long the sequence is.
+The scan becomes a `chunked_scan` (see `graph/primitives.py`). Chunks keep the projections small
+and in the cache, however long the sequence is.
 """
 
 from __future__ import annotations
@@ -10,7 +9,7 @@ from __future__ import annotations
 from ....graph import primitives, sizes
 from ....graph.ir import Graph, Node, Value
 from ....graph.sizes import Dim
-from .editing import spread
+from .editing import from_layer, spread
 
 _MOVES = {"reshape", "broadcast", "transpose", "slice", "concat"}
 # For these, only the operand at this place may change from row to row.
@@ -19,7 +18,7 @@ _ROW_OPERAND = {"matmul": 0, "gather": 1}
 _ROWS_PER_CHUNK = 144
 
 
-def _rows(scan: Node) -> tuple[Value, ...]:
+def rows_of(scan: Node) -> tuple[Value, ...]:
     rows: tuple[Value, ...] = scan.attrs["body"].inputs[1 + scan.attrs["carries"] :]
     return rows
 
@@ -33,7 +32,7 @@ def _can_batch(node: Node, varying: list[int]) -> bool:
 
 def row_values(scan: Node) -> set[Value]:
     """The values of the body that could be computed for all rows at once."""
-    rowwise, inner = set(_rows(scan)), set(scan.attrs["body"].inputs)
+    rowwise, inner = set(rows_of(scan)), set(scan.attrs["body"].inputs)
     for node in scan.attrs["body"].nodes:
         varying = [place for place, value in enumerate(node.inputs) if value in inner]
         if all(node.inputs[place] in rowwise for place in varying) and _can_batch(node, varying):
@@ -55,8 +54,8 @@ def _chosen(body: Graph, rowwise: set[Value]) -> list[Node]:
     return [node for node in body.nodes if not needed.isdisjoint(node.outputs)]
 
 
-def _batched(node: Node, chunk: Dim, stacked: dict[Value, Value], nodes: list[Node]) -> None:
-    inputs, attrs = [], dict(node.attrs)
+def _batched(node: Node, chunk: Dim, stacked: dict[Value, Value]) -> list[Node]:
+    inputs, attrs, nodes = [], dict(node.attrs), list[Node]()
     for value in node.inputs:
         if value in stacked or node.op in _ROW_OPERAND:
             inputs.append(stacked.get(value, value))
@@ -70,6 +69,7 @@ def _batched(node: Node, chunk: Dim, stacked: dict[Value, Value], nodes: list[No
         attrs["axis"] += 1
     stacked[node.output] = Value(node.output.dtype, (chunk, *node.output.shape))
     nodes.append(Node(node.op, tuple(inputs), (stacked[node.output],), attrs))
+    return from_layer(node.origin, nodes)
 
 
 def _with_prelude(scan: Node) -> Node:
@@ -81,10 +81,9 @@ def _with_prelude(scan: Node) -> Node:
     # The last chunk overlaps the one before, so all get about the same length.
     most = sizes.maximum(_ROWS_PER_CHUNK // sizes.maximum(rows, 1), 1)
     chunk = sizes.ceildiv(length, sizes.maximum(sizes.ceildiv(length, most), 1))
-    stacked = {row: Value(row.dtype, (chunk, *row.shape)) for row in _rows(scan)}
-    windows, nodes = tuple(stacked.values()), list[Node]()
-    for node in chosen:
-        _batched(node, chunk, stacked, nodes)
+    stacked = {row: Value(row.dtype, (chunk, *row.shape)) for row in rows_of(scan)}
+    windows = tuple(stacked.values())
+    nodes = [new for node in chosen for new in _batched(node, chunk, stacked)]
     kept = tuple(node for node in body.nodes if stacked.keys().isdisjoint(node.outputs))
     used = {*body.outputs, *(value for node in kept for value in node.operands)}
     results = [node.output for node in chosen if node.output in used]
@@ -94,7 +93,7 @@ def _with_prelude(scan: Node) -> Node:
         "prelude": Graph(windows, tuple(nodes), tuple(stacked[value] for value in results)),
         "body": Graph((*body.inputs, *results), kept, body.outputs),
     }
-    return Node("scan", scan.inputs, scan.outputs, attrs)
+    return Node("chunked_scan", scan.inputs, scan.outputs, attrs, scan.origin)
 
 
 def batch_projections(graph: Graph) -> Graph:

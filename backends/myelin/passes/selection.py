@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from dataclasses import replace
+
 from ....graph.ir import Graph, Node, Value
 from .editing import count_uses
 
@@ -18,7 +20,7 @@ def _keeps_first(node: Node) -> bool:
 
 
 def select_first(graph: Graph) -> Graph:
-    """Such an `argsort` gets a result that is shorter than its operand."""
+    """Replaces such an `argsort` and its slice by one `argsort_first`."""
     uses = count_uses(graph)
 
     def changed(inner: Graph) -> Graph:
@@ -29,7 +31,7 @@ def select_first(graph: Graph) -> Graph:
                 sorts[node.output] = node
             if node.op == "slice" and node.inputs[0] in sorts and _keeps_first(node):
                 sort = sorts[node.inputs[0]]
-                nodes.append(Node("argsort", sort.inputs, node.outputs, sort.attrs))
+                nodes.append(replace(sort, op="argsort_first", outputs=node.outputs))
             else:
                 nodes.append(node.with_graphs(changed) if node.graphs else node)
         return Graph(inner.inputs, tuple(nodes), inner.outputs)

@@ -50,6 +50,7 @@ class Lookup:
     index: Expr
     limit: Dim
     stride: Dim
+    layer: str = field(default="", compare=False)
 
 
 @dataclass(frozen=True, slots=True)
@@ -106,6 +107,7 @@ class Apply:
     dtype: str
     operands: tuple[Expr, ...]
     cost: int = field(repr=False)  # roughly the instructions, operands included
+    layer: str = ""  # the origin of its node
 
 
 Expr: TypeAlias = Load | Position | Constant | Result | Apply
@@ -174,7 +176,9 @@ def loads(expr: Expr) -> Iterator[Load]:
 
 
 def moved(load: Load, change: Change) -> Load:
-    lookups = tuple(Lookup(remap(x.index, change), x.limit, x.stride) for x in load.lookups)
+    lookups = tuple(
+        Lookup(remap(x.index, change), x.limit, x.stride, x.layer) for x in load.lookups
+    )
     return Load(load.buffer, *change(load.offset, load.strides), lookups)
 
 
@@ -182,7 +186,7 @@ def remap(expr: Expr, change: Change) -> Expr:
     """The expression with the offset and strides of each view changed."""
     if isinstance(expr, Apply):
         operands = tuple(remap(operand, change) for operand in expr.operands)
-        return Apply(expr.op, expr.dtype, operands, expr.cost)
+        return Apply(expr.op, expr.dtype, operands, expr.cost, expr.layer)
     if isinstance(expr, Position):
         return Position(*change(expr.offset, expr.strides))
     return moved(expr, change) if isinstance(expr, Load) else expr

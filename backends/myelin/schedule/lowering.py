@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
+from dataclasses import replace
 from typing import Literal
 
 from ....graph import primitives, sizes
@@ -13,7 +14,7 @@ from . import contractions, fourier, operations
 from . import expressions as ex
 from .context import Context
 from .expressions import Buffer, Expr, Load
-from .steps import Block, Branch, Check, Loop, While
+from .steps import Block, Branch, Check, Loop, While, walk
 
 _RULES = {
     **dict.fromkeys(primitives.ELEMENTWISE, operations.elementwise),
@@ -41,8 +42,13 @@ def _lower_graph(context: Context, graph: Graph, inputs: Sequence[Expr]) -> list
     for value, expr in zip(graph.inputs, inputs, strict=True):
         context.define(value, expr)
     for node in graph.nodes:
+        start = len(context.block)
         for value, expr in zip(node.outputs, _lower_node(context, node), strict=True):
+            if isinstance(expr, ex.Apply) and not expr.layer:
+                expr = replace(expr, layer=node.origin)
             context.define(value, expr)
+        for step in walk(context.block[start:]):
+            step.layer = step.layer or node.origin
     return [context[value] for value in graph.outputs]
 
 
@@ -116,7 +122,7 @@ def _scan(context: Context, node: Node) -> Sequence[Expr]:
     index = sizes.symbol(loop.index)
     row = ex.selecting(index)
     inputs = [ex.Position(index, ()), *carries, *(ex.remap(x, row) for x in xs)]
-    if "prelude" in node.attrs:
+    if node.op == "chunked_scan":
         inputs += _prelude(context, loop, node.attrs["prelude"], xs)
     with context.inside(loop.body):
         results = _lower_graph(context, body, inputs)
@@ -156,6 +162,7 @@ def _check(context: Context, node: Node) -> Sequence[Expr]:
 
 _SEVERAL_RESULTS = {
     "scan": _scan,
+    "chunked_scan": _scan,
     "while": _while,
     "cond": _cond,
     "check": _check,

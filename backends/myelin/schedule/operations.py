@@ -92,7 +92,7 @@ def _gather(context: Context, node: Node) -> Expr:
     if axis and index.cost:
         index = context.copy(index, indices.shape)
     index = ex.remap(index, ex.permuting([*around[0], *range(indices.rank), *around[1]]))
-    lookup = Lookup(ex.cast(index, "int64"), x.shape[axis], table.strides[axis])
+    lookup = Lookup(ex.cast(index, "int64"), x.shape[axis], table.strides[axis], node.origin)
     strides = replaced(table.strides, axis, *[0] * indices.rank)
     return Load(table.buffer, table.offset, strides, (lookup,))
 
@@ -205,4 +205,5 @@ RULES: dict[str, Rule] = {
     "arg": _arg,
     "cumulate": _cumulate,
     "argsort": _argsort,
+    "argsort_first": _argsort,
 }

@@ -11,6 +11,8 @@ from .expressions import Buffer, Expr, Load, loads
 
 
 class Step:
+    layer = ""  # the origin of the node that it was made for
+
     def reads(self) -> Iterator[Load]:
         """What it reads from memory, leaving out its blocks."""
         return iter(())
