@@ -23,7 +23,7 @@ from itertools import accumulate, groupby
 
 from ...base.errors import ModelError
 from ...graph.builder import Builder
-from ...graph.ir import Cell, Value
+from ...graph.ir import Cell, Constraint, Node, Value
 from ...graph.model import Function
 from ...graph.rewrite import prune
 from ...graph.sizes import Dim
@@ -55,8 +55,9 @@ class _Cell:
     """One function under construction."""
 
     def __init__(self, design: Design) -> None:
-        self.design, self.spec, self.b = design, design.spec, Builder()
+        self.design, self.spec, self.b = design, design.spec, Builder(design.spec.name)
         self._names: list[str] = []
+        self._origins: dict[Node | Constraint, str] = {}
 
     def input(self, name: str, dtype: str, *shape: Dim | None) -> Value:
         self._names.append(name)
@@ -64,8 +65,19 @@ class _Cell:
 
     def finish(self, layers: Mapping[str, Value]) -> Function:
         cell = self.b.finish(list(layers.values()))
+        cell = cell.with_origins(self._origins.get(part, part.origin) for part in cell.parts)
         pruned = Cell(prune(cell.graph), cell.constraints)
         return Function(self.spec.name, pruned, tuple(self._names), tuple(layers))
+
+    def claim(self, layer: str, value: Value) -> Value:
+        """Gives a layer or channel the nodes behind its value that no earlier one has claimed."""
+        pending = [value]
+        while pending:
+            node = self.b.producer(pending.pop())
+            if node is not None and node not in self._origins:
+                self._origins[node] = f"{self.spec.name}/{layer}"
+                pending += [*node.operands, *(x for inner in node.graphs for x in inner.outputs)]
+        return value
 
     def network(self, place: str = "network_unit") -> Network:
         return Network(self.b, self.spec, self.design.weights, self.design.faults.inside(place))
@@ -75,8 +87,8 @@ class _Cell:
         b = self.b
         return b.select(b.expand_dims(b.lt(ids, 0), -1), 0.0, b.gather(table, ids, checked=False))
 
-    def side_by_side(self, x: Value) -> Value:
-        return self.b.reshape(x, [x.shape[0], x.shape[1] * x.shape[2]])
+    def side_by_side(self, channel: str, x: Value) -> Value:
+        return self.claim(channel, self.b.reshape(x, [x.shape[0], x.shape[1] * x.shape[2]]))
 
     def matrix(self, index: int) -> Value:
         channel = self.spec.fixed_feature[index]
@@ -92,7 +104,7 @@ class _Cell:
             b.check(b.le(ids, channel.vocabulary_size), f"component {self.spec.name!r}: {message}")
         in_bags = [feature.bags is not None for feature in features]
         if not any(in_bags):
-            return self.side_by_side(self.rows_of(self.matrix(index), ids))
+            return self.side_by_side(channel.name, self.rows_of(self.matrix(index), ids))
         sums = self.input(f"bags/{index}", "float32", None, channel.embedding_dim)
         parts, start = [], 0
         for bagged, run in groupby(in_bags):
@@ -100,7 +112,7 @@ class _Cell:
             table = sums if bagged else self.matrix(index)
             parts.append(self.rows_of(table, b.slice_axis(ids, 1, start, count)))
             start += count
-        return self.side_by_side(b.concat(parts, 1))
+        return self.side_by_side(channel.name, b.concat(parts, 1))
 
     def table(self, index: int) -> Value:
         return self.input(f"link/{index}", "float32", None, self.design.link_widths[index])
@@ -114,7 +126,7 @@ class _Cell:
             flagged = self.b.concat([activations, self.b.cast(absent, "float32")], 2)
             name, net = f"linked_embedding_matrix_{index}", self.network(place_of(channel))
             activations = net.project(flagged, name, channel.embedding_dim)
-        return self.side_by_side(activations)
+        return self.side_by_side(channel.name, activations)
 
     def features(
         self, steps: Dim, lanes: Dim, links: Sequence[int]
@@ -156,7 +168,7 @@ class _Cell:
         for name, width in {**self.own_links(), **self.design.unit.widths}.items():
             if name not in layers or layers[name].shape[1] != width:
                 raise ModelError(f"it reads back a layer {name!r} of width {width}, but has none")
-        return layers
+        return {name: self.claim(name, value) for name, value in layers.items()}
 
     def one_step(
         self,
@@ -210,8 +222,8 @@ def step_function(design: Design, features: Sequence[Sequence[Feature]]) -> Func
     return cell.finish(cell.one_step(ids, features, links, "previous/"))
 
 
-def upstream_step_function(design: Design) -> Function:
-    """One step with the inputs of upstream's exported cells."""
+def exported_step_function(design: Design) -> Function:
+    """One step with the inputs of the cells that Google's DRAGNN exports."""
     cell = _Cell(design)
     b, ids, links = cell.b, [], []
     for index, fixed in enumerate(design.spec.fixed_feature):

@@ -249,7 +249,7 @@ def load_step_cells(
                         cells.sequence_function(design, [()] * len(each.fixed_feature))
                     )
                 else:
-                    functions[each.name] = cells.upstream_step_function(design)
+                    functions[each.name] = cells.exported_step_function(design)
                     assembler.record(functions[each.name])
         if each.name not in functions and not here.errors:
             here.add("one step cannot be built: it is a bulk component, or a size is missing")

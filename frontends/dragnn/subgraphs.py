@@ -1,4 +1,4 @@
-"""A unit that cellmill does not know, cut from the graph along upstream's CellSubgraphSpec."""
+"""Imports a network unit that cellmill lacks from the graph, as its CellSubgraphSpec marks it."""
 
 from __future__ import annotations
 
@@ -35,10 +35,10 @@ def find_cell_spec(component: ComponentSpec, weights: Weights) -> CellSubgraphSp
 
 
 class SubgraphUnit(Unit):
-    """One step, from inputs as upstream names them: it embeds its features itself."""
+    """A unit imported from the graph. It takes Google's inputs, and embeds its features itself."""
 
     def __init__(self, spec: CellSubgraphSpec, weights: Weights) -> None:
-        from ..tensorflow import import_subgraph
+        from ..tensorflow.cells import import_subgraph
 
         self._inputs = [each.name for each in spec.input]
         self._outputs = [each.name for each in spec.output]
@@ -110,6 +110,7 @@ def _inline(b: Builder, cell: Cell, arguments: list[Value]) -> list[Value]:
     for node in cell.graph.nodes:
         attrs = node.with_graphs(lambda inner: rewrite(inner, values=values)).attrs
         types = types_of(node.outputs)
-        results = b.emit_many(node.op, [values[value] for value in node.inputs], types, **attrs)
+        with b.origin(node.origin):
+            results = b.emit_many(node.op, [values[x] for x in node.inputs], types, **attrs)
         values.update(zip(node.outputs, results, strict=True))
     return [values[value] for value in cell.graph.outputs]

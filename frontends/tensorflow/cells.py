@@ -1,4 +1,4 @@
-"""Cuts cells from a TensorFlow graph: one for each signature, or one between given tensors."""
+"""Imports a TensorFlow graph as cells: one for each signature, or one between given tensors."""
 
 from __future__ import annotations
 
@@ -31,7 +31,7 @@ _MAX_LISTED = 200
 
 
 class UnsupportedModelError(ModelError):
-    """Everything in a model that cannot be converted."""
+    """The error that lists everything in a model that cannot be converted."""
 
     def __init__(self, problems: Sequence[str]) -> None:
         self.problems = list(problems)
@@ -55,7 +55,7 @@ class _Cutter:
         self._assets = assets
 
     def functions(self, signatures: Mapping[str, Signature]) -> dict[str, Function]:
-        """A variable that one signature assigns is state in all, so finding one starts afresh."""
+        """Converts the signatures, and again if one assigns a variable: it is state in all."""
         while True:
             states = list(self._resources.assigned)
             self._resources.forget_names()

@@ -1,4 +1,4 @@
-"""What may flow along an edge of a TensorFlow graph while it is imported."""
+"""The kinds of value that TensorFlow nodes give during import: tensors, lists, tables, ..."""
 
 from __future__ import annotations
 
@@ -15,7 +15,7 @@ PartialShape: TypeAlias = tuple[Dim | None, ...] | None
 
 
 class Refusal(ModelError):
-    """Why one node cannot be converted. The importer adds the node and collects these."""
+    """The error for a node that cannot be converted. The importer adds the node's name."""
 
 
 @dataclass(frozen=True, eq=False)

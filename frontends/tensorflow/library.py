@@ -1,4 +1,4 @@
-"""A model's functions, and for each call the nodes that its wanted results need."""
+"""Holds a model's functions, and works out which of their nodes each call needs."""
 
 from __future__ import annotations
 
@@ -21,7 +21,9 @@ BRANCHES = frozenset({"If", "StatelessIf", "Case", "StatelessCase"})
 
 
 @dataclass(frozen=True)
-class Step:
+class Visit:
+    """One node to convert."""
+
     node: Call
     # Of a call, loop or branch: the results to compute, and the inputs that these need.
     wanted: tuple[int, ...] = ()
@@ -30,7 +32,9 @@ class Step:
 
 @dataclass(frozen=True)
 class Schedule:
-    steps: list[Step]
+    """The nodes of a body to convert, in order."""
+
+    visits: list[Visit]
     needed: frozenset[int]  # the arguments that are used
     size: int  # in nodes, once everything is inlined
     depth: int
@@ -114,19 +118,19 @@ class Library:
                     uses.setdefault(ref.node, []).append(self._flat_place(body, ref))
 
         use(fetched)
-        steps, size, depth = [], 0, 0
+        visits, size, depth = [], 0, 0
         for node in reversed(order):
             if node.name not in uses:
                 continue
-            step, inner = self._step(node, tuple(dict.fromkeys(reversed(uses[node.name]))))
-            steps.append(step)
+            visit, inner = self._visit(node, tuple(dict.fromkeys(reversed(uses[node.name]))))
+            visits.append(visit)
             size += 1 + sum(each.size for each in inner) * (_TRIALS if node.op in LOOPS else 1)
             depth = max([depth, *(each.depth + 1 for each in inner)])
-            use([r for i, r in enumerate(node.inputs) if step.needed is None or i in step.needed])
+            use([r for i, r in enumerate(node.inputs) if visit.needed is None or i in visit.needed])
             for name in node.controls:
                 uses.setdefault(name, [])
         needed = frozenset(place for place, ref in enumerate(body.arguments) if ref in arguments)
-        return Schedule(steps[::-1], needed, size, depth)
+        return Schedule(visits[::-1], needed, size, depth)
 
     def _flat_place(self, body: Body, ref: Ref) -> int:
         """The place of a result among all of its node's, where a function is called as an op."""
@@ -137,19 +141,19 @@ class Library:
     def output_names(self, function: str) -> list[str]:
         return [argument.name for argument in self._protos[function].signature.output_arg]
 
-    def _step(self, node: Call, wanted: tuple[int, ...]) -> tuple[Step, list[Schedule]]:
+    def _visit(self, node: Call, wanted: tuple[int, ...]) -> tuple[Visit, list[Schedule]]:
         bodies = self.callees(node)
         if not bodies:
-            return Step(node), []
+            return Visit(node), []
         skipped = int(node.op in BRANCHES)  # the first input chooses the branch
         if any(len(body.arguments) != len(node.inputs) - skipped for body in bodies):
             raise ModelError(printable(f"node {node.name!r} does not fit its function's arguments"))
         if node.op not in LOOPS:
             inner = [self.schedule(body, wanted) for body in bodies]
             needed = {place + skipped for schedule in inner for place in schedule.needed}
-            return Step(node, wanted, frozenset([*needed, *range(skipped)])), inner
+            return Visit(node, wanted, frozenset([*needed, *range(skipped)])), inner
         test = self.schedule(bodies[0], (0,))
         carried = test.needed.union(wanted)
-        while not (step := self.schedule(bodies[1], tuple(sorted(carried)))).needed <= carried:
-            carried |= step.needed
-        return Step(node, tuple(sorted(carried)), carried), [test, step]
+        while not (trip := self.schedule(bodies[1], tuple(sorted(carried)))).needed <= carried:
+            carried |= trip.needed
+        return Visit(node, tuple(sorted(carried)), carried), [test, trip]

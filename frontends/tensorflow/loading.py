@@ -1,4 +1,4 @@
-"""Follows what TensorFlow's loader does before the first call: restore, then initialise.
+"""Finds the first values of variables and tables, by tracing the restore and init ops.
 
 Running the model's own restore op, with names for tensors, says which part of the checkpoint each
 variable and table gets. That holds for both layouts and for partitioned variables.
@@ -27,7 +27,7 @@ def asset_feeds(meta_graph: pb.MetaGraphDef) -> dict[Ref, bytes]:
 
 
 def _saved_by_name(meta_graph: pb.MetaGraphDef) -> Callable[[str], Saved]:
-    """What a default Saver would do, for a model that stores none."""
+    """Matches variables with checkpoint keys by name, for a model that stores no Saver."""
     parts = {}
     if "variables" in meta_graph.collection_def:
         for data in meta_graph.collection_def["variables"].bytes_list.value:

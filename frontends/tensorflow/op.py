@@ -1,4 +1,4 @@
-"""One TensorFlow node, as the function that converts it sees it."""
+"""`Op`, the argument of each function that converts a TensorFlow node."""
 
 from __future__ import annotations
 

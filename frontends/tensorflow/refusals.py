@@ -1,4 +1,4 @@
-"""Why some ops will never be converted, and what to do about them."""
+"""Error messages for ops that will never be converted: the reason, and what to do."""
 
 from __future__ import annotations
 

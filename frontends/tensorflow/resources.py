@@ -51,7 +51,7 @@ class Resources:
         self.find_saved: Callable[[str], Saved] | None = None
 
     def shared(self, identity: Hashable, fresh: _Resource) -> _Resource:
-        """The resource made under this identity before, or else `fresh`."""
+        """Finds the variable or table with this identity, or registers `fresh` as it."""
         found = self._made.setdefault((type(fresh).__name__, identity), fresh)
         assert isinstance(found, type(fresh))
         return found

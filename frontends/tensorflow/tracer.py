@@ -1,4 +1,4 @@
-"""Converts a body node by node, inlining the functions that it calls."""
+"""Converts a TensorFlow graph to primitives node by node, inlining its calls."""
 
 from __future__ import annotations
 
@@ -10,7 +10,8 @@ from ...base.errors import CellmillError, printable
 from ...graph.builder import Builder
 from ...graph.ir import Value
 from .items import Handle, Item, Missing, Refusal, Table
-from .library import BRANCHES, LOOPS, Library, Step
+from .layers import layer_of
+from .library import BRANCHES, LOOPS, Library, Visit
 from .op import Op
 from .refusals import why_unsupported
 from .registry import Entry, Result, registered_ops
@@ -54,7 +55,7 @@ def _unsupported(node: Call, entry: Entry) -> list[str]:
 
 
 class Tracer:
-    """One run through the graph: a signature, or the model's restoring and initialising."""
+    """Converts the nodes of one signature, or those that restore and initialise the model."""
 
     def __init__(self, library: Library, resources: Resources, *, is_loading: bool = False) -> None:
         self.b = Builder()
@@ -66,21 +67,21 @@ class Tracer:
         # Effects that could not be converted. They are errors even though no output needs them.
         self.failures: list[Missing] = []
         self._entries = registered_ops()
-        self._stack: list[tuple[Body, Step]] = []
+        self._stack: list[tuple[Body, Visit]] = []
 
     @property
-    def step(self) -> Step:
+    def visit(self) -> Visit:
         """The node that is being converted."""
         return self._stack[-1][1]
 
     @property
     def path(self) -> tuple[str, ...]:
         """The names of that node and of the calls around it."""
-        return tuple(step.node.name for _, step in self._stack)
+        return tuple(visit.node.name for _, visit in self._stack)
 
     def missing(self, reason: str, causes: Iterable[Missing] = ()) -> Missing:
-        body, step = self._stack[-1]
-        problem = printable(f"{step.node.op} at {body.place(step.node.name)}: {reason}")
+        body, visit = self._stack[-1]
+        problem = printable(f"{visit.node.op} at {body.place(visit.node.name)}: {reason}")
         return Missing(problem, tuple(causes))
 
     @contextmanager
@@ -126,24 +127,25 @@ class Tracer:
             effects = [results.get(name) for name in names]
             self.failures += [effect for effect in effects if isinstance(effect, Missing)]
 
-        for step in self.library.schedule(body, wanted).steps:
+        for visit in self.library.schedule(body, wanted).visits:
             inputs = [
-                fetch(ref) if step.needed is None or place in step.needed else UNUSED
-                for place, ref in enumerate(step.node.inputs)
+                fetch(ref) if visit.needed is None or place in visit.needed else UNUSED
+                for place, ref in enumerate(visit.node.inputs)
             ]
-            note_failures(step.node.controls)
-            self._stack.append((body, step))
+            note_failures(visit.node.controls)
+            self._stack.append((body, visit))
             try:
-                results[step.node.name] = self._convert(step, inputs)
+                with self.b.origin(layer_of((b, v.node.name) for b, v in self._stack)):
+                    results[visit.node.name] = self._convert(visit, inputs)
             finally:
                 self._stack.pop()
         note_failures(body.targets)
         found = {place: fetch(body.results[place]) for place in wanted}
         return [found.get(place, UNUSED) for place in range(len(body.results))]
 
-    def _convert(self, step: Step, inputs: list[Item]) -> Result:
+    def _convert(self, visit: Visit, inputs: list[Item]) -> Result:
         try:
-            result = self._apply(step, inputs)
+            result = self._apply(visit, inputs)
         except LimitError:
             raise
         except (CellmillError, *_MALFORMED) as error:
@@ -157,10 +159,10 @@ class Tracer:
                     self.resources.spoiled[item] = result
         return result
 
-    def _apply(self, step: Step, inputs: list[Item]) -> Result:
-        node = step.node
+    def _apply(self, visit: Visit, inputs: list[Item]) -> Result:
+        node = visit.node
         if node.op in self.library:
-            results = self.run(self.library.body(node.op), inputs, step.wanted)
+            results = self.run(self.library.body(node.op), inputs, visit.wanted)
             return dict(zip(self.library.output_names(node.op), results, strict=True))
         entry = self._entries.get(node.op)
         if entry is None:
@@ -172,6 +174,6 @@ class Tracer:
             kept = int(node.op in _TAKE_REFERENCES)
             inputs = [*inputs[:kept], *map(self.dereferenced, inputs[kept:])]
         causes = tuple(item for item in inputs if isinstance(item, Missing))
-        if causes and step.needed is None and node.op not in _SEE_MISSING:
+        if causes and visit.needed is None and node.op not in _SEE_MISSING:
             return Missing(causes=causes)
         return entry.handler(Op(node.op, {**entry.defaults, **node.attrs}, inputs, self.b, self))

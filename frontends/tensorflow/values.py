@@ -1,4 +1,4 @@
-"""Items as the plain values that cells take, give and carry through control flow."""
+"""Converts items to and from plain values, which are all that cells and loops can carry."""
 
 from __future__ import annotations
 
@@ -50,6 +50,6 @@ def _refilled(item: Item, values: Iterator[Value]) -> Item:
 
 
 def with_leaves(items: Sequence[Item], values: Iterable[Value]) -> list[Item]:
-    """The same items around other values."""
+    """Copies of the items, with these values in place of their `leaves`."""
     remaining = iter(values)
     return [_refilled(item, remaining) for item in items]

@@ -1,4 +1,4 @@
-"""Upstream's network units. Importing this registers them."""
+"""Google's network units. Importing this registers them."""
 
 from . import convolution, feed_forward, pairwise, recurrent
 

@@ -24,7 +24,7 @@ def _ends(net: Network) -> tuple[Value, Value]:
 class BiaffineDigraph(Unit):
     """Scores arcs, with roots on the diagonal.
 
-    Upstream changed the formula and kept the variables: since 2018 a row is a target, not a
+    Google changed the formula and kept the variables: since 2018 a row is a target, not a
     source, and the root has a term for its source as well.
     """
 
@@ -44,7 +44,7 @@ class BiaffineDigraph(Unit):
             transposes = (node for node in nodes.values() if node.op == "Transpose" and node.input)
             return not any(node_name(node.input[0]) in diagonals for node in transposes)
         net.faults.warn(
-            "the source has no graph to tell which of upstream's two formulas it was trained with, "
+            "the source has no graph to tell which of Google's two formulas it was trained with, "
             'so that of 2018 is used. Set the parameter "edition" to "2017" or "2018" to say which'
         )
         return False

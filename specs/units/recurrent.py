@@ -31,7 +31,7 @@ class Lstm(Unit):
         self._size, *others = _sizes(attributes, None)
         if others:
             raise ModelError("the parameter 'hidden_layer_sizes' takes one size in this unit")
-        # Upstream's runtime can narrow its own copies. The trained weights stay float32.
+        # Google's runtime can narrow its own copies. The trained weights stay float32.
         attributes.ignore(["use_bfloat16_matrices"])
         self._omit_logits = attributes.flag("omit_logits")
         self._factor = attributes.integer("factored_hidden_dim", -1)

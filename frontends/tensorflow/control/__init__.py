@@ -1,1 +1,1 @@
-"""TensorFlow's branches and loops, as `cond`, `scan` and `while` nodes."""
+"""Converts TensorFlow's branches and loops to `cond`, `scan` and `while` nodes."""

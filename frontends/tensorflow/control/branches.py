@@ -1,4 +1,4 @@
-"""Branches as `cond` nodes."""
+"""Converts TensorFlow's branches to `cond` nodes."""
 
 from __future__ import annotations
 
@@ -20,7 +20,7 @@ _MAX_SLIGHT_ELEMENTS = 16
 
 
 def truth(b: Builder, x: Value) -> Value:
-    """TensorFlow's reading of a condition: a scalar that is not zero, or else any element."""
+    """A condition as a bool. TensorFlow takes a nonzero scalar, or a nonempty tensor, as true."""
     if x.rank:
         return b.reduce("max", b.full(x.shape, True, "bool"), range(x.rank))
     return b.ne(x, b.constant(b"", "string")) if x.dtype == "string" else b.cast(x, "bool")
@@ -28,6 +28,8 @@ def truth(b: Builder, x: Value) -> Value:
 
 @dataclass
 class _Side:
+    """One converted branch, and its results."""
+
     graph: Graph
     items: list[Item]
     needs_host: bool = False
@@ -56,13 +58,14 @@ def _tests_sizes(b: Builder, condition: Value) -> bool:
 
 
 def checking(b: Builder, graph: Graph, constraints: Sequence[Constraint]) -> Graph:
-    """A graph for the host that checks these constraints itself, only if and when it runs."""
+    """The graph with these constraints as checks, so that they apply only if it runs."""
 
     def checks() -> Sequence[Value]:
         for each in constraints:
             compare = b.eq if each.relation == "==" else b.le
             message = f"the input sizes do not fit the model: {each.reason} needs other sizes"
-            b.check(compare(b.size(each.right), b.size(each.left)), message)
+            with b.origin(each.origin):
+                b.check(compare(b.size(each.right), b.size(each.left)), message)
         return ()
 
     b.drop_constraints(constraints)
@@ -90,7 +93,7 @@ def _trace(tracer: Tracer, body: Callable[[], Sequence[Item]], guards_sizes: boo
 
 
 def _align_lists(b: Builder, side: _Side, other: _Side, place: int) -> None:
-    """Gives a list the form that the other branch needs, if it is unwritten or that one boxed."""
+    """Allocates or boxes one branch's list, so that it has the form of the other's."""
     this, that = side.items[place], other.items[place]
     assert isinstance(this, TensorList) and isinstance(that, TensorList)
     if that.rows is None or this.is_boxed:
@@ -103,7 +106,7 @@ def _align_lists(b: Builder, side: _Side, other: _Side, place: int) -> None:
 
 
 def _joined(tracer: Tracer, sides: Sequence[_Side], place: int) -> Item | None:
-    """The result where it needs no `cond`: the same on both sides, or missing."""
+    """A result that needs no `cond`, being the same on both sides or missing. Else None."""
     first, second = (side.items[place] for side in sides)
     if first is second:
         return first
@@ -137,7 +140,8 @@ def _both(b: Builder, condition: Value, graphs: Sequence[Graph]) -> list[Value]:
     for graph, skipped in zip(graphs, (b.unary("not", condition), condition), strict=True):
         for node in graph.nodes:
             if node.op == "check":
-                b.check(b.binary("or", skipped, node.inputs[0]), node.attrs["message"])
+                with b.origin(node.origin):
+                    b.check(b.binary("or", skipped, node.inputs[0]), node.attrs["message"])
             else:
                 b.append(node)
     results = []

@@ -39,7 +39,7 @@ class Limit:
 
 @dataclass(frozen=True)
 class Count:
-    """What ends a counted loop. `prelude` computes the bounds, from values outside the loop."""
+    """The limits of a counted loop. `prelude` computes their bounds from outer values."""
 
     limits: list[Limit]
     prelude: tuple[Node, ...]
@@ -74,7 +74,7 @@ class Count:
 def find_counters(
     b: Builder, first: Sequence[Item], before: Sequence[Item], after: Sequence[Item]
 ) -> dict[int, Counter]:
-    """The items that count, by their place, from what one trip does to them."""
+    """Finds the carried integers to which each trip adds a constant, by their place."""
     counters = {}
     for place, (initial, now, following) in enumerate(zip(first, before, after, strict=True)):
         if isinstance(initial, Value) and isinstance(following, Value) and following is not now:
@@ -86,7 +86,7 @@ def find_counters(
 
 
 def _terms(b: Builder, condition: Value) -> list[Value]:
-    """The conditions that must all hold."""
+    """Splits a condition at its `and` nodes."""
     found, pending = [], [condition]
     while pending:
         value = pending.pop()
@@ -116,7 +116,7 @@ def _limit(
 
 
 def find_count(b: Builder, test: Graph, counting: Mapping[Value, Counter]) -> Count | None:
-    """What ends the loop, if its test compares counters with bounds that never change."""
+    """Finds the loop's limits, if its test compares counters with bounds that never change."""
     test = prune(test)
     changing = set(test.inputs)
     prelude = []

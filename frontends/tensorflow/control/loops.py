@@ -1,4 +1,4 @@
-"""Loops as `scan` nodes where their trips can be counted, and as `while` nodes otherwise.
+"""Converts loops to `scan` nodes if their trips can be counted, or else to `while` nodes.
 
 TensorFlow carries everything through a loop and declares little. So the body is converted on trial,
 first as if nothing changed, and again with whatever did change as a carry, until the types settle.
@@ -126,7 +126,7 @@ class Loop:
         del self._tracer.failures[trial.failures :]
 
     def _settle(self, counted: _Counted | None = None, *, shapes: bool = True) -> _Trial:
-        """Converts the body until it shows nothing new. Without `shapes`, sizes are let pass."""
+        """Converts the body until the carried types stop changing. Sizes count if `shapes`."""
         while True:
             trial = self._try(self._body, counted)
             changed = {
@@ -147,7 +147,7 @@ class Loop:
     def _compare(
         self, trial: _Trial, changed: Mapping[int, tuple[Item, Item]], shapes: bool
     ) -> tuple[dict[int, Callable[[], Item]], bool]:
-        """How to mend the first values, and whether more sizes turned out to change."""
+        """Compares a trip's results with its inputs: repairs, and whether more sizes vary."""
         bound = trial.graph.binds | set(map(str, trial.binds))
         repairs, grew = {}, False
         for place, (old, new) in changed.items():
@@ -164,7 +164,7 @@ class Loop:
     def _repair(
         self, place: int, new: Item, bound: frozenset[str], may_box: bool
     ) -> Callable[[], Item] | None:
-        """How to give a list, before the loop, the form that the body gives it."""
+        """A function that gives a list, before the loop, the form that the body gives it."""
         b, first = self._b, self._first[place]
         if not isinstance(first, TensorList) or not isinstance(new, TensorList):
             return None

@@ -1,4 +1,4 @@
-"""Emits a `scan`, with what its body reads and writes at the loop's index as its xs and ys.
+"""Emits a `scan`. Rows that its body reads or writes at the loop's index become its xs and ys.
 
 Compilers then see whole sequences, and can take work on them out of the loop.
 """
@@ -81,7 +81,7 @@ def _writes(
 
 @dataclass(frozen=True)
 class Append:
-    """What a trip adds at the end of a carry."""
+    """The tensor that each trip joins to the end of a carried value, and the axis."""
 
     part: Value
     axis: int
@@ -175,7 +175,7 @@ def _completed(
 
 
 def _require_windows(b: Builder, body: Graph) -> None:
-    """A list that is still written in place must have a row, as one that became ys need not."""
+    """Requires each update in place to fit. It waits until now, as ys may be empty."""
     for node in body.walk():
         if node.op == "dynamic_update":
             b.require_window(node.inputs[0], node.inputs[1].shape)

@@ -18,7 +18,7 @@ _MAX_MESSAGE = 200
 
 
 def _bodies(op: Op) -> list[Body]:
-    return op.tracer.library.callees(op.tracer.step.node)
+    return op.tracer.library.callees(op.tracer.visit.node)
 
 
 @register_op(
@@ -29,12 +29,12 @@ def _bodies(op: Op) -> list[Body]:
     executor_type="",
 )
 def _call(op: Op) -> Result:
-    return op.tracer.run(_bodies(op)[0], op.inputs, op.tracer.step.wanted)
+    return op.tracer.run(_bodies(op)[0], op.inputs, op.tracer.visit.wanted)
 
 
 @register_op("While StatelessWhile", "T cond body", output_shapes=(), parallel_iterations=10)
 def _while(op: Op) -> Result:
-    tracer, (test, body), wanted = op.tracer, _bodies(op), op.tracer.step.wanted
+    tracer, (test, body), wanted = op.tracer, _bodies(op), op.tracer.visit.wanted
 
     def goes_on(items: Sequence[Item]) -> Sequence[Item]:
         verdict = tracer.run(test, items, (0,))[0]
@@ -46,7 +46,7 @@ def _while(op: Op) -> Result:
 @register_op("If StatelessIf", "Tcond Tin Tout then_branch else_branch", output_shapes=())
 @register_op("Case StatelessCase", "Tin Tout branches", output_shapes=())
 def _choose(op: Op) -> Result:
-    tracer, bodies, wanted = op.tracer, _bodies(op), op.tracer.step.wanted
+    tracer, bodies, wanted = op.tracer, _bodies(op), op.tracer.visit.wanted
     chooser, *arguments = op.inputs
 
     def run(body: Body) -> Sequence[Item]:

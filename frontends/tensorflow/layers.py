@@ -1,0 +1,32 @@
+"""Derives the name of a layer from the name of a TensorFlow node in it."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Iterable
+
+from .tf_graph import Body
+
+# Scopes that TensorFlow opens itself, inside a layer.
+_PLUMBING = re.compile(
+    r"(while|cond|body|batchnorm|moments|einsum|Gelu|Assert|(Stateful)?PartitionedCall)(_\d+)?"
+)
+
+
+def _scopes(body: Body, name: str) -> list[str]:
+    """`dense/Tensordot/MatMul` lies in `dense`: a scope that is named like a node is an op's."""
+    *scopes, last = name.split("/")
+    if last.startswith("ReadVariableOp"):  # in the scope of the op that reads, which may be gone
+        scopes = scopes[:-1]
+    ops = (end for end in range(1, len(scopes)) if "/".join(scopes[: end + 1]) in body.nodes)
+    return [scope for scope in scopes[: next(ops, None)] if not _PLUMBING.fullmatch(scope)]
+
+
+def layer_of(path: Iterable[tuple[Body, str]]) -> str:
+    """The layer of a node, given the calls around it and then itself. Failing that, its name."""
+    layer: list[str] = []
+    for body, name in path:
+        scopes = _scopes(body, name)
+        # The nodes of a loop's body may repeat the scopes around the loop.
+        layer = scopes if scopes[: len(layer)] == layer else layer + scopes
+    return "/".join(layer) or name
