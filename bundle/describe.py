@@ -14,23 +14,20 @@ def _label(node: Node) -> str:
     detail = next(
         (node.attrs[key] for key in ("name", "function", "kind") if key in node.attrs), ""
     )
-    return f"{node.op} {detail}".strip()
+    layer = node.origin.rpartition("/")[2]  # a box in the report has no room for the scopes
+    return f"{layer}{': ' if layer else ''}{node.op} {detail}".strip()
 
 
 def _flatten(graph: Graph, depth: int, nodes: list[Any], places: dict[Value, int]) -> None:
-    def add(op: str, label: str, inputs: list[Value], outputs: tuple[Value, ...]) -> None:
-        edges = [places[value] for value in inputs]
-        places.update(dict.fromkeys(outputs, len(nodes)))
-        kinds = ", ".join(map(repr, outputs))
-        nodes.append({"op": op, "label": label, "type": kinds, "inputs": edges, "depth": depth})
-
-    for value in graph.inputs:
-        add("input", "input", [], (value,))
-    for node in graph.nodes:
+    for node in (*(Node("input", (), (value,)) for value in graph.inputs), *graph.nodes):
         for inner in node.graphs:
             _flatten(inner, depth + 1, nodes, places)
         results = [value for inner in node.graphs for value in inner.outputs]
-        add(node.op, _label(node), [*node.inputs, *results], node.outputs)
+        edges = [places[value] for value in (*node.inputs, *results)]
+        places.update(dict.fromkeys(node.outputs, len(nodes)))
+        names = {"op": node.op, "label": _label(node), "layer": node.origin}
+        kinds = ", ".join(map(repr, node.outputs))
+        nodes.append({**names, "type": kinds, "inputs": edges, "depth": depth})
 
 
 def _describe_cell(cell: Cell) -> dict[str, Any]:
@@ -59,7 +56,7 @@ def describe_bundle(path: Path, *, check: bool = False) -> dict[str, Any]:
                     "name": segment.cell,
                     "functions": [],
                     "on_host": segment.on_host,
-                    **_describe_cell(bundle.cell(segment.cell)),
+                    **_describe_cell(bundle.cell_with_origins(segment.cell)),
                 }
             cells[segment.cell]["functions"].append(function)
     copied = ("kind", "format_version", "signatures", "components", "source", "libraries")

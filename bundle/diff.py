@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+from collections import Counter
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import partial
@@ -27,6 +28,7 @@ from ..formats.saved_model.reader import read_saved_model
 from ..formats.saved_model.signatures import describe_signatures, tensor_text
 from ..formats.saved_model.structure import read_program
 from ..formats.tensors import tensor_from_proto
+from ..graph.ir import Graph
 from ..protos.tensor_pb2 import TensorProto
 from .manifest import is_bundle
 from .reader import Bundle
@@ -37,7 +39,7 @@ _ASSET_FOLDERS = ("assets", "assets.extra")
 
 @dataclass
 class _Side:
-    """What can be compared of one path. None marks what its kind does not have."""
+    """One of the two things compared. A field is None if its kind has no such thing."""
 
     kind: str
     tensors: Tensors
@@ -49,6 +51,10 @@ class _Side:
     program: dict[str, str] | None = None
     signatures: dict[str, Any] | None = None
     assets: dict[str, str] | None = None
+    layers: dict[str, Counter[str]] = field(default_factory=dict)
+    """The nodes of each layer of a bundle, as text."""
+    readers: dict[str, str] = field(default_factory=dict)
+    """The layer that first reads each tensor."""
 
 
 def compare(first: Path, second: Path, tags: Sequence[str] | None = None) -> dict[str, Any]:
@@ -63,6 +69,9 @@ def compare(first: Path, second: Path, tags: Sequence[str] | None = None) -> dic
     }
     if old.kind == new.kind and old.program is not None and new.program is not None:
         report["program"] = _compare_programs(old.program, new.program)
+        comparable = report["program"]["changed"] and old.layers and new.layers
+        names = sorted({*old.layers, *new.layers}) if comparable else []
+        report["program"]["layers"] = [n for n in names if old.layers.get(n) != new.layers.get(n)]
         report["signatures"] = _changes(_flat(old.signatures), _flat(new.signatures), True)
         report["assets"] = _changes(old.assets or {}, new.assets or {}, False)
     report["weights"] = _compare_weights(old, new)
@@ -119,14 +128,21 @@ def _open_bundle(path: Path) -> _Side:
         return values, type_of(values.dtype)
 
     manifest = bundle.manifest
-    tensors = {
-        entry.source or f"constant {name}": partial(read, name)
-        for name, entry in manifest.variables.items()
-        if entry.origin != "packed"
-    }
+    raw = {name: entry for name, entry in manifest.variables.items() if entry.origin != "packed"}
+    names = {name: entry.source or f"constant {name}" for name, entry in raw.items()}
+    tensors = {shown: partial(read, name) for name, shown in names.items()}
     assets = {name: sha for name, sha in manifest.files.items() if name.startswith("resources/")}
     program = {"": manifest.program_digest}
-    return _Side("bundle", tensors, list(tensors), set(), program, manifest.signatures, assets)
+    side = _Side("bundle", tensors, list(tensors), set(), program, manifest.signatures, assets)
+    cells = dict.fromkeys(s.cell for plan in bundle.functions.values() for s in plan.segments)
+    for node in (n for cell in cells for n in bundle.cell_with_origins(cell).graph.walk()):
+        if node.origin and node.op == "variable":
+            side.readers.setdefault(names[node.attrs["name"]], node.origin)
+        elif node.origin and node.op != "constant":  # layers share their equal constants
+            settings = [x for x in node.attrs.values() if not isinstance(x, Graph)]
+            text = f"{node.op}{node.inputs}{node.outputs}{settings}"
+            side.layers.setdefault(node.origin, Counter())[text] += 1
+    return side
 
 
 def _compare_programs(old: Mapping[str, str], new: Mapping[str, str]) -> dict[str, Any]:
@@ -195,6 +211,8 @@ def _compare_weights(old: _Side, new: _Side) -> dict[str, Any]:
         second = None if after is None else new.tensors[after]()
         if change := _compare_tensors(first, second):
             changes.append({"name": after or before, **change})
+            if layer := new.readers.get(after or "") or old.readers.get(before or ""):
+                changes[-1]["layer"] = layer
     count = len(pairs) - len(skipped)
     return {"changed": bool(changes), "tensors": count, "changes": changes, "skipped": skipped}
 

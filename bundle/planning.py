@@ -9,12 +9,13 @@ from pathlib import Path
 from ..base.files import json_digest, write_json
 from ..graph import dtypes
 from ..graph.dtypes import Array
-from ..graph.ir import Node
+from ..graph.ir import Cell, Node
 from ..graph.model import Function, ImportedModel, Variable
 from ..graph.partition import Segment, partition
 from ..graph.passes import simplify
 from ..graph.serialize import array_to_json, cell_to_json
 from ..graph.validate import validate
+from .origins import write_origins
 from .program import FunctionPlan, SegmentPlan
 
 
@@ -24,13 +25,14 @@ def _work_name(node: Node) -> str:
 
 
 class ProgramWriter:
-    """Equal cells and equal constants are stored once, whichever functions use them."""
+    """Plans a model's functions. Equal cells and constants are stored once, and shared."""
 
     def __init__(self, model: ImportedModel) -> None:
         self._variables = dict(model.variables)
         self._constants: dict[str, str] = {}
         self._counts = {"cell": 0, "host": 0}
         self.cells: dict[str, str] = {}  # JSON text: name
+        self.uses: dict[str, list[Cell]] = {}  # by name; they differ only in their origins
         self.reached: dict[str, Variable] = {}
         self.host_work: dict[str, set[str]] = {}
         self.functions = {name: self._plan(each) for name, each in model.functions.items()}
@@ -53,6 +55,7 @@ class ProgramWriter:
             kind = "host" if segment.on_host else "cell"
             self.cells[text] = f"{kind}{self._counts[kind]}"
             self._counts[kind] += 1
+        self.uses.setdefault(self.cells[text], []).append(segment.cell)
         return SegmentPlan(self.cells[text], segment.on_host, segment.inputs)
 
     def _plan(self, function: Function) -> FunctionPlan:
@@ -92,4 +95,6 @@ def write_program(
     write_json(out / "cells" / "program.json", program)
     for text, name in writer.cells.items():
         (out / "cells" / f"{name}.json").write_text(text, encoding="ascii")
+    constraints = {n: [c.origin for c in f.constraints] for n, f in writer.functions.items()}
+    write_origins(out, writer.uses, constraints)
     return writer.reached

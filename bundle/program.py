@@ -1,15 +1,16 @@
-"""How a bundle's functions are put together from cells: the contents of `cells/program.json`."""
+"""Reads `cells/program.json`, which says how a bundle's functions are made of cells."""
 
 from __future__ import annotations
 
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import asdict, dataclass, field
 from pathlib import Path
 from typing import Any
 
 from ..base.files import read_json
 from ..graph import serialize
 from ..graph.ir import Cell, Constraint, Value
+from .origins import Origins
 
 
 @dataclass(frozen=True)
@@ -21,7 +22,7 @@ class SegmentPlan:
 
 @dataclass(frozen=True)
 class FunctionPlan:
-    """Slots hold the inputs, the states, and then each segment's outputs in turn."""
+    """A function's segments in order. Slots hold the inputs, the states, then their outputs."""
 
     component: str
     inputs: Mapping[str, Value]
@@ -30,6 +31,9 @@ class FunctionPlan:
     constraints: tuple[Constraint, ...]
     segments: tuple[SegmentPlan, ...]
     results: tuple[int, ...]  # the slots of the outputs, then of the new states
+    # Of a stored function, so that its errors can name layers.
+    name: str = ""
+    origins: Origins | None = field(default=None, compare=False)
 
     @property
     def compiled_cells(self) -> list[str]:
@@ -49,16 +53,14 @@ class FunctionPlan:
                 for group, values in groups.items()
             },
             "constraints": [serialize.constraint_to_json(c) for c in self.constraints],
-            "segments": [
-                {"cell": s.cell, "on_host": s.on_host, "inputs": s.inputs} for s in self.segments
-            ],
+            "segments": list(map(asdict, self.segments)),
             "results": self.results,
         }
 
     @classmethod
-    def from_json(cls, data: Mapping[str, Any]) -> FunctionPlan:
+    def from_json(cls, data: Mapping[str, Any], name: str, origins: Origins) -> FunctionPlan:
         inputs, outputs, states = (
-            {name: serialize.type_from_json(each) for name, each in data[group].items()}
+            {key: serialize.type_from_json(each) for key, each in data[group].items()}
             for group in ("inputs", "outputs", "states")
         )
         return cls(
@@ -71,13 +73,16 @@ class FunctionPlan:
                 SegmentPlan(s["cell"], s["on_host"], tuple(s["inputs"])) for s in data["segments"]
             ),
             tuple(data["results"]),
+            name,
+            origins,
         )
 
 
 def read_functions(folder: Path) -> dict[str, FunctionPlan]:
     """The functions of a bundle, or of the load stage's directory."""
     functions = read_json(folder / "cells" / "program.json")["functions"]
-    return {name: FunctionPlan.from_json(data) for name, data in functions.items()}
+    origins = Origins(folder)
+    return {name: FunctionPlan.from_json(data, name, origins) for name, data in functions.items()}
 
 
 def read_cell(folder: Path, name: str) -> Cell:

@@ -1,4 +1,4 @@
-"""The files of one bundle, read on demand."""
+"""Opens a bundle, and reads its files on demand."""
 
 from __future__ import annotations
 
@@ -13,6 +13,7 @@ from ..graph.dtypes import Array
 from ..graph.ir import Cell
 from .artifacts import Artifact
 from .manifest import Manifest, check_files, version_folder, version_of
+from .origins import Origins
 from .program import read_cell, read_functions
 from .variables.mapped import MappedVariables
 
@@ -30,6 +31,7 @@ class Bundle:
             check_files(self.folder, self.manifest)
         self.version = version_of(self.folder)
         self.functions = read_functions(self.folder)
+        self._origins = Origins(self.folder)
         self._cells: dict[str, Cell] = {}
         self._artifacts: dict[str, Any] = {}
 
@@ -59,6 +61,11 @@ class Bundle:
         if name not in self._cells:
             self._cells[name] = read_cell(self.folder, name)
         return self._cells[name]
+
+    def cell_with_origins(self, name: str) -> Cell:
+        """A copy of the cell in which nodes and constraints have their `origin`, if stored."""
+        origins = self._origins.of_cell(name)
+        return self.cell(name).with_origins(origins) if origins else self.cell(name)
 
     def artifact(self, backend: str, cell: str) -> Artifact:
         if backend not in self._artifacts:

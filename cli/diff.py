@@ -18,6 +18,8 @@ def _measure(value: float | None) -> str:
 
 def _change_line(change: Mapping[str, Any]) -> str:
     line = f"  {change['status']} {change['name']}"
+    if "layer" in change:
+        line += f" (in {change['layer']})"
     forms = dict.fromkeys(filter(None, [change.get("a"), change.get("b")]))
     if forms:
         line += f"  {' -> '.join(forms)}"
@@ -44,6 +46,7 @@ def _lines(report: Mapping[str, Any]) -> Iterator[str]:
             share = f"{len(aspect['changes']):,} of " if aspect["changed"] else ""
             line += f" ({share}{aspect['tensors']:,} tensors)"
         yield line
+        yield from (f"  layer {layer}" for layer in aspect.get("layers", ()))
         yield from map(_change_line, aspect.get("changes", ()))
         for skipped in aspect.get("skipped", ()):
             yield f"  not compared: {skipped}, which only TensorFlow can read"

@@ -11,6 +11,7 @@ import click
 
 from ..backends.interface import Executable
 from ..backends.myelin import compiler, loader, profiling
+from ..backends.table import MYELIN
 from ..base.errors import ConfigError, printable
 from ..bundle.reader import Bundle
 from ..runtime.cases import read_inputs
@@ -37,10 +38,11 @@ def _given_calls(bundle: Bundle, runner: FunctionRunner, source: Path) -> dict[s
 def _measure(
     bundle: Bundle, cell: str, plain: Executable, call: Call, threads: int, seconds: float
 ) -> profiling.Profile:
+    source = bundle.cell_with_origins(cell)
     with tempfile.TemporaryDirectory(prefix="cellmill-") as scratch:
         folder, weights = Path(scratch), bundle.manifest.myelin_weights
         artifact = compiler.compile_cell(
-            bundle.cell(cell), folder, cell, targets=[plain.target], weights=weights, profile=True
+            source, folder, cell, targets=[plain.target], weights=weights, profile=True
         )
         counting = loader.load(artifact, folder, with_requests(bundle, artifact), threads=threads)
     return profiling.profile(plain, counting, call.inputs, call.sizes, seconds)
@@ -56,7 +58,7 @@ def _chosen(bundle: Bundle, signature: str | None, only_one: bool) -> list[str]:
         bundle.require_signatures([signature])
         return [signature]
     components = bundle.manifest.components
-    native = [n for n in names if "myelin" in components[bundle.functions[n].component].backends]
+    native = [n for n in names if MYELIN.name in components[bundle.functions[n].component].backends]
     # With none, opening them gives the reason.
     return native or names
 
@@ -66,7 +68,8 @@ def _show(entry: dict[str, Any]) -> None:
     heading = f"{entry['signature']}, {entry['cell']}{sizes}: {entry['microseconds']:.2f} µs a call"
     click.echo(f"{printable(heading)}\n{'µs':>12} {'share':>6}  step")
     for step in entry["steps"]:
-        click.echo(printable(f"{step['microseconds']:12.2f} {step['share']:6.1%}  {step['step']}"))
+        text = ": ".join(filter(None, [step["layer"], step["step"]]))
+        click.echo(printable(f"{step['microseconds']:12.2f} {step['share']:6.1%}  {text}"))
 
 
 @click.command()
@@ -98,7 +101,7 @@ def command(
     """Time each fused step of a bundle's native code."""
     bundle = Bundle(locate(path))
     names = _chosen(bundle, signature, source is not None)
-    for name, runner in open_runners(bundle, "myelin", threads=threads, functions=names).items():
+    for name, runner in open_runners(bundle, MYELIN.name, threads=threads, functions=names).items():
         given = None if source is None else _given_calls(bundle, runner, source)
         if not runner.plan.compiled_cells:
             click.echo(printable(f"{name}: all of it runs on the host"), err=True)
@@ -114,8 +117,8 @@ def command(
                 "sizes": dict(call.sizes),
                 "microseconds": total,
                 "steps": [
-                    {"step": label, "share": share, "microseconds": share * total}
-                    for label, share in result.steps
+                    {"step": label, "layer": layer, "share": share, "microseconds": share * total}
+                    for layer, label, share in result.steps
                 ],
             }
             if as_json:

@@ -1,4 +1,4 @@
-"""The path of `Model.run`: from a dict of inputs to a dict of outputs."""
+"""Implements `Model.run`: calls a signature with a dict of inputs, and keeps the state."""
 
 from __future__ import annotations
 
@@ -7,6 +7,7 @@ from collections.abc import Callable, Iterable, Mapping
 from typing import Any
 
 from ..backends.interface import Variables
+from ..backends.table import BACKENDS
 from ..base.errors import InputError
 from ..graph.dtypes import Array
 from .function import FunctionRunner, Shapes
@@ -57,7 +58,8 @@ class Caller:
     def __init__(self, name: str, runner: FunctionRunner, state: State) -> None:
         self._name, self._runner, self._state = name, runner, state
         self._count = len(runner.input_names)
-        self._binds = runner.is_one_cell and runner.backend == "myelin" and not runner.plan.states
+        is_native = BACKENDS[runner.backend].is_native
+        self._binds = runner.is_one_cell and is_native and not runner.plan.states
         # A thread takes an instance out while it uses it; pop and append are atomic.
         self._idle: list[_Bound] = []
         self._last_shapes: Shapes | None = None

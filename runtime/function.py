@@ -3,13 +3,14 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
+from functools import partial
 from typing import TYPE_CHECKING, cast
 
 from ..backends.interface import Executable, Instance
-from ..base.errors import InputError
-from ..bundle.program import FunctionPlan, SegmentPlan
+from ..base.errors import InputError, printable
+from ..bundle.program import FunctionPlan
 from ..graph.dtypes import Array, zeros
-from ..graph.ir import symbols_of
+from ..graph.ir import Cell, PartError, symbols_of
 from ..graph.sizes import Size, evaluate, evaluate_shape
 
 if TYPE_CHECKING:
@@ -20,8 +21,12 @@ Shapes = tuple[tuple[int, ...], ...]
 _MAX_REMEMBERED_SHAPES = 4096
 
 
+def _in_layer(error: InputError, layer: str) -> InputError:
+    return InputError(f"{error} (in {printable(layer)})" if layer else str(error))
+
+
 class FunctionRunner:
-    """Arguments are the inputs and then the states; results, the outputs and the new states."""
+    """Calls a function with its inputs and then its states. Gives outputs and then new states."""
 
     def __init__(self, plan: FunctionPlan, executables: Sequence[Executable], backend: str) -> None:
         self.plan, self.backend = plan, backend
@@ -63,9 +68,26 @@ class FunctionRunner:
                         f"the input {name!r} has the shape {list(shape)}, "
                         f"but axis {axis} must have size {wanted}{why}"
                     )
-        for constraint in self.plan.constraints:
-            constraint.check(sizes)
+        for place, constraint in enumerate(self.plan.constraints):
+            try:
+                constraint.check(sizes)
+            except InputError as error:
+                origins = self.plan.origins
+                layer = origins.of_constraint(self.plan.name, place) if origins else ""
+                raise _in_layer(error, layer) from error
         return sizes
+
+    def explain(self, error: InputError, cell: str, executable: Executable) -> InputError:
+        """The error of a cell, with the layer that it came from."""
+        origins = self.plan.origins
+        if origins is None:
+            return error
+        # Only an interpreter of the stored cell knows the very node. Others give just a message.
+        source = getattr(executable, "cell", None)
+        parts = source.parts if isinstance(source, Cell) else []
+        layers = dict(zip(parts, origins.of_cell(cell), strict=False))
+        exact = layers.get(error.part) if isinstance(error, PartError) else None
+        return _in_layer(error, exact or origins.of_check(cell, str(error)))
 
     def call(self, arrays: Sequence[Array]) -> list[Array]:
         sizes = self.sizes_of(tuple([array.shape for array in arrays]))
@@ -74,27 +96,27 @@ class FunctionRunner:
         slots = list(arrays)
         for segment, executable in self.steps:
             operands = [slots[index] for index in segment.inputs]
-            if segment.on_host:
-                slots += cast("Interpreter", executable).run_binding(operands, sizes)
-            else:
-                slots += executable.run(operands, sizes)
+            try:
+                if segment.on_host:
+                    slots += cast("Interpreter", executable).run_binding(operands, sizes)
+                else:
+                    slots += executable.run(operands, sizes)
+            except InputError as error:
+                raise self.explain(error, segment.cell, executable) from error
         return [slots[index] for index in self.plan.results]
 
     def bind(self, shapes: Sequence[Sequence[int]]) -> Instance:
         """Preallocated arguments and results for these shapes."""
         sizes = self.sizes_of(tuple(map(tuple, shapes)))
-        if not self.is_one_cell:
-            return _SegmentedInstance(self, sizes)
-        ((segment, executable),) = self.steps
-        return _CellInstance(self, segment, executable.bind(sizes), sizes)
+        return _CellInstance(self, sizes) if self.is_one_cell else _SegmentedInstance(self, sizes)
 
 
 class _CellInstance:
-    """The back end's own buffers, in the function's order."""
+    """An instance of a one-cell function: the back end's own buffers, in the function's order."""
 
-    def __init__(
-        self, runner: FunctionRunner, segment: SegmentPlan, cell: Instance, sizes: dict[str, int]
-    ) -> None:
+    def __init__(self, runner: FunctionRunner, sizes: dict[str, int]) -> None:
+        ((segment, executable),) = runner.steps
+        cell = executable.bind(sizes)
         used = dict(zip(segment.inputs, cell.inputs, strict=True))
         self.inputs: Sequence[Array] = [
             used[slot] if slot in used else zeros(evaluate_shape(value.shape, sizes), value.dtype)
@@ -102,15 +124,20 @@ class _CellInstance:
         ]
         first = len(self.inputs)
         self.outputs: Sequence[Array] = [cell.outputs[s - first] for s in runner.plan.results]
-        self._cell = cell
-        self.compute = cell.compute  # type: ignore[method-assign]  # saves a Python frame a call
+        self._compute = cell.compute
+        self._explain = partial(runner.explain, cell=segment.cell, executable=executable)
+        if not getattr(cell, "can_fail", True):
+            self.compute = cell.compute  # type: ignore[method-assign]  # saves a Python frame
 
     def compute(self) -> None:
-        self._cell.compute()
+        try:
+            self._compute()
+        except InputError as error:
+            raise self._explain(error) from error
 
 
 class _SegmentedInstance:
-    """An output whose size depends on the data is replaced, not overwritten, when that changes."""
+    """An instance of any other function. An output is replaced when the data changes its size."""
 
     def __init__(self, runner: FunctionRunner, sizes: dict[str, int]) -> None:
         self._runner = runner

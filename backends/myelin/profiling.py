@@ -17,7 +17,7 @@ _FEWEST_CALLS = 5
 
 class Profile(NamedTuple):
     seconds: float  # of one call
-    steps: list[tuple[str, float]]  # each one's description and share of the time, in order
+    steps: list[tuple[str, str, float]]  # each one's layers, description and share of the time
 
 
 def _fill(instance: Instance, inputs: Sequence[Array]) -> None:
@@ -52,6 +52,5 @@ def profile(
         samples.append(counted.ticks.copy())
     ticks = np.median(samples, axis=0)
     shares = ticks / max(ticks.sum(), 1)
-    return Profile(
-        float(np.median(totals)), list(zip(counting.steps, shares.tolist(), strict=True))
-    )
+    steps = zip(counting.layers, counting.steps, shares.tolist(), strict=True)
+    return Profile(float(np.median(totals)), list(steps))
