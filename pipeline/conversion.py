@@ -19,11 +19,20 @@ from typing import Any
 from ..base import errors
 from ..base.errors import CellmillError
 from ..base.failures import as_cellmill_error
-from .chain import Chain, StageDirectory, why_it_runs
 from .job import Job
-from .publish.release import Outcome, Release
+from .publish.publication import Outcome, Publication
 from .publish.versions import Versions
 from .result import Result, StageResult, failed_result, new_result
+from .stage_directory import (
+    Completed,
+    StageDirectory,
+    build,
+    completed,
+    directory_of,
+    notes_of,
+    plan,
+    why_it_runs,
+)
 from .workspace import Workspace
 
 _log = logging.getLogger("cellmill")
@@ -33,6 +42,8 @@ Ending = tuple[Result, CellmillError | None]
 
 
 class Conversion:
+    """Builds the stages that a job still lacks, publishes the bundle, and reports."""
+
     def __init__(self, job: Job, *, attended: bool = False) -> None:
         self.job = job
         self.attended = attended  # its maker reads the ending, and then calls `end`
@@ -41,6 +52,7 @@ class Conversion:
         self._ending: Ending | None = None
 
     def begin(self) -> None:
+        """Opens the journal, unless it is open."""
         if self._journal is None or not self._journal.is_dir():
             versions = Versions(self.job.output)
             versions.current()  # refuses a folder that is not ours, before writing to it
@@ -49,6 +61,7 @@ class Conversion:
             self._journal, self._ending = self._workspace.hold("run"), None
 
     def end(self) -> None:
+        """Removes the journal, and whatever killed runs have left behind."""
         if self._journal:
             self._workspace.release(self._journal)
         with contextlib.suppress(OSError):  # an output may be read-only when nothing is to do
@@ -76,58 +89,63 @@ class Conversion:
         with contextlib.suppress(OSError):
             self._write(_ENDING, [result, next(kinds, None)])
 
+    def fail(self, error: CellmillError) -> None:
+        """Ends the run with an error that the stage itself could not report."""
+        self._close(failed_result(self.job.name, error), error)
+
     def settled(self) -> Result | None:
         """The result, if there is nothing to do. Finding out writes nothing."""
-        chain = Chain(self.job)
-        outcome = Release(chain).settled() if chain.is_complete() else None
-        return self._result(chain, outcome) if outcome else None
+        done = completed(self.job)
+        is_built = len(done) == len(self.job.stage_names)
+        outcome = Publication(self.job, done).settled() if is_built else None
+        return self._result(done, outcome) if outcome else None
 
     def plan(self) -> Result:
         """What a run would do."""
-        chain, result = Chain(self.job), new_result(self.job.name, "planned")
+        done, result = Completed(), new_result(self.job.name, "planned")
         with tempfile.TemporaryDirectory(prefix="cellmill-") as scratch:
-            result["stages"] = [_row(*step) for step in chain.plan(Path(scratch))]
-            result["notes"] = chain.notes()
+            result["stages"] = [_row(*step) for step in plan(self.job, done, Path(scratch))]
+            result["notes"] = notes_of(self.job, done)
         if all(stage["reused"] for stage in result["stages"]):
-            if outcome := Release(chain).settled():
-                return self._result(chain, outcome)
+            if outcome := Publication(self.job, done).settled():
+                return self._result(done, outcome)
             result["notes"].append("the gate would run, since this bundle is not yet published")
         return result
 
     def build(self, name: str) -> None:
         """Completes a stage, and any before it."""
-        chain = Chain(self.job)
-        with self._reported(chain, {}):
-            self._build(chain, name)
+        done = Completed()
+        with self._reported(done, {}):
+            self._build(done, name)
 
-    def _build(self, chain: Chain, last: str) -> None:
+    def _build(self, done: Completed, last: str) -> None:
         names = self.job.stage_names
         for name in names[: names.index(last) + 1]:
-            if chain.is_complete(name):
-                continue
-            stage = chain.directory(name)
-            reason, started = why_it_runs(stage), time.perf_counter()
-            _log.info("%s: running %s (%s)", self.job.name, name, reason)
-            chain.build(stage)
-            self._write(name, _row(name, stage, reason, time.perf_counter() - started))
+            stage = directory_of(self.job, name, done)
+            if not stage.is_complete():
+                reason, started = why_it_runs(stage), time.perf_counter()
+                _log.info("%s: running %s (%s)", self.job.name, name, reason)
+                build(self.job, stage, done)
+                self._write(name, _row(name, stage, reason, time.perf_counter() - started))
+            done[name] = stage
 
     def finish(self) -> Result:
         """Completes every stage, and publishes."""
-        chain, details = Chain(self.job), dict[str, Any]()
-        with self._reported(chain, details):
-            self._build(chain, self.job.stage_names[-1])
-            release = Release(chain, details)
-            details["model"] = _describe(chain)
+        done, details = Completed(), dict[str, Any]()
+        with self._reported(done, details):
+            self._build(done, self.job.stage_names[-1])
+            publication = Publication(self.job, done, details)
+            details["model"] = _describe(done)
 
             def write_report(outcome: Outcome) -> None:
-                self._write_report(outcome.report, self._result(chain, outcome), details)
+                self._write_report(outcome.report, self._result(done, outcome), details)
 
-            result = self._result(chain, release.publish(write_report, _report_name()))
+            result = self._result(done, publication.publish(write_report, _report_name()))
         self._close(result, None)
         return result
 
     @contextlib.contextmanager
-    def _reported(self, chain: Chain, details: dict[str, Any]) -> Iterator[None]:
+    def _reported(self, done: Completed, details: dict[str, Any]) -> Iterator[None]:
         """Gives any failure its report, and leaves it in the journal."""
         self.begin()
         try:
@@ -137,7 +155,7 @@ class Conversion:
             result = failed_result(self.job.name, error)
             details["verification"] = getattr(error, "report", None)
             with contextlib.suppress(OSError, CellmillError):  # the first failure is the news
-                result["stages"], result["notes"] = self._rows(chain), chain.notes()
+                result["stages"], result["notes"] = self._rows(done), notes_of(self.job, done)
                 name = _report_name()
                 with Versions(self.job.output).store.locked():
                     located: Result = {**result, "report": f"{self.job.output}/{name}"}
@@ -151,25 +169,28 @@ class Conversion:
 
         write_report(name, self.job, result, details)
 
-    def _rows(self, chain: Chain) -> list[StageResult]:
-        return [self._read(name) or _row(name, stage, None) for name, stage in chain.done.items()]
+    def _rows(self, done: Completed) -> list[StageResult]:
+        return [self._read(name) or _row(name, stage, None) for name, stage in done.items()]
 
-    def _result(self, chain: Chain, outcome: Outcome) -> Result:
+    def _result(self, done: Completed, outcome: Outcome) -> Result:
         result = new_result(self.job.name, "published" if outcome.published else "unchanged")
         result["version"], result["published"] = outcome.version, outcome.published
         result["bundle"] = Versions(self.job.output).location(outcome.version)
         result["report"] = f"{self.job.output}/{outcome.report}"
-        result["stages"], result["notes"] = self._rows(chain), [*chain.notes(), *outcome.notes]
+        result["stages"], result["notes"] = (
+            self._rows(done),
+            [*notes_of(self.job, done), *outcome.notes],
+        )
         if outcome.withheld:
             result["status"] = "withheld"
             result["notes"].append(f"version {outcome.version} is not current: {outcome.withheld}")
         return result
 
 
-def _describe(chain: Chain) -> Any:
+def _describe(done: Completed) -> Any:
     from ..bundle.describe import describe_bundle
 
-    return describe_bundle(chain.done["verify"].path / "bundle")
+    return describe_bundle(done["verify"].path / "bundle")
 
 
 def _report_name() -> str:

@@ -1,7 +1,7 @@
 """Runs conversions on Luigi's workers, and sees each through to a result or an error."""
 
 # Luigi's functions have no annotations.
-# mypy: disable-error-code="no-untyped-call"
+# mypy: disable-error-code="no-untyped-call, untyped-decorator"
 
 from __future__ import annotations
 
@@ -21,7 +21,7 @@ from ..base.errors import CellmillError, ConfigError
 from ..base.failures import as_cellmill_error
 from .conversion import Conversion, Ending
 from .result import failed_result
-from .tasks import Convert
+from .tasks import Convert, JobTask
 
 _log = logging.getLogger("cellmill")
 _FIRST_PAUSE_SECONDS, _LONGEST_PAUSE_SECONDS = 0.5, 4.0
@@ -42,26 +42,28 @@ def quiet(_process: object = None) -> Iterator[None]:
 
 @quiet()
 def schedule(conversions: Sequence[Conversion], workers: int, url: str | None) -> list[Ending]:
-    """Luigi leaves when another worker has the task. This waits, and takes over if need be."""
+    """Runs the conversions to their ends.
+
+    Luigi gives up when another worker has a task. This waits for it, and takes over if it fails.
+    """
     endings: dict[Conversion, Ending] = {}
-    last_busy, pause = time.monotonic(), 0.0
+    idle = pause = 0.0
     while due := [conversion for conversion in conversions if conversion not in endings]:
         if pause:
             _log.info("waiting for the scheduler: %s", ", ".join(each.job.name for each in due))
             time.sleep(pause)
         pause = min(max(2 * pause, _FIRST_PAUSE_SECONDS), _LONGEST_PAUSE_SECONDS)
         try:
-            died, is_busy = _work(due, workers, url)
+            is_busy = _work(due, workers, url)
         except luigi.rpc.RPCError as cause:
             error = ConfigError(f"{url}: the scheduler does not answer. Start luigid there")
             error.__cause__ = cause
             endings |= {conversion: _failed(conversion, error) for conversion in due}
             break
-        if is_busy:
-            last_busy = time.monotonic()
-        is_stuck = not url or time.monotonic() - last_busy > _MOST_IDLE_SECONDS
+        idle = 0.0 if is_busy else idle + pause
+        is_stuck = not url or idle > _MOST_IDLE_SECONDS
         for conversion in due:
-            if ending := _ending(conversion, conversion.job.digest in died, is_stuck):
+            if ending := _ending(conversion, is_stuck):
                 endings[conversion] = ending
     return [endings[conversion] for conversion in conversions]
 
@@ -71,7 +73,7 @@ def _failed(conversion: Conversion, cause: Exception) -> Ending:
     return failed_result(conversion.job.name, error), error
 
 
-def _ending(conversion: Conversion, died: bool, is_stuck: bool) -> Ending | None:
+def _ending(conversion: Conversion, is_stuck: bool) -> Ending | None:
     try:
         if ending := conversion.ending():
             return ending
@@ -80,17 +82,21 @@ def _ending(conversion: Conversion, died: bool, is_stuck: bool) -> Ending | None
         conversion.begin()  # raises what kept a worker from beginning
     except Exception as cause:
         return _failed(conversion, cause)
-    if died:
-        return _failed(
-            conversion, CellmillError("a worker died, perhaps for lack of memory or disk")
-        )
     if is_stuck:
         return _failed(conversion, CellmillError("Luigi did not run it. --debug shows why"))
     return None
 
 
-def _work(due: Sequence[Conversion], workers: int, url: str | None) -> tuple[set[str], bool]:
-    """Runs what the scheduler grants. Returns the failed jobs, and whether anyone did work."""
+@JobTask.event_handler(luigi.Event.PROCESS_FAILURE)
+@JobTask.event_handler(luigi.Event.TIMEOUT)
+def _note_death(task: JobTask, message: str) -> None:
+    """A task whose process ended abruptly could not record that, so its worker does."""
+    if task.digest and task.conversion.attended:
+        task.conversion.fail(CellmillError("a worker died, perhaps for lack of memory or disk"))
+
+
+def _work(due: Sequence[Conversion], workers: int, url: str | None) -> bool:
+    """Runs what the scheduler grants, and says whether another worker has one of the jobs."""
     scheduler: Any = luigi.rpc.RemoteScheduler(url) if url else luigi.scheduler.Scheduler()
     is_main = threading.current_thread() is threading.main_thread()
     with luigi.worker.Worker(
@@ -102,6 +108,4 @@ def _work(due: Sequence[Conversion], workers: int, url: str | None) -> tuple[set
         for conversion in due:
             worker.add(Convert.of(conversion))
         worker.run()
-    outcome = luigi.execution_summary._summary_dict(worker)
-    failed = {task.digest for task in outcome["failed"]}
-    return failed, bool(outcome["completed"] or outcome["run_by_other_worker"])
+    return any(scheduler.task_list("RUNNING", "", search=each.job.digest) for each in due)

@@ -24,13 +24,13 @@ from ..backends.table import MYELIN, XLA
 from ..base.errors import CellmillError, ConfigError, SourceNotReadyError
 from ..runtime.remote import RemotePath
 from ..stages.catalog import STAGES
-from .chain import Chain
 from .config.fields import nearest
 from .config.reader import Entry, as_override, read_entries
 from .conversion import Conversion
 from .job import resolve_job
 from .locations import is_url
 from .publish.versions import Versions
+from .stage_directory import completed
 
 luigi.namespace("cellmill", scope=__name__)  # not inherited: users' subclasses keep their names
 
@@ -70,8 +70,8 @@ class Location(luigi.Target):
         return (RemotePath(self.path) if is_url(self.path) else Path(self.path)).exists()
 
 
-class ChainTask(luigi.Task):
-    """What the tasks share. None of the parameters is positional, so a subclass's date can be."""
+class JobTask(luigi.Task):
+    """The base of a job's tasks. No parameter is positional, so a subclass's date can be."""
 
     config = luigi.Parameter(positional=False, description="The YAML config.")
     model = luigi.Parameter(default="", positional=False, description="One of its models.")
@@ -105,7 +105,7 @@ class ChainTask(luigi.Task):
 
     @cached_property
     def conversion(self) -> Conversion:
-        """Kept on the task, so that it travels to a spawned worker."""
+        """The run that this task is part of. The task keeps it, for a spawned worker's sake."""
         conversion = _conversions.get(self.digest) or _resolve(self.param_kwargs)
         if conversion.job.digest != self.digest:
             raise SourceNotReadyError(f"{self.config}: its input changed during the run. Run again")
@@ -113,7 +113,7 @@ class ChainTask(luigi.Task):
 
     def _stage_task(self, name: str) -> Any:
         _conversions.setdefault(self.digest, self.conversion)
-        shared = {key: getattr(self, key) for key in ChainTask.get_param_names()}
+        shared = {key: getattr(self, key) for key in JobTask.get_param_names()}
         task = _BUILT_IN[name](**shared) if name in _BUILT_IN else UserStage(stage=name, **shared)
         task.conversion = self.conversion
         return task
@@ -161,7 +161,7 @@ def _resolve(values: Mapping[str, Any]) -> Conversion:
     return known
 
 
-class StageTask(ChainTask):
+class StageTask(JobTask):
     stage: ClassVar[str]
 
     def requires(self) -> Any:
@@ -170,11 +170,11 @@ class StageTask(ChainTask):
         return self._stage_task(names[position - 1]) if position else []
 
     def complete(self) -> bool:
-        return Chain(self.conversion.job).is_complete(self.stage)
+        return self.stage in completed(self.conversion.job, self.stage)
 
     def output(self) -> Location:
-        chain = Chain(self.conversion.job)
-        return Location(str(chain.done[self.stage].path) if chain.is_complete(self.stage) else None)
+        stage = completed(self.conversion.job, self.stage).get(self.stage)
+        return Location(str(stage.path) if stage else None)
 
     def run(self) -> None:
         self._announce(self.stage, self.conversion.job.stage_names.index(self.stage))
@@ -236,12 +236,12 @@ _BUILT_IN: dict[str, type[StageTask]] = {
 }
 
 
-class Convert(MixinNaiveBulkComplete, ChainTask):
+class Convert(MixinNaiveBulkComplete, JobTask):
     """Publishes the verified bundle. `output()` is that bundle.
 
     With a digest, this is the last task of one job's chain. Without one, the job cannot be known
-    yet: the task has an upstream, a date or several models. It then runs a plain `Convert` for each
-    model, once its upstream is done.
+    yet: the task has a training task, a date or several models. It then runs a plain `Convert`
+    for each model, once `upstream()` is done.
     """
 
     def upstream(self) -> Any:
@@ -341,8 +341,8 @@ class Convert(MixinNaiveBulkComplete, ChainTask):
             versions.save(state)
 
 
-@ChainTask.event_handler(luigi.Event.DEPENDENCY_DISCOVERED)
-def _begin(task: ChainTask, _dependency: luigi.Task) -> None:
+@JobTask.event_handler(luigi.Event.DEPENDENCY_DISCOVERED)
+def _begin(task: JobTask, _dependency: luigi.Task) -> None:
     """The worker itself holds the journal, since its children live for only one task each."""
     if task.digest:
         task.conversion.begin()

@@ -31,7 +31,7 @@ def followed(saved_model, **more):
 def test_the_newest_export_is_found_by_its_name(tmp_path, names):
     for name in names:
         export(tmp_path / "exports" / name, seed=1)
-    assert followed(tmp_path / "exports").source.saved_model.name == names[0]
+    assert followed(tmp_path / "exports").source.options.model.name == names[0]
 
 
 def test_exports_named_in_two_ways_are_refused(tmp_path):
@@ -51,7 +51,7 @@ def test_an_unfinished_export_is_skipped_or_refused_by_name(tmp_path, name, part
         followed(exports)
     export(exports / "1", seed=1)
     found = followed(exports)
-    assert found.source.saved_model.name == "1"
+    assert found.source.options.model.name == "1"
     assert found.notes[0].startswith(f"skipped {exports / '2'}: ")
 
 
@@ -72,7 +72,7 @@ def test_a_foreign_model_gets_advice(tmp_path):
 def test_max_age_catches_a_trainer_that_has_stopped(model):
     for path in model.glob("variables/*"):
         os.utime(path, (time.time() - 2 * 86400,) * 2)
-    assert followed(model / "saved_model.pb", max_age="3d").source.saved_model == model
+    assert followed(model / "saved_model.pb", max_age="3d").source.options.model == model
     with pytest.raises(SourceNotReadyError, match=r"was written 2 days.* ago"):
         followed(model, max_age="26h")
 

@@ -1,4 +1,4 @@
-"""From complete stages to a version: the gate, a number, and perhaps a new CURRENT."""
+"""Publishes a verified bundle: runs the gate, gives it a number, and perhaps makes it current."""
 
 from __future__ import annotations
 
@@ -15,7 +15,9 @@ from ...base.errors import GateError, listed
 from ...base.files import files_under, write_json
 from ...base.names import natural_order
 from ...bundle.manifest import MANIFEST, Manifest, check_files
-from ..chain import STAGE_FILE, Chain
+from ..job import Job
+from ..stage_directory import STAGE_FILE, Completed
+from ..workspace import Workspace
 from .prune import using_version
 from .storage import READ_ONLY
 from .versions import Record, State, Versions
@@ -23,6 +25,8 @@ from .versions import Record, State, Versions
 
 @dataclass(frozen=True)
 class Outcome:
+    """What became of the bundle."""
+
     version: int
     published: bool  # this run changed CURRENT
     withheld: str | None  # why the version is not current
@@ -30,17 +34,17 @@ class Outcome:
     notes: tuple[str, ...] = ()
 
 
-class Release:
-    """Needs a chain that is complete. The gate's findings go into `details`, also on a refusal."""
+class Publication:
+    """The step after all stages. The gate's findings go into `details`, also on a refusal."""
 
-    def __init__(self, chain: Chain, details: dict[str, Any] | None = None) -> None:
-        self._job, self._chain = chain.job, chain
-        self._versions = Versions(chain.job.output)
-        self._verified = chain.done["verify"].path / "bundle"
+    def __init__(self, job: Job, done: Completed, details: dict[str, Any] | None = None) -> None:
+        self._job, self._done, self._workspace = job, done, Workspace(job.work)
+        self._versions = Versions(job.output)
+        self._verified = done["verify"].path / "bundle"
         self._extras = {
             f"extras/{stage}/{name}": path
-            for stage in chain.job.user_stages
-            for name, path in files_under(chain.done[stage].path).items()
+            for stage in job.user_stages
+            for name, path in files_under(done[stage].path).items()
             if name != STAGE_FILE
         }
         manifest = Manifest.read(self._verified)
@@ -109,12 +113,12 @@ class Release:
                         return outcome
 
     def _using(self, number: int | None) -> contextlib.AbstractContextManager[Path]:
-        return self._chain.workspace.scratch(using_version(number or 0))
+        return self._workspace.scratch(using_version(number or 0))
 
     @contextlib.contextmanager
     def _assembled(self) -> Iterator[Path]:
-        """A copy, never links: nothing that befalls a stage directory may reach a version."""
-        with self._chain.workspace.scratch("bundle") as scratch:
+        """The bundle's files, copied. With links, damage to a stage would reach the version."""
+        with self._workspace.scratch("bundle") as scratch:
             bundle = scratch / "bundle"
             write_json(bundle / MANIFEST, self._manifest.to_json())
             (bundle / MANIFEST).chmod(READ_ONLY)
@@ -141,7 +145,7 @@ class Release:
             raise GateError(listed(f"the gate refused the new model. {stays}:", result.refusals))
 
     def _keys(self) -> dict[str, str]:
-        return {name: stage.key for name, stage in self._chain.done.items()}
+        return {name: stage.key for name, stage in self._done.items()}
 
     def _provenance(self) -> dict[str, Any]:
         return {
@@ -161,7 +165,7 @@ class Release:
         return Outcome(number, published, withheld, report, tuple(self._notes))
 
     def _record(self, number: int, report: str) -> None:
-        """The last step: until it is done, a later run finds this one unfinished."""
+        """Notes the version in the output's state. Until then, later runs take it as unfinished."""
         job, state = self._job, self._versions.state()
         as_of = max(job.as_of, state.records[number].as_of if number in state.records else "")
         state.records[number] = Record(self._checksum, job.gate_key, self._keys(), report, as_of)
