@@ -1,7 +1,7 @@
 """What a back end is: a way to make a cell callable. `table.py` lists them.
 
 A back end is a folder with a subclass of `Backend`, or of `Compiler` if it stores code in the
-bundle. That class is imported whenever a bundle is opened, so it imports the rest of its folder
+bundle. That class is imported by every run and every `load`, so it imports the rest of its folder
 only inside its methods.
 """
 
@@ -11,19 +11,18 @@ from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any, ClassVar, Generic, Literal, NamedTuple, Protocol, TypeVar
-
-import numpy as np
+from typing import TYPE_CHECKING, Any, ClassVar, Generic, Literal, NamedTuple, Protocol, TypeVar
 
 from ..base.errors import ModelError
-from ..bundle.artifacts import Artifact, Request
-from ..bundle.manifest import Manifest
-from ..graph.dtypes import Array, to_numpy
-from ..graph.ir import Cell
-from ..graph.sizes import evaluate_shape
+
+if TYPE_CHECKING:  # a run that finds nothing to do imports no NumPy
+    from ..bundle.artifacts import Artifact, Request
+    from ..bundle.manifest import Manifest
+    from ..graph.dtypes import Array
+    from ..graph.ir import Cell
 
 # A raw or requested variable by name: read-only, contiguous and aligned to 64 bytes.
-Variables = Callable[[str], Array]
+Variables = Callable[[str], "Array"]
 Sizes = Mapping[str, int]
 Components = Literal["all"] | tuple[str, ...]
 
@@ -61,24 +60,6 @@ class Executable(Protocol):
         """The outputs, in arrays that the caller owns."""
 
     def bind(self, sizes: Sizes) -> Instance: ...
-
-
-class BufferedInstance:
-    """An `Instance` for back ends that allocate their own results."""
-
-    def __init__(self, executable: Executable, cell: Cell, sizes: Sizes) -> None:
-        self._executable, self._sizes = executable, dict(sizes)
-        self.inputs: Sequence[Array]
-        self.outputs: Sequence[Array]
-        self.inputs, self.outputs = (
-            [np.zeros(evaluate_shape(v.shape, sizes), to_numpy(v.dtype)) for v in values]
-            for values in (cell.graph.inputs, cell.graph.outputs)
-        )
-
-    def compute(self) -> None:
-        results = self._executable.run(self.inputs, self._sizes)
-        for buffer, result in zip(self.outputs, results, strict=True):
-            buffer[...] = result
 
 
 class StoredCell(NamedTuple):

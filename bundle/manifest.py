@@ -152,12 +152,10 @@ def sealed(data: dict[str, Any]) -> dict[str, Any]:
     return {**body, "checksum": json_digest(body)}
 
 
-def check_files(folder: Path, manifest: Manifest | dict[str, Any]) -> None:
+def check_files(folder: Path, manifest: Manifest) -> None:
     """Refuses a bundle with any file missing or changed."""
     problems = []
-    for name, digest in (
-        manifest["files"] if isinstance(manifest, dict) else manifest.files
-    ).items():
+    for name, digest in manifest.files.items():
         relative = PurePosixPath(name)
         if relative.is_absolute() or ".." in relative.parts:
             problems.append(f"{name} lies outside the bundle")

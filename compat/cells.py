@@ -9,7 +9,7 @@ from pathlib import Path
 import numpy as np
 from google.protobuf import text_format
 
-from ..backends.reference import Interpreter
+from ..backends.reference.interpreter import Interpreter
 from ..base.errors import VerificationError
 from ..graph.dtypes import FLOATS, Array
 from ..graph.ir import Cell, Node, Value

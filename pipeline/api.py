@@ -8,7 +8,7 @@ from collections.abc import Iterable, Mapping
 
 from ..base.errors import CellmillError, ConfigError
 from ..base.failures import as_cellmill_error
-from .config.reader import ConfigSource, Entry, Overrides, read_entries
+from .config.reader import ConfigSource, Overrides, RawConfig, read_configs
 from .conversion import Conversion, Ending
 from .job import resolve_job
 from .result import Result, failed_result
@@ -29,10 +29,10 @@ def convert(
 
     A failure raises its kind of `CellmillError`, with those fields as its attribute `result`.
     """
-    entries = read_entries(config, overrides)
-    if len(entries) > 1:
-        raise ConfigError(f"the config has {len(entries)} models; call convert_all")
-    ((result, error),) = _convert(entries, publish, dry_run, workers, scheduler_url)
+    raws = read_configs(config, overrides)
+    if len(raws) > 1:
+        raise ConfigError(f"the config has {len(raws)} models; call convert_all")
+    ((result, error),) = _convert(raws, publish, dry_run, workers, scheduler_url)
     if error:
         vars(error)["result"] = result
         raise error
@@ -49,14 +49,14 @@ def convert_all(
     scheduler_url: str | None = None,
 ) -> list[Result]:
     """Converts every model of some configs. A failure is a result too, and stops no other model."""
-    entries: list[Entry | Ending] = []
+    raws: list[RawConfig | Ending] = []
     for config in [configs] if isinstance(configs, str | os.PathLike | Mapping) else configs:
         try:
-            entries += read_entries(config, overrides)
+            raws += read_configs(config, overrides)
         except ConfigError as error:
             stem = "model" if isinstance(config, Mapping) else os.path.basename(config)
-            entries.append(_failure(os.path.splitext(stem)[0], error))
-    return [result for result, _ in _convert(entries, publish, dry_run, workers, scheduler_url)]
+            raws.append(_failure(os.path.splitext(stem)[0], error))
+    return [result for result, _ in _convert(raws, publish, dry_run, workers, scheduler_url)]
 
 
 def _failure(name: str, cause: Exception) -> Ending:
@@ -66,7 +66,7 @@ def _failure(name: str, cause: Exception) -> Ending:
 
 
 def _convert(
-    entries: Iterable[Entry | Ending],
+    raws: Iterable[RawConfig | Ending],
     publish: bool,
     dry_run: bool,
     workers: int,
@@ -74,14 +74,14 @@ def _convert(
 ) -> list[Ending]:
     runs: list[Conversion | Ending] = []
     outputs: dict[str, str] = {}
-    for entry in entries:
-        if not isinstance(entry, Entry):
-            runs.append(entry)
+    for raw in raws:
+        if not isinstance(raw, RawConfig):
+            runs.append(raw)
             continue
         try:
-            runs.append(_start(entry, publish, dry_run, outputs))
+            runs.append(_start(raw, publish, dry_run, outputs))
         except Exception as cause:
-            runs.append(_failure(entry.name, cause))
+            runs.append(_failure(raw.name, cause))
     due = [run for run in runs if isinstance(run, Conversion)]
     try:
         if due and (workers > 1 or scheduler_url):
@@ -98,13 +98,13 @@ def _convert(
 
 
 def _start(
-    entry: Entry, publish: bool, dry_run: bool, outputs: dict[str, str]
+    raw: RawConfig, publish: bool, dry_run: bool, outputs: dict[str, str]
 ) -> Conversion | Ending:
     """The model's conversion, or its ending if there is nothing to do."""
-    job = resolve_job(entry, publish=publish)
+    job = resolve_job(raw, publish=publish)
     if job.output in outputs:
         raise ConfigError(
-            f"{entry.origin}: output: {job.output} is also the output of {outputs[job.output]}. "
+            f"{raw.origin}: output: {job.output} is also the output of {outputs[job.output]}. "
             "Give each model its own"
         )
     outputs[job.output] = job.name

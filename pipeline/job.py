@@ -26,7 +26,7 @@ from ..stages.catalog import RUNNING, STAGES, code_digest, environment
 from .config.extensions import Plugin, Problems, check_plugin, code_of, files_at, find_code
 from .config.fields import nearest
 from .config.keys import METRICS, Config
-from .config.reader import Entry
+from .config.reader import RawConfig
 from .locations import is_url
 from .publish.storage import work_folder
 from .publish.versions import Versions
@@ -120,8 +120,8 @@ def as_json(value: Any) -> Any:
     return json.loads(json.dumps(value, default=str))
 
 
-def resolve_job(entry: Entry, *, publish: bool = True, as_of: str = "") -> Job:
-    config = entry.check()
+def resolve_job(raw: RawConfig, *, publish: bool = True, as_of: str = "") -> Job:
+    config = raw.check()
     problems: Problems = []
     cases = _case_files(config, problems)
     python = _tensorflow_python(config, problems)
@@ -138,14 +138,14 @@ def resolve_job(entry: Entry, *, publish: bool = True, as_of: str = "") -> Job:
     gate, gate_code, gate_files = _gate(config, problems)
     if not is_url(config.output) and Path(config.output).is_file():
         problems.append((("output",), f"{config.output} is a file; expected a folder"))
-    entry.refuse(problems)
+    raw.refuse(problems)
 
     current = Versions(config.output).current() or 0
     followed, work = follow(config.source), work_folder(config.output, config.work)
     assets = followed.source.assets
     if assets and work.resolve().is_relative_to(assets.resolve()):
         problem = f"{work} lies in the model's assets, which all enter the bundle; choose another"
-        entry.refuse([(("work" if config.work else "output",), problem)])
+        raw.refuse([(("work" if config.work else "output",), problem)])
     files = [*followed.source.files.values(), *cases, *gate_files.values()]
     for plugin in [*transformers, *user_stages.values()]:
         files += plugin.files.values()

@@ -25,7 +25,7 @@ from ..base.errors import CellmillError, ConfigError, SourceNotReadyError
 from ..runtime.remote import RemotePath
 from ..stages.catalog import STAGES
 from .config.fields import nearest
-from .config.reader import Entry, as_override, read_entries
+from .config.reader import RawConfig, as_override, read_configs
 from .conversion import Conversion
 from .job import resolve_job
 from .locations import is_url
@@ -139,21 +139,21 @@ class JobTask(luigi.Task):
         return super().on_failure(exception)
 
 
-def _entries(values: Mapping[str, Any], overrides: list[str]) -> list[Entry]:
-    entries = read_entries(values["config"], overrides)
+def _raw_configs(values: Mapping[str, Any], overrides: list[str]) -> list[RawConfig]:
+    raws = read_configs(values["config"], overrides)
     if not (name := values["model"]):
-        return entries
-    if chosen := [entry for entry in entries if entry.name == name]:
+        return raws
+    if chosen := [raw for raw in raws if raw.name == name]:
         return chosen
-    advice = nearest(name, (entry.name for entry in entries))
+    advice = nearest(name, (raw.name for raw in raws))
     raise ConfigError(f"{values['config']}: has no model {name!r}; {advice}")
 
 
 def _resolve(values: Mapping[str, Any]) -> Conversion:
-    entry, *others = _entries(values, list(values["overrides"]))
+    raw, *others = _raw_configs(values, list(values["overrides"]))
     if others:
         raise ConfigError(f"{values['config']}: has several models; choose one with --model")
-    job = resolve_job(entry, publish=not values["no_publish"], as_of=values["as_of"])
+    job = resolve_job(raw, publish=not values["no_publish"], as_of=values["as_of"])
     known = _conversions.get(job.digest)
     if known is None or known.attended:
         known = _conversions[job.digest] = Conversion(job)
@@ -273,21 +273,21 @@ class Convert(MixinNaiveBulkComplete, JobTask):
     def _overrides(self) -> list[str]:
         return [*self.overrides, *(as_override(*item) for item in self.settings().items())]
 
-    def _models(self) -> list[Entry]:
-        return _entries({"config": self.config, "model": self.model}, self._overrides())
+    def _models(self) -> list[RawConfig]:
+        return _raw_configs({"config": self.config, "model": self.model}, self._overrides())
 
     def _parts(self) -> list[Convert]:
         shared = {"overrides": self._overrides(), "no_publish": self.no_publish}
         return [
-            Convert(config=self.config, model=entry.name, as_of=self._date(), **shared)
-            for entry in self._models()
+            Convert(config=self.config, model=raw.name, as_of=self._date(), **shared)
+            for raw in self._models()
         ]
 
     def _finished_versions(self) -> list[str | None]:
         """A dated task stays complete when later dates have replaced its source and its version."""
         bundles = []
-        for entry in self._models():
-            versions = Versions(entry.check().output)
+        for raw in self._models():
+            versions = Versions(raw.check().output)
             number = versions.state().dates.get(self.task_id) if versions.taken() else None
             bundles.append(versions.location(number) if number else None)
         return bundles

@@ -14,7 +14,7 @@ from ..graph.ir import Cell, PartError, symbols_of
 from ..graph.sizes import Size, evaluate, evaluate_shape
 
 if TYPE_CHECKING:
-    from ..backends.reference import Interpreter
+    from ..backends.reference.interpreter import Interpreter
 
 Shapes = tuple[tuple[int, ...], ...]
 

@@ -6,7 +6,8 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from ..backends.interface import BufferedInstance, Executable, Instance, Sizes
+from ..backends.buffered import BufferedInstance
+from ..backends.interface import Executable, Instance, Sizes
 from ..graph.dtypes import Array
 from ..graph.ir import Cell
 from .vectors import Call

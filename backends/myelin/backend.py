@@ -6,16 +6,18 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from importlib.util import find_spec
 from pathlib import Path
-from typing import Any, cast
+from typing import TYPE_CHECKING, Any, cast
 
 from ...base.errors import ConfigError
-from ...bundle.artifacts import Artifact, Request
-from ...bundle.manifest import Manifest
-from ...graph.dtypes import Array
-from ...graph.ir import Cell
 from ..interface import CompileOptions, Compiler, Executable, LoadOptions, StoredCell, Variables
 from . import targets
 from .abi import WeightType
+
+if TYPE_CHECKING:
+    from ...bundle.artifacts import Artifact, Request
+    from ...bundle.manifest import Manifest
+    from ...graph.dtypes import Array
+    from ...graph.ir import Cell
 
 
 @dataclass(frozen=True)

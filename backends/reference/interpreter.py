@@ -11,7 +11,8 @@ from ...graph import dtypes, host, kernels
 from ...graph.dtypes import Array
 from ...graph.ir import Cell, Constraint, Graph, Node, PartError, Value
 from ...graph.sizes import Size, evaluate, evaluate_shape
-from ..interface import BufferedInstance, Instance, Sizes, Variables
+from ..buffered import BufferedInstance
+from ..interface import Instance, Sizes, Variables
 
 Values = dict[Value, Array]
 

@@ -5,12 +5,15 @@ from __future__ import annotations
 from dataclasses import dataclass
 from importlib.util import find_spec
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 from ...base.errors import ConfigError
-from ...bundle.artifacts import Artifact
-from ...bundle.manifest import Manifest
-from ...graph.ir import Cell
 from ..interface import CompileOptions, Compiler, Executable, LoadOptions, StoredCell
+
+if TYPE_CHECKING:
+    from ...bundle.artifacts import Artifact
+    from ...bundle.manifest import Manifest
+    from ...graph.ir import Cell
 
 
 @dataclass(frozen=True)

@@ -16,7 +16,8 @@ from ...bundle.artifacts import Artifact
 from ...graph import sizes as algebra
 from ...graph.dtypes import Array
 from ...graph.ir import Cell
-from ..interface import BufferedInstance, CannotLoad, Executable, Instance, Sizes, Variables
+from ..buffered import BufferedInstance
+from ..interface import CannotLoad, Executable, Instance, Sizes, Variables
 from .dims import FixedDims
 from .tracing import as_function
 

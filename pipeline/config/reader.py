@@ -1,4 +1,4 @@
-"""Reads a config file or dict, applies overrides, and gives one `Entry` for each model."""
+"""Reads a config file or dict, applies overrides, and gives one `RawConfig` for each model."""
 
 from __future__ import annotations
 
@@ -35,7 +35,7 @@ _EXPECTED = {
 
 
 @dataclass(frozen=True)
-class Entry:
+class RawConfig:
     """One model of a config, not yet checked, so that its faults do not stop the others."""
 
     name: str
@@ -73,7 +73,7 @@ class Entry:
         return getattr(value, "where", where)
 
 
-def read_entries(source: ConfigSource, overrides: Overrides = ()) -> list[Entry]:
+def read_configs(source: ConfigSource, overrides: Overrides = ()) -> list[RawConfig]:
     """The models of a config. Keys beside a `models:` list are defaults for each of them."""
     if isinstance(source, Mapping):
         origin, stem, document = "the config", "model", source
@@ -86,26 +86,26 @@ def read_entries(source: ConfigSource, overrides: Overrides = ()) -> list[Entry]
     shared = _tidy({key: value for key, value in document.items() if key != "models"}, Config)
     if "models" not in document:
         values = _apply(changes, {"name": stem} | shared)
-        return [Entry(str(values.get("name", stem)), origin, values)]
+        return [RawConfig(str(values.get("name", stem)), origin, values)]
 
     models = document["models"]
     where = getattr(next(key for key in document if key == "models"), "where", origin)
     if not models or not isinstance(models, list | tuple):
         raise ConfigError(f"{where}: models: expected a list, each item with a name and a source")
-    entries: dict[str, Entry] = {}
+    raws: dict[str, RawConfig] = {}
     for number, model in enumerate(models, start=1):
         own = _tidy(model, Config)
         if not isinstance(own, dict) or not isinstance(name := own.get("name"), str):
             raise ConfigError(f"{where}: models: item {number} needs a name")
         place = getattr(name, "where", origin)
-        if name in entries:
+        if name in raws:
             raise ConfigError(f"{place}: two models are named {name!r}; rename one")
         values = _apply(changes, _merge(shared, own))
         for key in ("output", "work"):
             if key in values and values[key] is not own.get(key):
                 values[key] = _below(values[key], name)
-        entries[name] = Entry(str(name), place, values)
-    return list(entries.values())
+        raws[name] = RawConfig(str(name), place, values)
+    return list(raws.values())
 
 
 def explain(error: Any) -> tuple[KeyPath, str]:

@@ -7,7 +7,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 from ...backends.interface import Backend, Compiler, Executable, LoadOptions
-from ...backends.reference import Interpreter
+from ...backends.reference.interpreter import Interpreter
 from ...base.errors import InputError
 from ...bundle.reader import Bundle
 from ...frontends.interface import import_plugins

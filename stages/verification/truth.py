@@ -8,7 +8,7 @@ from enum import IntEnum
 
 import numpy as np
 
-from ...backends.reference import Interpreter
+from ...backends.reference.interpreter import Interpreter
 from ...backends.table import REFERENCE
 from ...base.errors import ConfigError, InputError, VerificationError
 from ...bundle.reader import Bundle

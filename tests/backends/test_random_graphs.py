@@ -11,7 +11,7 @@ from rounding_noise import differences
 from xla_cells import exported
 
 from cellmill.backends.myelin import compiler, targets
-from cellmill.backends.reference import Interpreter
+from cellmill.backends.reference.interpreter import Interpreter
 from cellmill.graph import dtypes, primitives
 
 STEPS = 10

@@ -11,7 +11,7 @@ from flat_models import dense_formula, dense_model, dense_weights
 from shared_data import ROOT
 
 from cellmill.backends.interface import CompileOptions, Compiler
-from cellmill.backends.reference import Interpreter
+from cellmill.backends.reference.interpreter import Interpreter
 from cellmill.backends.table import BACKENDS, COMPILERS
 from cellmill.bundle.artifacts import Artifact
 from cellmill.graph.serialize import cell_from_json, cell_to_json

@@ -3,7 +3,7 @@
 import numpy as np
 import pytest
 from assertions import assert_identical
-from checkpoint_files import read_entries, write_entries
+from checkpoint_files import read_configs, write_entries
 from shared_data import ZOO, needs_shared
 from tensor_samples import GOLDEN, digest, enum_name, expected_of, samples
 
@@ -71,7 +71,7 @@ def test_v1_writer_gives_tensorflows_bytes(folder, tmp_path):
         for name in sorted(reader, key=str.encode):
             writer.add(name, reader.get_tensor(name), reader.type_names[name])
     if folder == "multi_block":  # its large block is written first
-        assert read_entries(tmp_path / "ckpt") == read_entries(original)
+        assert read_configs(tmp_path / "ckpt") == read_configs(original)
         assert abs((tmp_path / "ckpt").stat().st_size - original.stat().st_size) < 8
     else:
         assert (tmp_path / "ckpt").read_bytes() == original.read_bytes()
@@ -81,7 +81,7 @@ def test_v1_writer_gives_tensorflows_bytes(folder, tmp_path):
 def test_v2_writer_gives_tensorflows_bytes(folder, tmp_path):
     original = GOLDEN / "v2" / folder
     reader = CheckpointReader(original)
-    index = read_entries(original / "ckpt.index")
+    index = read_configs(original / "ckpt.index")
     entries = {key.decode(): BundleEntryProto.FromString(v) for key, v in index.items() if key}
     with CheckpointWriter(tmp_path / "ckpt") as writer:
         for name in sorted(entries, key=lambda name: (entries[name].offset, entries[name].size)):
@@ -92,7 +92,7 @@ def test_v2_writer_gives_tensorflows_bytes(folder, tmp_path):
 
 @pytest.mark.parametrize("name", ["v1/multi_block/ckpt", "v2/multi_block/ckpt.index"])
 def test_tables_of_several_blocks_have_tensorflows_bytes(name, tmp_path):
-    write_entries(tmp_path / "table", read_entries(GOLDEN / name))
+    write_entries(tmp_path / "table", read_configs(GOLDEN / name))
     assert (tmp_path / "table").read_bytes() == (GOLDEN / name).read_bytes()
 
 

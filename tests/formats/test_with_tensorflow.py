@@ -8,7 +8,7 @@ import numpy as np
 import pytest
 import tensorflow as tf
 from assertions import assert_identical
-from checkpoint_files import read_entries, snappy_table, swap_byte_order, write_checkpoint
+from checkpoint_files import read_configs, snappy_table, swap_byte_order, write_checkpoint
 from commands import run
 from format_targets import ARRAYS
 from google.protobuf import text_format
@@ -99,7 +99,7 @@ def test_rare_layouts_read_as_in_tensorflow(change, tmp_path):
     prefix = write_checkpoint(tmp_path / "ckpt", arrays)
     if change == "snappy":
         index = prefix.with_suffix(".index")
-        index.write_bytes(snappy_table(read_entries(index)))
+        index.write_bytes(snappy_table(read_configs(index)))
     else:
         swap_byte_order(prefix, arrays)
     ours, theirs = CheckpointReader(prefix), tf.train.load_checkpoint(str(prefix))

@@ -3,7 +3,7 @@
 import numpy as np
 import pytest
 
-from cellmill.backends.reference import Interpreter
+from cellmill.backends.reference.interpreter import Interpreter
 from cellmill.base.errors import InputError
 from cellmill.graph import kernels
 from cellmill.graph.builder import Builder

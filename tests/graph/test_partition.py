@@ -1,7 +1,7 @@
 import numpy as np
 import pytest
 
-from cellmill.backends.reference import Interpreter
+from cellmill.backends.reference.interpreter import Interpreter
 from cellmill.base.errors import CellmillError, ModelError
 from cellmill.graph.builder import Builder
 from cellmill.graph.ir import Graph, Node, Value

@@ -31,7 +31,7 @@ def tf_record(data):
     return b"".join(part + struct.pack("<I", masked(crc32c(part))) for part in parts)
 
 
-def read_entries(path):
+def read_configs(path):
     return {key: bytes(value) for key, value in Table(memoryview(path.read_bytes())).items()}
 
 
@@ -42,7 +42,7 @@ def write_entries(path, entries):
 
 def edit_entry(path, key, kind, change):
     """Changes one message of a table, and keeps the table's checksums right."""
-    entries = read_entries(path)
+    entries = read_configs(path)
     message = kind.FromString(entries[key])
     change(message)
     write_entries(path, entries | {key: message.SerializeToString()})
@@ -78,7 +78,7 @@ def snappy_table(entries):
 def swap_byte_order(prefix, arrays):
     """Turns a V2 checkpoint of these arrays into what a big-endian machine writes."""
     index = prefix.with_suffix(".index")
-    entries, data = read_entries(index), b""
+    entries, data = read_configs(index), b""
     for name, array in arrays.items():
         if array.dtype == object:
             lengths = b"".join(struct.pack(">I", len(item)) for item in array.flat)

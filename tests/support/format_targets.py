@@ -14,7 +14,7 @@ from unittest import mock
 
 import numpy as np
 from assertions import assert_identical
-from checkpoint_files import read_entries, replace_file, snappy_table, tf_record, write_checkpoint
+from checkpoint_files import read_configs, replace_file, snappy_table, tf_record, write_checkpoint
 from shared_data import DENSE, ROOT
 
 from cellmill.base.errors import FormatError, ModelError
@@ -104,7 +104,7 @@ def _agree(one_pass, full):
 class TableTarget:
     def seeds(self, folder):
         index = DATA / "v2" / "model-4.index"
-        return [index.read_bytes(), snappy_table(read_entries(index))]
+        return [index.read_bytes(), snappy_table(read_configs(index))]
 
     def run(self, data, folder):
         parsed = table.Table(memoryview(data))

@@ -7,7 +7,7 @@ import numpy as np
 from assertions import assert_close
 
 from cellmill.backends.myelin import compiler, loader, recipes
-from cellmill.backends.reference import Interpreter
+from cellmill.backends.reference.interpreter import Interpreter
 from cellmill.graph import dtypes, sizes
 from cellmill.graph.builder import Builder
 

@@ -10,7 +10,7 @@ from unittest import mock
 import ml_dtypes
 import numpy as np
 
-from cellmill.backends.reference import Interpreter
+from cellmill.backends.reference.interpreter import Interpreter
 from cellmill.base.errors import InputError
 from cellmill.graph import dtypes, kernels, primitives
 

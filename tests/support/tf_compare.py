@@ -15,12 +15,12 @@ from assertions import difference
 from myelin_cells import compiled
 from xla_cells import exported
 
-from cellmill.backends.reference import Interpreter
+from cellmill.backends.reference.interpreter import Interpreter
 from cellmill.base.errors import InputError
 from cellmill.bundle.planning import ProgramWriter
 from cellmill.formats import CheckpointReader
 from cellmill.formats.saved_model.reader import read_saved_model
-from cellmill.frontends.tensorflow import import_saved_model
+from cellmill.frontends.tensorflow.cells import import_saved_model
 from cellmill.graph.serialize import cell_from_json
 from cellmill.runtime.function import FunctionRunner
 

@@ -1,6 +1,6 @@
 """Runs a function that is in no bundle on the reference back end, as one uncut cell."""
 
-from cellmill.backends.reference import Interpreter
+from cellmill.backends.reference.interpreter import Interpreter
 from cellmill.bundle.program import FunctionPlan, SegmentPlan
 from cellmill.graph.ir import symbols_of
 from cellmill.runtime.function import FunctionRunner

@@ -6,7 +6,7 @@ from pathlib import Path
 import numpy as np
 from assertions import assert_close
 
-from cellmill.backends.reference import Interpreter
+from cellmill.backends.reference.interpreter import Interpreter
 from cellmill.backends.xla import compiler, loader
 from cellmill.graph import dtypes, sizes
 

@@ -9,7 +9,7 @@ from assertions import allocating_less_than, assert_identical
 from checkpoint_files import (
     edit_entry,
     one_block_table,
-    read_entries,
+    read_configs,
     replace_file,
     write_checkpoint,
     write_entries,
@@ -116,7 +116,7 @@ def test_a_sliced_tensor_streams_in_little_memory(tmp_path):
     whole = np.arange(2**20, dtype=np.float32).reshape(1024, 1024)
     parts = {f"{start}": whole[:, start : start + 256] for start in range(0, 1024, 256)}
     index = write(tmp_path / "ckpt", 2, parts).with_suffix(".index")
-    entries = read_entries(index)
+    entries = read_configs(index)
     entry = BundleEntryProto(dtype="DT_FLOAT", shape={"dim": [{"size": 1024}] * 2})
     for start in parts:
         extents = entry.slices.add(extent=[{}, {"start": int(start), "length": 256}])

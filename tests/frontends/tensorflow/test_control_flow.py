@@ -7,7 +7,7 @@ from control_cases import CASES, step
 from tf_compare import Converted, compare, floats, specs_of, tf
 
 from cellmill.formats.saved_model.reader import read_saved_model
-from cellmill.frontends.tensorflow import import_saved_model
+from cellmill.frontends.tensorflow.cells import import_saved_model
 from cellmill.graph.partition import needs_host
 from cellmill.graph.passes import simplify
 

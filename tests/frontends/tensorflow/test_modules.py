@@ -9,7 +9,7 @@ from tf_compare import Converted, compare, floats, integers, tf
 from cellmill.bundle.planning import ProgramWriter
 from cellmill.formats import CheckpointReader
 from cellmill.formats.saved_model.reader import read_saved_model
-from cellmill.frontends.tensorflow import import_saved_model
+from cellmill.frontends.tensorflow.cells import import_saved_model
 from cellmill.runtime import load
 
 VECTOR = tf.TensorSpec([None], name="x")

@@ -13,7 +13,11 @@ from cellmill.base.errors import ConfigError, InputError, ModelError
 from cellmill.formats import CheckpointReader
 from cellmill.formats.dtypes import type_of
 from cellmill.formats.saved_model.reader import read_saved_model
-from cellmill.frontends.tensorflow import UnsupportedModelError, import_saved_model, import_subgraph
+from cellmill.frontends.tensorflow.cells import (
+    UnsupportedModelError,
+    import_saved_model,
+    import_subgraph,
+)
 from cellmill.frontends.tensorflow.library import MAX_NESTING
 from cellmill.graph import register_op
 

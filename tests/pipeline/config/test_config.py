@@ -10,7 +10,7 @@ from shared_data import ROOT
 
 from cellmill.base.errors import ConfigError
 from cellmill.pipeline.config.keys import Config, Section
-from cellmill.pipeline.config.reader import read_entries
+from cellmill.pipeline.config.reader import read_configs
 from cellmill.pipeline.config.yaml_reader import parse_yaml
 from cellmill.pipeline.job import resolve_job
 from cellmill.pipeline.schema import config_schema
@@ -34,7 +34,7 @@ def read(tmp_path):
     def read_all(text, overrides=()):
         path = tmp_path / "c.yaml"
         path.write_bytes(text if isinstance(text, bytes) else text.encode())
-        configs = [entry.check() for entry in read_entries(path, overrides)]
+        configs = [entry.check() for entry in read_configs(path, overrides)]
         return configs if len(configs) > 1 else configs[0]
 
     return read_all
@@ -215,13 +215,13 @@ def test_cases_are_files_folders_and_globs(tmp_path, model):
         (home / name).touch()
     path = home / "c.yaml"
     path.write_text("source: ../model\noutput: o\nverify: {cases: [a.npz, more/, '**/*.npz']}")
-    (entry,) = read_entries(path)
+    (entry,) = read_configs(path)
     assert [case.name for case in resolve_job(entry).options.verify.cases] == [
         "a.npz",
         "b.npz",
         "c.npz",
     ]
-    (entry,) = read_entries(path, ["verify.cases=none/*.npz"])
+    (entry,) = read_configs(path, ["verify.cases=none/*.npz"])
     with pytest.raises(ConfigError, match=r"no \.npz or \.conllu file matches"):
         resolve_job(entry)
 
@@ -247,7 +247,7 @@ def test_every_key_is_in_the_manual():
 
 def test_an_output_among_the_models_assets_is_refused(model):
     """Each version would hold all earlier ones, as assets."""
-    (entry,) = read_entries({"source": str(model), "output": str(model / "assets" / "out")})
+    (entry,) = read_configs({"source": str(model), "output": str(model / "assets" / "out")})
     with pytest.raises(ConfigError, match="lies in the model's assets"):
         resolve_job(entry)
 

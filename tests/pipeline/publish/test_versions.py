@@ -23,7 +23,7 @@ from conversions import (
 
 from cellmill.base.errors import ConfigError, FormatError, GateError
 from cellmill.pipeline import convert
-from cellmill.pipeline.config.reader import read_entries
+from cellmill.pipeline.config.reader import read_configs
 from cellmill.pipeline.conversion import Conversion
 from cellmill.pipeline.job import resolve_job
 from cellmill.pipeline.publish.versions import Versions
@@ -231,7 +231,7 @@ def test_current_may_be_written_by_a_windows_shell(train, out, encoding):
 def test_a_slow_run_does_not_replace_a_newer_export(tmp_path):
     config, output = write_config(tmp_path, source="exports"), tmp_path / "out"
     export(tmp_path / "exports" / "9", 9)
-    slow = Conversion(resolve_job(*read_entries(config)))
+    slow = Conversion(resolve_job(*read_configs(config)))
     export(tmp_path / "exports" / "10", 10)
     assert convert(config)["published"]
     result = slow.finish()

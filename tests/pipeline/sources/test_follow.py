@@ -7,14 +7,14 @@ from conversions import export, seed_of, weights, write_weights
 
 from cellmill.base.errors import ConfigError, ModelError, SourceNotReadyError
 from cellmill.pipeline import convert
-from cellmill.pipeline.config.reader import read_entries
+from cellmill.pipeline.config.reader import read_configs
 from cellmill.pipeline.sources.follow import follow
 
 DATA = "variables/variables.data-00000-of-00001"
 
 
 def followed(saved_model, **more):
-    (entry,) = read_entries({"source": {"saved_model": saved_model, **more}, "output": "o"})
+    (entry,) = read_configs({"source": {"saved_model": saved_model, **more}, "output": "o"})
     return follow(entry.check().source)
 
 
