@@ -5,16 +5,21 @@ BIN := $(VENV)/bin
 PIP ?= $(BIN)/python -m pip
 INSTALL := $(PIP) install --quiet --constraint constraints.txt
 
-.PHONY: demo test lint bench protos clean
+.PHONY: demo test test-full lint bench protos clean
 
 demo: $(VENV)/.product
 	$(BIN)/cellmill convert configs/tagger.yaml
 	echo "The company opened a new office in London last week ." | $(BIN)/cellmill annotate build/tagger
 
 # Idle BLAS threads would spin on the cores that the other workers need.
+PYTEST := OPENBLAS_THREAD_TIMEOUT=16 $(BIN)/python -m pytest -n auto --maxprocesses 4 \
+	--dist loadfile --no-loadscope-reorder
+
 test: $(VENV)/.test
-	OPENBLAS_THREAD_TIMEOUT=16 $(BIN)/python -m pytest -n auto --maxprocesses 4 \
-		--dist loadfile --no-loadscope-reorder $(ARGS)
+	$(PYTEST) -m "not exhaustive" $(ARGS)
+
+test-full: test
+	$(PYTEST) -m exhaustive $(ARGS)
 
 # The folders install under the name cellmill, so the checkers need to find them under it too.
 lint: $(VENV)/.lint

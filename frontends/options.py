@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Mapping
 from dataclasses import asdict, dataclass, field
 from pathlib import Path
-from typing import Any
+from typing import Any, Literal
 
 
 @dataclass(frozen=True)
@@ -17,6 +17,9 @@ class SourceOptions:
     master_spec: Path | None = None
     signatures: tuple[str, ...] | None = None
     tags: tuple[str, ...] | None = None
+    inputs: tuple[str, ...] | None = None
+    outputs: tuple[str, ...] | None = None
+    random: Literal["refuse", "allow"] = "refuse"
     shapes: Mapping[str, tuple[int | None, ...]] = field(default_factory=dict)
     aliases: Mapping[str, str] = field(default_factory=dict)
     rename: Mapping[str, str] = field(default_factory=dict)  # the model's name: the checkpoint's

@@ -38,7 +38,7 @@ def locate(options: SourceOptions) -> Source:
 
         raise ConfigError(
             f"{options.checkpoint and find_checkpoint(options.checkpoint).prefix}: a checkpoint "
-            "holds only weights. Add source.saved_model, or source.master_spec for a DRAGNN model"
+            "holds only weights. Add source.model, or source.master_spec for a DRAGNN model"
         )
     kinds = ", or ".join(each.title for each in reversed(FRONT_ENDS))
     raise ModelError(

@@ -161,7 +161,7 @@ def resolve_job(raw: RawConfig, *, publish: bool = True, as_of: str = "") -> Job
         stage_options.TransformOptions(tuple(plugin.use for plugin in transformers)),
         stage_options.VerifyOptions(cases, verify.rtol, verify.atol, python),
     )
-    named = config.source.checkpoint or config.source.saved_model
+    named = config.source.checkpoint or config.source.location
     return Job(
         name=config.name,
         options=options,

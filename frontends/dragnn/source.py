@@ -65,7 +65,7 @@ class DragnnSource(CheckpointSource):
         from ..tensorflow.retarget import under_model_names
         from .loading import load_dragnn
 
-        self.refuse_options("signatures", "shapes", "aliases")
+        self.refuse_options("signatures", "inputs", "outputs", "shapes", "aliases")
         graph = self.saved.meta_graph(self.options.tags).graph_def if self.saved else None
         if training := self.files.get("model/graph.meta"):
             graph = parse_binary(MetaGraphDef, training.read_bytes(), str(training)).graph_def

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from typing import Annotated, Any, ClassVar
+from typing import Annotated, Any, ClassVar, Literal
 
 from pydantic import (
     AfterValidator,
@@ -34,19 +34,25 @@ class Section(BaseModel):
 
 
 class SourceConfig(Section):
-    """The trained model. Its three locations may be paths or fsspec URLs."""
+    """The trained model. Its locations may be paths or fsspec URLs."""
 
     shorthand = "saved_model"
 
-    saved_model: Location | None = Field(
-        None, description="A SavedModel, an archive of one, or a folder of exports."
+    model: Location | None = Field(
+        None, description="A model of any kind, an archive of one, or a folder of exports."
     )
+    saved_model: Location | None = Field(None, description="Another name for model.")
     checkpoint: Location | None = Field(
         None, description="Newer weights: a checkpoint, or a training folder."
     )
     master_spec: Location | None = Field(None, description="DRAGNN's MasterSpec.")
     signatures: Words | None = Field(None, description="The signatures to convert. Default: all.")
     tags: Words | None = Field(None, description="The tags of the graph to convert.")
+    inputs: Words | None = Field(None, description="The tensors to feed, to cut a graph.")
+    outputs: Words | None = Field(None, description="The tensors to return, to cut a graph.")
+    random: Annotated[Literal["refuse", "allow"], choice("refuse", "allow")] = Field(
+        "refuse", description="Whether results may depend on random draws."
+    )
     shapes: dict[str, fields.Shape] = Field({}, description="Fixed shapes, by input name.")
     aliases: dict[str, str] = Field({}, description="Stable names for inputs and outputs, by glob.")
     rename: dict[str, str] = Field({}, description="The checkpoint's name for a model's variable.")
@@ -61,9 +67,15 @@ class SourceConfig(Section):
 
     @model_validator(mode="after")
     def _names_a_model(self) -> SourceConfig:
-        if not self.saved_model and not self.checkpoint:
-            raise ValueError("needs saved_model, or checkpoint with a DRAGNN MasterSpec")
+        if self.model and self.saved_model:
+            raise ValueError("has both model and saved_model, which mean the same; remove one")
+        if not self.location and not self.checkpoint:
+            raise ValueError("needs model (or saved_model), or checkpoint with a DRAGNN MasterSpec")
         return self
+
+    @property
+    def location(self) -> str | None:
+        return self.model or self.saved_model
 
 
 def _known_targets(names: tuple[str, ...]) -> tuple[str, ...]:

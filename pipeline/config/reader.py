@@ -22,6 +22,8 @@ Overrides = Sequence[str] | Mapping[str, Any]  # `KEY=VALUE` texts, or values by
 KeyPath = tuple[str | int, ...]
 
 _MOST_PROBLEMS = 30
+# An override of either key replaces the other.
+_SYNONYMS = {"source.model": "saved_model", "source.saved_model": "model"}
 _EXPECTED = {
     "model_type": "expected keys and values",
     "dict_type": "expected keys and values",
@@ -212,6 +214,8 @@ def _apply(changes: list[tuple[Text, Any]], values: dict[str, Any]) -> dict[str,
         if is_bare and inner and inner.shorthand and not is_list:  # the section's other keys stay
             steps.append(placed(inner.shorthand, key.where, key.folder))
         values = _tidy(_replaced(values, steps, value), Config)
+        if (other := _SYNONYMS.get(".".join(steps))) and value is not None:
+            values["source"].pop(other, None)
     return values
 
 

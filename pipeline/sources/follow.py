@@ -53,14 +53,14 @@ def naming(originals: Mapping[Path, str]) -> Iterator[None]:
 
 
 def follow(config: SourceConfig) -> Followed:
-    follower = Follower(bool(config.saved_model), bool(config.checkpoint))
+    follower = Follower(bool(config.location), bool(config.checkpoint))
     with naming(follower.originals):
         return _follow(config, follower)
 
 
 def _follow(config: SourceConfig, follower: Follower) -> Followed:
     try:
-        model = follower.model(_place(config.saved_model)) if config.saved_model else None
+        model = follower.model(_place(config.location)) if config.location else None
         checkpoint = follower.checkpoint(_place(config.checkpoint)) if config.checkpoint else None
         master_spec = follower.spec(_place(config.master_spec)) if config.master_spec else None
         options = SourceOptions(
@@ -69,6 +69,9 @@ def _follow(config: SourceConfig, follower: Follower) -> Followed:
             master_spec=master_spec,
             signatures=config.signatures,
             tags=config.tags,
+            inputs=config.inputs,
+            outputs=config.outputs,
+            random=config.random,
             shapes=config.shapes,
             aliases=config.aliases,
             rename=config.rename,
@@ -122,7 +125,7 @@ class Follower:
 
     def model(self, place: Place) -> Path:
         if not place.exists():
-            raise SourceNotReadyError(f"{place}: does not exist. Check source.saved_model")
+            raise SourceNotReadyError(f"{place}: does not exist. Check source.model")
         if place.name in SAVED_MODEL_NAMES and place.is_file():
             place = place.parent
         if isinstance(place, Path) and place.is_dir():

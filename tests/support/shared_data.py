@@ -14,6 +14,9 @@ ZOO = SHARED / "models" / "zoo"
 DRAGNN_MODELS = SHARED / "models" / "dragnn"
 DRAGNN_GOLDEN = SHARED / "golden" / "dragnn" / "runtime"
 
+if os.environ.get("CELLMILL_REQUIRE_SHARED") and not SHARED.is_dir():
+    raise pytest.UsageError(f"{SHARED} is missing, and CI must run the tests that need it")
+
 needs_shared = pytest.mark.skipif(
     not SHARED.is_dir(), reason=f"needs the third-party models and samples in {SHARED}"
 )
