@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
 
@@ -23,6 +24,7 @@ class Function:
     inputs: tuple[str, ...]
     outputs: tuple[str, ...]
     states: tuple[str, ...] = ()
+    defaults: Mapping[str, Array] = field(default_factory=dict)  # of inputs that may be left out
 
 
 @dataclass(frozen=True)

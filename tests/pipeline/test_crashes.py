@@ -85,7 +85,7 @@ ON_A_SMALL_DISK = """
 import os, pathlib, sys
 from cellmill.base.errors import CellmillError
 from cellmill.pipeline import convert
-from cellmill.pipeline.prune import prune
+from cellmill.pipeline.publish.prune import prune
 from cellmill.runtime import load
 
 config, out = sys.argv[1], pathlib.Path("out")
