@@ -21,7 +21,7 @@ from ..schedule.labels import label
 from ..schedule.steps import Block, Step
 from ..targets import Target
 from ..writer import SCALARS, Index, Module, i64
-from . import entries, maps, products, reductions, sorting
+from . import denormals, entries, maps, products, reductions, sorting
 from .kernel import PARALLEL_WORK, TURN, Address, Kernel, in_memory
 from .sized import Sized
 
@@ -54,7 +54,7 @@ define internal void @piece(ptr %job, i64 %index) nounwind {{
   %high = add i64 %low, %tasks
   %begin = udiv i64 %low, %pieces
   %end = udiv i64 %high, %pieces
-  tail call void %kernel(ptr %arguments, i64 %begin, i64 %end)
+  call void @flushed(ptr %kernel, ptr %arguments, i64 %begin, i64 %end)
   ret void
 }}
 
@@ -161,9 +161,11 @@ class Program:
         body = measuring.body(f"ret i64 {self._lay_out(measuring, record=False)}")
         measure = module.function("measure", "i64", "ptr %frame", body)
         self._lay_out(running, record=True)
-        status = running.get(f"tail call i32 {self.function(self._block)}(ptr %frame)")
-        run = module.function("run", "i32", "ptr %frame", running.body(f"ret i32 {status}"))
+        call = f"%status = call i32 {self.function(self._block)}(ptr %frame)"
+        denormals.flushed_call(running, call)
+        run = module.function("run", "i32", "ptr %frame", running.body("ret i32 %status"))
         if self.is_parallel:
+            denormals.define_flushed(module)
             module.add(_SPLIT + threads.RUNTIME)
             if batches := find_batches(self._cell):
                 words = self._first["variable"] + len(self.variables)

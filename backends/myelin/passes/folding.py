@@ -1,54 +1,45 @@
-"""Folds work into the weights of matrix products and convolutions, so that recipes do it once."""
+"""Folds small embedding tables into the weights of the next layer, so that recipes do that once.
+
+A scale or a second bias is never folded into a product's weights: where large terms cancel, that
+loses digits which the model's own order keeps. They are cheap in the product's epilogue.
+"""
 
 from __future__ import annotations
 
 import math
 from collections.abc import Sequence
 from dataclasses import replace
-from typing import NamedTuple
 
 from ....graph import sizes
 from ....graph.ir import Graph, Node, Value
 from ..weights import Weights
-from .editing import count_uses, emit, from_layer, spread
+from .editing import emit, from_layer
 from .projections import rows_of
 
 # An embedding table is multiplied by the next layer's weights if the result is no larger than this.
 _MAX_FOLDED_TABLE = 1 << 17
 
 
-class _Affine(NamedTuple):
-    """A product with weights, plus perhaps a weight for each column."""
-
-    product: Node
-    bias: Value | None
-
-
 class _Folder:
     """Replaces a node by others that end in the same value. What is left unused goes later."""
 
-    def __init__(self, graph: Graph) -> None:
-        self._uses = count_uses(graph)
+    def __init__(self) -> None:
         self._weights = Weights()
-        self._makers: dict[Value, Node] = {}
         self._embedded: dict[Value, tuple[Value, Value]] = {}  # rows of a table, and their ids
 
     def fold(self, graph: Graph) -> Graph:
         nodes: list[Node] = []
-        # Only a product of the same graph may be written again: one outside a loop must stay there.
-        affine: dict[Value, _Affine] = {}
         for node in graph.nodes:
             start = len(nodes)
             if node.graphs:
                 nodes.append(self._with_ids(node).with_graphs(self.fold))
-            elif (result := self._scale(node, affine, nodes) or self._embed(node, nodes)) is None:
+            elif (result := self._embed(node, nodes)) is None:
                 nodes.append(node)
             else:
                 nodes.append(Node("reshape", (result,), node.outputs))
             nodes[start:] = from_layer(node.origin, nodes[start:])
             for new in nodes[start:]:
                 self._weights.add(new)
-                self._makers.update(dict.fromkeys(new.outputs, new))
         return Graph(graph.inputs, tuple(nodes), graph.outputs)
 
     def _with_ids(self, node: Node) -> Node:
@@ -65,46 +56,6 @@ class _Folder:
                 self._embedded[row] = table, inputs[-1]
         attrs = {**node.attrs, "body": Graph(tuple(inputs), body.nodes, body.outputs)}
         return replace(node, inputs=tuple(xs), attrs=attrs)
-
-    def _column_weights(self, value: Value, nodes: list[Node]) -> Value | None:
-        """The vector that a value repeats along all axes but the last, if it is a weight."""
-        maker = self._makers.get(value)
-        source = maker.inputs[0] if maker is not None and maker.op == "broadcast" else value
-        if set(source.shape[:-1]) - {1} or source.shape[-1] != value.shape[-1]:
-            return None
-        if not self._weights.reads_variables(source):
-            return None
-        return emit(nodes, "reshape", [source], source.shape[-1:])
-
-    def _scale(self, node: Node, affine: dict[Value, _Affine], nodes: list[Node]) -> Value | None:
-        """(x W + b) s + t is x (W s) + (b s + t): a batch normalisation costs nothing."""
-        if node.op in ("matmul", "conv") and node.output.dtype == "float32":
-            right = node.inputs[1]
-            if right in self._weights and (node.op == "conv" or right.rank == 2):
-                affine[node.output] = _Affine(node, None)
-        if node.op not in ("add", "mul"):
-            return None
-        inner, other = node.inputs if node.inputs[0] in affine else node.inputs[::-1]
-        if inner not in affine or self._uses[inner] > 1:
-            return None
-        vector = self._column_weights(other, nodes)
-        if vector is None:
-            return None
-        (product, bias), (left, right) = affine[inner], affine[inner].product.inputs
-        result = product.output
-        if node.op == "mul":
-            right = emit(nodes, "mul", [right, spread(nodes, vector, right.shape)], right.shape)
-            result = Value(result.dtype, result.shape)
-            product = replace(product, inputs=(left, right), outputs=(result,))
-            nodes.append(product)
-        if bias is not None:
-            bias = emit(nodes, node.op, [bias, vector], vector.shape)
-        elif node.op == "add":
-            bias = vector
-        affine[node.output] = _Affine(product, bias)
-        if bias is None:
-            return result
-        return emit(nodes, "add", [result, spread(nodes, bias, result.shape)], result.shape)
 
     def _embed(self, node: Node, nodes: list[Node]) -> Value | None:
         """Rows of E times W are rows of E W."""
@@ -143,4 +94,4 @@ def _on_ids(node: Node) -> dict[str, Sequence[sizes.Dim]] | None:
 
 
 def fold_into_weights(graph: Graph) -> Graph:
-    return _Folder(graph).fold(graph)
+    return _Folder().fold(graph)

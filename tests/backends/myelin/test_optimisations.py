@@ -30,13 +30,25 @@ def test_a_dense_layer_and_its_views_are_one_step():
     b.agrees([y], {"n": 3})
 
 
-def test_a_batch_normalisation_goes_into_the_filters():
+def test_a_batch_normalisation_is_the_epilogue_of_its_convolution():
     b = Sketch()
     y = b.add(b.conv(b.x("n", 9, 3), b.w(3, 3, 10), [1], [1], [(0, 0)]), b.w(10))
     scale = b.div(b.w(10), b.unary("sqrt", b.add(b.unary("abs", b.w(10)), 0.001)))
     y = b.add(b.mul(y, scale), b.sub(b.w(10), b.mul(b.w(10), scale)))
-    assert b.steps(y) == ["product [n, 7, 10] over [9], then add"]
+    assert b.steps(y) == ["product [n, 7, 10] over [9], then add mul"]
     b.agrees([y], {"n": 2})
+
+
+def test_large_terms_cancel_before_they_are_scaled():
+    b = Sketch()
+    x, identity, difference, bias, scale = b.x(1, 3), b.w(3, 3), b.w(3, 3), b.w(3), b.w(3)
+    arrays = np.eye(3), np.eye(3) - [[1], [0], [0]], [-1.7e9] * 3, [1e-3] * 3
+    b.values.update(zip(b.values, map(np.float32, arrays), strict=True))
+    centred = b.add(b.matmul(x, identity), bias)
+    outputs = [b.mul(centred, scale), b.mul(b.matmul(x, difference), scale)]
+    given = np.float32([[1.7e9, 1.7e9 + 1024, 1.7e9 - 512]])
+    for result in compiled(b.finish(outputs), b.values).run([given], {}):
+        np.testing.assert_allclose(result, [[0, 1.024, -0.512]], rtol=1e-6)
 
 
 def test_a_product_that_is_also_used_unscaled_is_computed_once():
