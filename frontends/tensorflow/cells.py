@@ -9,7 +9,9 @@ from typing import TYPE_CHECKING
 from ...base.errors import ModelError, listed, printable
 from ...formats.checkpoint.reader import CheckpointReader, tensor_types
 from ...formats.dtypes import TensorTypes
+from ...formats.tensors import tensor_from_proto
 from ...graph import dtypes
+from ...graph.dtypes import Array
 from ...graph.ir import Cell, Graph, Value
 from ...graph.model import Function, ImportedModel, Variable
 from ...graph.passes import prune_cell
@@ -136,7 +138,34 @@ class _Cutter:
             tuple(signature.inputs),
             tuple(signature.outputs),
             tuple(state for state, _ in states.values()),
+            self._defaults(signature),
         )
+
+    def _defaults(self, signature: Signature) -> dict[str, Array]:
+        defaults = {}
+        for name, each in signature.inputs.items():
+            node = self._nodes.get(each.ref.node)
+            if each.default is not None:
+                array: Array | None = tensor_from_proto(each.default)
+            elif node is not None and node.op == "PlaceholderWithDefault":
+                array = self._constant(each.ref, [x.ref for x in signature.inputs.values()])
+            else:
+                continue
+            if array is not None and each.admits(array):
+                defaults[name] = array
+            else:
+                why = "is not a constant" if array is None else "does not fit its type and shape"
+                note = f"the input {name!r} must be given in every call, as its default {why}"
+                self._resources.warnings[printable(note)] = None
+        return defaults
+
+    def _constant(self, ref: Ref, inputs: Sequence[Ref]) -> Array | None:
+        """A tensor's value, if neither a variable nor another of these inputs affects it."""
+        tracer = Tracer(self._library, Resources({}))
+        others = [other for other in inputs if other != ref]
+        body = structured(Body("", self._nodes, others, [ref]))
+        value = _result(tracer, "", tracer.run(body, [Missing()] * len(others), (0,))[0])
+        return tracer.b.evaluate(value) if isinstance(value, Value) else None
 
 
 def _result(tracer: Tracer, name: str, item: Item) -> Value | Missing:

@@ -3,12 +3,14 @@
 from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from ...base.errors import ConfigError, ModelError, listed, printable
 from ...base.names import alias_of, matching_patterns, natural_order
 from ...formats.saved_model.signatures import callable_signatures, flatten_tensors
 from ...formats.tensors import dtype_name, shape_from_proto
+from ...graph import dtypes
+from ...graph.dtypes import Array
 from ...protos import tensorflow_pb2 as pb
 from .tf_graph import Call, Ref, parse_ref
 
@@ -20,6 +22,12 @@ class Input:
     ref: Ref
     dtype: str
     shape: Sizes
+    default: pb.TensorProto | None = None  # as the signature stores it
+
+    def admits(self, array: Array) -> bool:
+        if dtypes.name_of(array.dtype) != self.dtype or array.ndim != len(self.shape):
+            return False
+        return all(want in (None, have) for want, have in zip(self.shape, array.shape, strict=True))
 
 
 @dataclass(frozen=True)
@@ -67,7 +75,10 @@ class SignatureReader:
 
     def _signature(self, proto: pb.SignatureDef) -> Signature:
         return Signature(
-            {new: self._input(new, *old) for new, old in self._renamed(proto.inputs).items()},
+            {
+                new: replace(self._input(new, old, info), default=proto.defaults.get(old))
+                for new, (old, info) in self._renamed(proto.inputs).items()
+            },
             {new: parse_ref(info.name) for new, (_, info) in self._renamed(proto.outputs).items()},
         )
 
