@@ -1,17 +1,32 @@
-"""Reads arrays by name from .npz files: a user's inputs, test cases and labelled data."""
+"""Arrays by name in files: a user's inputs, test cases and labelled data."""
 
 from __future__ import annotations
 
 from collections.abc import Collection, Mapping
 from dataclasses import dataclass
 from pathlib import Path
+from typing import TYPE_CHECKING
 
-from ..base.errors import ConfigError, FormatError
+import numpy as np
+
+from ..base.errors import ConfigError, FormatError, InputError
 from ..base.names import alias_of
 from ..bundle.program import FunctionPlan
+from ..bundle.reader import Bundle
 from ..formats import npz
 from ..graph.dtypes import Array
 from .signature import default_signature
+
+if TYPE_CHECKING:
+    from .tables.rows import Rows
+
+# The format of a table, by its file's extension. Any other file is taken for an .npz file.
+TABLE_FORMATS = {
+    **dict.fromkeys([".csv", ".tsv", ".txt"], "csv"),
+    **dict.fromkeys([".parquet", ".pq"], "parquet"),
+    **dict.fromkeys([".jsonl", ".ndjson", ".json"], "jsonl"),
+}
+_EXAMPLE_ROWS = 1000
 
 
 @dataclass(frozen=True)
@@ -35,12 +50,81 @@ def with_prefix(arrays: Mapping[str, Array], prefix: str) -> dict[str, Array]:
     return {key.removeprefix(prefix): x for key, x in arrays.items() if key.startswith(prefix)}
 
 
+def is_table(path: Path) -> bool:
+    if path.suffix.lower() in (".xlsx", ".xls", ".ods"):
+        raise ConfigError(f"{path}: is a spreadsheet's own format. Use CSV")
+    return path.suffix.lower() in TABLE_FORMATS
+
+
 def read_inputs(path: Path) -> dict[str, Array]:
-    """Arrays under the inputs' own names, or the inputs of a test case."""
+    """Arrays under the inputs' own names, or the inputs of a test case or of the gate's data."""
     arrays = read_npz(path)
-    if arrays and all(key.startswith(("in/", "out/")) for key in arrays):
-        return with_prefix(arrays, "in/")
-    return arrays
+    is_case = all(key.startswith(("in/", "out/")) or key == "labels" for key in arrays)
+    return (is_case and with_prefix(arrays, "in/")) or arrays
+
+
+def take_kept(
+    path: Path, arrays: dict[str, Array], keep: Collection[str], inputs: Collection[str]
+) -> dict[str, Array]:
+    """The arrays of an .npz file that are to be kept. Those that are no input leave `arrays`."""
+    stored = read_npz(path) if set(keep) - arrays.keys() else {}
+    if unknown := [name for name in keep if name not in arrays and name not in stored]:
+        raise ConfigError(f"{path}: has no array {unknown[0]!r} to keep")
+    kept = {name: (stored | arrays)[name] for name in keep}
+    for name in set(keep) - set(inputs):
+        arrays.pop(name, None)
+    return kept
+
+
+def _storable(name: str, array: Array) -> Array:
+    """The array in a type that loads without pickle."""
+    if array.dtype.name == "bfloat16":
+        return array.astype(np.float32)
+    if array.dtype != object:
+        return array
+    if any(item.endswith(b"\0") for item in array.flat):
+        raise ConfigError(
+            f"the output {name!r} has a string that ends in NUL, which an .npz file would drop. "
+            "Call the model from Python"
+        )
+    return np.array(array.tolist(), "S").reshape(array.shape)
+
+
+def write_arrays(path: Path, arrays: Mapping[str, Array]) -> None:
+    with npz.writing_npz(path) as archive:
+        for name, array in arrays.items():
+            npz.write_member(archive, name, _storable(name, array))
+
+
+def read_examples(
+    bundle: Bundle, signature: str | None, path: Path, label: str | None
+) -> tuple[str, dict[str, Array]] | None:
+    """A signature and real inputs for it, from the gate's data: of a table, its first rows.
+
+    It gives None for data that only the gate understands, or that the gate will refuse.
+    """
+    name = signature or default_signature(bundle.functions)
+    if name is None or name not in bundle.functions or not path.is_file():
+        return None
+    try:
+        if not is_table(path):
+            inputs = with_prefix(read_npz(path), "in/")
+            return (name, inputs) if inputs else None
+        from .tables.feeding import Feeder
+        from .tables.reading import read_rows
+
+        rows = next(read_rows(path))[:_EXAMPLE_ROWS]
+        return name, Feeder(bundle, name, rows, [label_column(rows, label)]).inputs(rows)
+    except (ConfigError, InputError):
+        return None
+
+
+def label_column(rows: Rows, label: str | None) -> str:
+    """The column that a metric's `label` names: by default, `label` or `labels`."""
+    default = None if label else rows.find("label") or rows.find("labels")
+    return default or rows.require(
+        label or "label", "for the labels; name it in the metric's label"
+    )
 
 
 def _aliased(

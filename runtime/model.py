@@ -91,9 +91,18 @@ class Model:
     def signatures(self) -> dict[str, Signature]:
         return {name: signature_of(runner.plan) for name, runner in self._live.runners.items()}
 
-    def run(self, inputs: Mapping[str, Any], signature: str | None = None) -> dict[str, Array]:
-        """Calls a signature: by default `serving_default`, or the only one."""
+    def run(
+        self, inputs: Mapping[str, Any] | Any, signature: str | None = None
+    ) -> dict[str, Array]:
+        """Calls a signature: by default `serving_default`, or the only one.
+
+        `inputs` is a dict of arrays by name, or a DataFrame whose columns match the inputs.
+        """
         live = self._live
+        if type(inputs) is not dict and hasattr(inputs, "columns"):
+            from .tables.scoring import score_frame
+
+            return score_frame(live, signature, inputs)
         try:
             caller = live.callers[signature]
         except KeyError:
@@ -134,6 +143,10 @@ class Model:
 
     def __repr__(self) -> str:
         return f"<Model {self._location!r}, version {self.version}, on {self.backend}>"
+
+
+def live_version(model: Model) -> Version:
+    return model._live
 
 
 def annotator_of(model: Model) -> Annotator | None:

@@ -1,0 +1,146 @@
+"""Matches a table's columns with a signature's inputs, and makes the inputs of each batch."""
+
+from __future__ import annotations
+
+import itertools
+import math
+from collections.abc import Collection, Iterator
+from typing import Any
+
+import numpy as np
+
+from ...base.errors import InputError
+from ...bundle.reader import Bundle
+from ...graph.dtypes import Array
+from ...graph.ir import Value
+from ..signature import with_signature
+from .rows import Rows
+
+_LISTS = {"float32": "float_list", "int64": "int64_list", "string": "bytes_list"}
+
+
+def _example_features(bundle: Bundle, signature: str) -> dict[str, str]:
+    """The type of each feature that a signature parses from tf.Example records."""
+    cells = [bundle.cell(s.cell) for s in bundle.functions[signature].segments if s.on_host]
+    return {
+        key: dtype
+        for cell in cells
+        for node in cell.graph.walk()
+        if node.op == "host" and node.attrs["function"] == "examples.parse"
+        for _, key, dtype, _ in dict(node.attrs["settings"])["features"]
+    }
+
+
+def _named(rows: Rows, name: str) -> list[str]:
+    """The column `name`, or else `name_0`, `name_1` and so on."""
+    if (column := rows.find(name)) is not None:
+        return [column]
+    numbered = (rows.find(f"{name}_{index}") for index in itertools.count())
+    return [column for column in itertools.takewhile(bool, numbered) if column]
+
+
+def _row_size(value: Value) -> int | None:
+    """The number of values in one row of an input, if that is fixed."""
+    sizes = [size for size in value.shape[1:] if isinstance(size, int)]
+    return math.prod(sizes) if len(sizes) == len(value.shape[1:]) else None
+
+
+class Feeder:
+    """Columns go to inputs by name. One input may instead take all the columns that are left.
+
+    `reserved` columns, such as a label or an id, are not among those that are left.
+    """
+
+    def __init__(
+        self, bundle: Bundle, signature: str, first: Rows, reserved: Collection[str] = ()
+    ) -> None:
+        self.plan = plan = bundle.functions[signature]
+        self._columns = {name: found for name in plan.inputs if (found := _named(first, name))}
+        self._features: dict[str, tuple[str, list[str]]] = {}
+        self._records: str | None = None  # the input that gets tf.Example records
+        optional = getattr(plan, "defaults", ())
+        lacking = [
+            name for name in plan.inputs if name not in self._columns and name not in optional
+        ]
+        try:
+            if len(lacking) > 1:
+                names = ", ".join(map(repr, lacking))
+                raise InputError(f"has no columns for the inputs {names}. {first.listing()}")
+            for name in lacking:
+                if plan.inputs[name].dtype == "string" and (
+                    features := _example_features(bundle, signature)
+                ):
+                    self._match_features(first, name, features)
+                else:
+                    self._columns[name] = self._left_over(first, name, reserved)
+        except InputError as error:
+            raise InputError(f"{first.place}: {with_signature(error, signature, plan)}") from error
+
+    def _match_features(self, first: Rows, name: str, features: dict[str, str]) -> None:
+        """The model itself refuses a record that lacks a feature that it requires."""
+        self._records = name
+        for key, dtype in features.items():
+            if columns := _named(first, key):
+                self._features[key] = dtype, columns
+        if not self._features:
+            wanted = ", ".join(map(repr, features))
+            raise InputError(f"has none of the features {wanted}. {first.listing()}")
+
+    def _left_over(self, first: Rows, name: str, reserved: Collection[str]) -> list[str]:
+        value = self.plan.inputs[name]
+        is_text, size = value.dtype == "string", _row_size(value)
+        taken = {column for columns in self._columns.values() for column in columns}
+        # A column with no name is the index that pandas writes.
+        left = [column for column in first.names if column.strip() and column not in taken]
+        if len(first):
+            left = [column for column in left if first.is_numeric(column) != is_text]
+        unreserved = [column for column in left if column not in reserved]
+        holds_lists = len(unreserved) == 1 and first.holds_lists(unreserved[0])
+        if unreserved and (size in (None, len(unreserved)) or holds_lists):
+            return [first.require(column, "") for column in unreserved]
+        kind = "text" if is_text else "numeric"
+        raise InputError(
+            f"has no column {name!r}, and {len(unreserved)} other {kind} columns where that input "
+            f"takes {size or 'some'}. Columns that are kept, or hold labels, do not count. "
+            + first.listing()
+        )
+
+    def inputs(self, rows: Rows) -> dict[str, Array]:
+        """Each input with the rows along its first axis, even if the model takes a scalar."""
+        inputs = {name: self._array(rows, name) for name in self._columns}
+        if self._records:
+            records = np.array([*self._examples(rows)], object)
+            inputs[self._records] = records.reshape(
+                -1, *[1] * len(self.plan.inputs[self._records].shape[1:])
+            )
+        return inputs
+
+    def _array(self, rows: Rows, name: str) -> Array:
+        value = self.plan.inputs[name]
+        parts = [rows.array(column, value.dtype) for column in self._columns[name]]
+        array = parts[0] if len(parts) == 1 else np.stack(parts, axis=1)
+        shape = [size if isinstance(size, int) else -1 for size in value.shape[1:]]
+        if not len(rows):
+            return np.empty((0, *(abs(size) for size in shape)), array.dtype)
+        if array.ndim == 1 + len(shape):
+            return array
+        try:
+            return array.reshape(len(rows), *shape)
+        except ValueError as cause:
+            problem = f"gives the input {name!r} rows of shape {list(array.shape[1:])}"
+            raise InputError(f"{rows.place}: {problem}, but it is {value}") from cause
+
+    def _examples(self, rows: Rows) -> Iterator[bytes]:
+        from ...protos.example_pb2 import Example
+
+        columns: list[tuple[str, str, Any]] = [
+            (key, _LISTS[dtype], rows.lists(column, dtype))
+            for key, (dtype, names) in self._features.items()
+            for column in names
+        ]
+        for index in range(len(rows)):
+            record = Example()
+            for key, kind, cells in columns:
+                if cells[index] is not None:
+                    getattr(record.features.feature[key], kind).value.extend(cells[index])
+            yield record.SerializeToString()

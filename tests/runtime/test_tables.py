@@ -1,0 +1,153 @@
+"""`cellmill run` on tables, and `Model.run` on a DataFrame."""
+
+import csv
+import json
+
+import numpy as np
+import pandas as pd
+import pytest
+from commands import invoke
+from flat_models import FlatModel, bundle_of, dense_bundle, dense_formula, dense_weights
+from shared_data import ZOO, needs_shared, read_case
+
+from cellmill.protos.example_pb2 import Example
+from cellmill.runtime import InputError, load
+from cellmill.runtime.tables import reading
+
+X = (np.arange(30).reshape(5, 6) - 11) / 8
+IDS = ["007", "008", "=1+1", "a,b", "2026-01-02"]
+Y = dense_formula(dense_weights(), X)
+FRAME = pd.DataFrame({"id": IDS, **dict(zip("abcdef", X.T, strict=True))})
+CLEAN = FRAME.to_csv(index=False)
+EUROPEAN = FRAME.to_csv(index=False, sep=";", decimal=",")
+
+
+def run(bundle, folder, content, *flags, source="in.csv", target="out.csv", code=0):
+    if content is not None:
+        (folder / source).write_bytes(content if isinstance(content, bytes) else content.encode())
+    done = invoke(
+        "run", bundle, "--input", folder / source, "--output", folder / target, *flags, code=code
+    )
+    if code:
+        assert not (folder / target).exists() and not list(folder.glob(".cellmill*"))
+        return done.stderr
+    if target.endswith(".csv"):
+        with (folder / target).open(newline="") as file:
+            return list(csv.reader(file))
+    return folder / target
+
+
+@pytest.mark.parametrize(
+    "content",
+    [
+        CLEAN,
+        EUROPEAN,
+        FRAME.to_csv(),
+        FRAME.to_csv(index=False, sep="\t").encode("utf-16"),
+        FRAME.to_csv(index=False, quoting=csv.QUOTE_ALL).encode("utf-8-sig"),
+        CLEAN.replace("\n", "\r\n\r\n"),
+        CLEAN.replace("\n", "\n,,,,,,\n  \n"),
+        CLEAN.replace("\n", ",,\n"),
+        CLEAN.replace(",0.", ", 0.").rstrip(),
+        f"Customers, by month\n\n{CLEAN}",
+        f"Customers;;;;;;\n;;;;;;\n{EUROPEAN}",
+        f"sep=;\n{EUROPEAN}",
+    ],
+)
+def test_csv_as_people_save_it(bundle, tmp_path, content):
+    header, *rows = run(bundle, tmp_path, content, "--keep", "ID")
+    assert header == ["id", *(f"y_{i}" for i in range(20))]
+    assert [row[0] for row in rows] == IDS
+    np.testing.assert_allclose(np.float64([row[1:] for row in rows]), Y, atol=1e-5)
+
+
+@pytest.mark.parametrize(
+    ("content", "cause"),
+    [
+        (CLEAN.replace("0.25", "x"), "row 4, column 'b': 'x' is not a number"),
+        (
+            "Title\n\n" + CLEAN.replace("\n", "\n \n").replace("0.875", ""),
+            "row 11, column 'a': is empty",
+        ),
+        (CLEAN.replace("0.25", "0,25"), "row 3 has 8 cells, and the header has 7"),
+        (EUROPEAN.replace("0,25", "1.234"), "row 4, column 'b': '1.234' is unclear"),
+        (FRAME.assign(g=1).to_csv(), "7 other numeric columns where that input takes 6"),
+        (FRAME.iloc[:, 1:].to_csv(index=False, header=False), "row 1 holds numbers"),
+        (CLEAN.replace("id", "né").encode("cp1252"), "UTF-8"),
+        ("", "is empty"),
+    ],
+)
+def test_a_fault_names_its_place_and_writes_nothing(bundle, tmp_path, content, cause):
+    flags = [] if "numeric" in cause or "numbers" in cause else ["--keep", "id"]
+    if "numeric" in cause:
+        content = content.replace("007", "x").replace("008", "y")
+    assert cause in run(bundle, tmp_path, content, *flags, code=2)
+
+
+@pytest.mark.parametrize("source", ["in.csv", "in.parquet", "in.jsonl", "in.npz"])
+@pytest.mark.parametrize("target", ["out.csv", "out.parquet", "out.jsonl", "out.npz"])
+def test_any_format_to_any_other(bundle, tmp_path, source, target, monkeypatch):
+    monkeypatch.setattr(reading, "_BATCH_BYTES", 100)  # several batches
+    lists = pd.DataFrame({"id": IDS, "x": X.tolist()})
+    FRAME.to_csv(tmp_path / "in.csv", index=False)
+    lists.to_parquet(tmp_path / "in.parquet")
+    lists.to_json(tmp_path / "in.jsonl", orient="records", lines=True)
+    np.savez(tmp_path / "in.npz", x=X, id=IDS)
+    written, ids = run(bundle, tmp_path, None, "--keep", "id", source=source, target=target), IDS
+    if target == "out.csv":
+        found = {"id": [row[0] for row in written[1:]], "y": [row[1:] for row in written[1:]]}
+        ids = [f"'{x}" if x[0] == "=" and source != "in.csv" else x for x in IDS]
+    elif target == "out.npz":
+        found = {**np.load(written)}
+        found["id"] = found["id"].astype(str)
+    elif target == "out.jsonl":
+        found = pd.DataFrame(map(json.loads, written.read_text().splitlines()))
+    else:
+        found = pd.read_parquet(written)
+    assert list(found["id"]) == ids
+    np.testing.assert_allclose(np.float64(list(found["y"])), Y, atol=1e-5)
+
+
+def test_a_header_alone_gives_a_header(bundle, tmp_path):
+    (header,) = run(bundle, tmp_path, "id,a,b,c,d,e,f\n", "--keep", "id")
+    assert len(header) == 21
+
+
+@pytest.mark.parametrize("batch", [1, 2])
+def test_a_fixed_batch_size_takes_any_number_of_rows(tmp_path, batch):
+    model = load(dense_bundle(tmp_path, dense_weights(), batch=batch))
+    np.testing.assert_allclose(model.run(FRAME)["y"], Y, atol=1e-5)
+
+
+def test_columns_match_inputs_by_name(tmp_path):
+    model = FlatModel()
+    price, pair = model.input("price", [None, 1]), model.input("pair", [None, 2])
+    model.signature(["price", "pair"], {"gap": model.math("Sub", pair, price), "same": price})
+    bundle = bundle_of(model.save(tmp_path / "model"), tmp_path / "out")
+    rows = run(bundle, tmp_path, "pair_1,other,PRICE ,pair_0\n5,9,1,3\n")
+    assert dict(zip(*rows, strict=True)) == {"gap_0": "2", "gap_1": "4", "same": "1"}
+    assert "no columns for the inputs" in run(
+        bundle, tmp_path, "a,b\n1,2\n", target="no.csv", code=2
+    )
+    with pytest.raises(InputError, match="row 1, column 'pair': has 1 values"):
+        load(bundle).run(pd.DataFrame({"price": [1, 2], "pair": [[1, 2], [3]]}))
+
+
+def test_the_gates_data_runs_too(bundle, tmp_path):
+    np.savez(tmp_path / "in.npz", **{"in/x": X, "labels": np.arange(5)})
+    written = run(bundle, tmp_path, None, source="in.npz", target="out.npz")
+    np.testing.assert_allclose(np.load(written)["y"], Y, atol=1e-5)
+
+
+@needs_shared
+def test_example_records_are_built_from_the_row(tmp_path):
+    case = min((ZOO / "tfx_penguins" / "cases").glob("serving_default.*"))
+    inputs, expected = read_case(case)
+    records = [Example.FromString(each).features.feature for each in inputs["examples"]]
+    rows = [
+        {key: getattr(x, x.WhichOneof("kind")).value[0] for key, x in r.items()} for r in records
+    ]
+    bundle = bundle_of(ZOO / "tfx_penguins" / "model", tmp_path / "out")
+    written = run(bundle, tmp_path, pd.DataFrame(rows).to_csv(index=False), target="out.npz")
+    for name, wanted in expected.items():
+        np.testing.assert_allclose(np.load(written)[name], wanted, atol=1e-4)
