@@ -14,7 +14,7 @@ import click
 
 from ..base.errors import printable
 from ..formats.archive import SUFFIXES
-from ..pipeline.result import Result, StageResult, headline
+from ..pipeline.result import Result, StageResult, headline, verified_text
 from .main import show_error
 
 _CONFIG_SUFFIXES = (".yaml", ".yml", ".json")
@@ -113,6 +113,8 @@ def _config_for(target: str, output: str | None) -> str | dict[str, Any]:
 def _summarise(result: Result, *, to_stderr: bool) -> None:
     title = f"{printable(result['name'])}: {headline(result)}"
     lines = [f"{stage['name']:<10} {_stage_text(stage, result)}" for stage in result["stages"]]
+    if result["verified"]:
+        lines.append(f"{'compared':<10} {verified_text(result['verified'])}")
     lines += [f"{'note':<10} {note}" for note in result["notes"]]
     lines += [f"{key:<10} {result.get(key)}" for key in ("bundle", "report") if result.get(key)]
     text = click.style(title, fg=_COLOURS.get(result["status"]), bold=True)

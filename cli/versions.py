@@ -24,18 +24,25 @@ _output = click.argument("output", callback=_located)
 @_output
 @click.option("--json", "as_json", is_flag=True, help="Print a JSON list.")
 def versions(output: str, as_json: bool) -> None:
-    """List the versions of an output."""
+    """List the versions of an output, with their scores."""
     rows = Versions(output).describe()
     if as_json:
         click.echo(json.dumps(rows))
         return
-    click.echo(f"{'VERSION':>7}  {'STATE':<15}  {'CREATED':<25}  SOURCE")
+    names = [*dict.fromkeys(name for row in rows for name in row["scores"])]
+    lines = [["VERSION", "STATE", "CREATED", *map(printable, names), "SOURCE"]]
     for row in rows:
         state = ", ".join(word for word in ("current", "pinned", "held") if row[word])
-        line = (
-            f"{row['version']:>7}  {state:<15}  {row['created'] or '':<25}  {row['source'] or ''}"
+        scores = ["-" if (x := row["scores"].get(name)) is None else f"{x:.4g}" for name in names]
+        lines.append(
+            [str(row["version"]), state, row["created"] or "", *scores, row["source"] or ""]
         )
-        click.secho(printable(line), bold=row["current"])
+    widths = [7, 15, 25, *(max(9, len(name)) for name in lines[0][3:-1]), 0]
+    for (number, *rest), is_current in zip(
+        lines, [False, *(r["current"] for r in rows)], strict=True
+    ):
+        line = "  ".join([number.rjust(widths[0]), *map(str.ljust, rest, widths[1:])])
+        click.secho(printable(line), bold=is_current)
 
 
 @click.command()

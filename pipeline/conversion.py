@@ -19,10 +19,11 @@ from typing import Any
 from ..base import errors
 from ..base.errors import CellmillError
 from ..base.failures import as_cellmill_error
+from ..base.files import read_json
 from .job import Job
 from .publish.publication import Outcome, Publication
 from .publish.versions import Versions
-from .result import Result, StageResult, failed_result, new_result
+from .result import Result, StageResult, failed_result, new_result, verified_in
 from .stage_directory import (
     Completed,
     StageDirectory,
@@ -154,6 +155,7 @@ class Conversion:
             error = as_cellmill_error(cause)
             result = failed_result(self.job.name, error)
             details["verification"] = getattr(error, "report", None)
+            result["verified"] = verified_in(details["verification"])
             with contextlib.suppress(OSError, CellmillError):  # the first failure is the news
                 result["stages"], result["notes"] = self._rows(done), notes_of(self.job, done)
                 name = _report_name()
@@ -181,6 +183,7 @@ class Conversion:
             self._rows(done),
             [*notes_of(self.job, done), *outcome.notes],
         )
+        result["verified"] = verified_in(read_json(done["verify"].path / "report.json"))
         if outcome.withheld:
             result["status"] = "withheld"
             result["notes"].append(f"version {outcome.version} is not current: {outcome.withheld}")

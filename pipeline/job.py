@@ -25,7 +25,7 @@ from ..stages import options as stage_options
 from ..stages.catalog import RUNNING, STAGES, code_digest, environment
 from .config.extensions import Plugin, Problems, check_plugin, code_of, files_at, find_code
 from .config.fields import nearest
-from .config.keys import METRICS, Config
+from .config.keys import METRICS, TENSOR_METRICS, Config
 from .config.reader import RawConfig
 from .locations import is_url
 from .publish.storage import work_folder
@@ -159,7 +159,7 @@ def resolve_job(raw: RawConfig, *, publish: bool = True, as_of: str = "") -> Job
         followed.source.options,
         _compile_options(config),
         stage_options.TransformOptions(tuple(plugin.use for plugin in transformers)),
-        stage_options.VerifyOptions(cases, verify.rtol, verify.atol, python),
+        stage_options.VerifyOptions(cases, verify.rtol, verify.atol, python, _examples(gate)),
     )
     named = config.source.checkpoint or config.source.location
     return Job(
@@ -188,6 +188,13 @@ def _compile_options(config: Config) -> dict[str, CompileOptions]:
     sections = {name: dict(getattr(config, name, ())) for name in COMPILERS}
     sections[XLA.name]["model_name"] = config.xla.model_name or config.name
     return {name: COMPILERS[name].options(**section) for name, section in sections.items()}
+
+
+def _examples(gate: stage_options.GateOptions) -> tuple[stage_options.Examples, ...]:
+    scored = [m for m in gate.metrics if m.name in TENSOR_METRICS and m.data.is_file()]
+    return tuple(
+        dict.fromkeys(stage_options.Examples(m.signature, m.data, m.label) for m in scored)
+    )
 
 
 def _case_files(config: Config, problems: Problems) -> tuple[Path, ...]:

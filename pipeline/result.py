@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Mapping
 from typing import Any, Literal, TypedDict
 
@@ -26,6 +27,14 @@ class StageResult(TypedDict):
     reason: str | None  # why it ran, or would run
 
 
+class Verified(TypedDict):
+    """How strong the check of a bundle was."""
+
+    compared_with: list[str]
+    exercised: float  # the share of the weights that could not be wrong unnoticed
+    untested: list[str]  # the layers that hold the rest
+
+
 class Result(TypedDict):
     name: str
     status: Status
@@ -37,10 +46,30 @@ class Result(TypedDict):
     published: bool
     stages: list[StageResult]
     notes: list[str]
+    verified: Verified | None
 
 
 def headline(result: Mapping[str, Any]) -> str:
     return _HEADLINES.get(result["status"], "{status}").format_map(result)
+
+
+def verified_in(report: Mapping[str, Any] | None) -> Verified | None:
+    """The strength that a verification report records. Older reports record none."""
+    if not report or "exercised" not in report:
+        return None
+    return Verified(
+        compared_with=report["compared_with"],
+        exercised=report["exercised"],
+        untested=report["untested"],
+    )
+
+
+def verified_text(verified: Verified) -> str:
+    # Rounded down, so that only all of the weights are 100%.
+    share = f"{math.floor(verified['exercised'] * 1000) / 10:g}%"
+    return (
+        f"against {' and '.join(verified['compared_with'])}, which exercised {share} of the weights"
+    )
 
 
 def new_result(name: str, status: Status) -> Result:
@@ -55,6 +84,7 @@ def new_result(name: str, status: Status) -> Result:
         published=False,
         stages=[],
         notes=[],
+        verified=None,
     )
 
 

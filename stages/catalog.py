@@ -169,11 +169,13 @@ def _verify_reads(options: Options, source: Source, done: Done) -> Reads:
     files = source.files | _outputs(done, ["load", *COMPILERS, "transform", "convert"])
     for index, case in enumerate(verify.cases):
         files[f"cases/{index}/{case.name}"] = case
+    files |= {f"examples/{index}": each.path for index, each in enumerate(verify.examples)}
     # Asking a back end that needs its own process would bring its library into this one.
     asked = [each for each in _switched_on(options) if not each.needs_own_process]
     settings = {
         "rtol": verify.rtol,
         "atol": verify.atol,
+        "examples": [(e.signature, e.path.suffix, e.label) for e in verify.examples],
         "tensorflow": str(verify.tensorflow or ""),
         "runnable": [t for c in asked for t in c.targets(options.of(c)) if c.runs_here(t)],
     }

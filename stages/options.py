@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any, cast
+from typing import Any, NamedTuple, cast
 
 from ..backends.interface import CompileOptions, Compiler, Own
 from ..frontends.options import SourceOptions
@@ -24,25 +24,45 @@ class TransformOptions:
     transformers: tuple[PluginUse, ...] = ()
 
 
+class Examples(NamedTuple):
+    """A file of the gate's data, from which verification takes real inputs."""
+
+    signature: str | None
+    path: Path
+    label: str | None
+
+
 @dataclass(frozen=True)
 class VerifyOptions:
     cases: tuple[Path, ...] = ()
     rtol: float = 1e-4
     atol: float = 1e-4
     tensorflow: Path | None = None  # a Python that has TensorFlow
+    examples: tuple[Examples, ...] = ()
 
 
 @dataclass(frozen=True)
 class MetricOptions:
-    """One score on labelled data. For `mean_error`, `floor` is the most that is allowed."""
+    """One score on labelled data. Where lower is better, `floor` is the most that is allowed."""
 
-    name: str  # tag_accuracy, uas, las, accuracy, mean_error, or a user's function
+    name: str  # a built-in metric, or a user's function
     data: Path
     floor: float | None = None
     margin: float | None = None  # how much worse than the current version it may be
     signature: str | None = None
     output: str | None = None
     waive: bool = False
+    label: str | None = None  # the column, or the array, that holds the labels
+    threshold: float | None = None  # of accuracy
+    k: int | None = None  # of recall_at_k
+
+    @property
+    def title(self) -> str:
+        """What is measured, with all that tells two scores on one file apart."""
+        details = [self.signature, self.output, self.label]
+        details += [f"k={self.k}"] if self.k else []
+        details += [f"threshold={self.threshold:g}"] if self.threshold is not None else []
+        return f"{self.name}({', '.join(filter(None, details))})" if any(details) else self.name
 
 
 @dataclass(frozen=True)

@@ -21,7 +21,8 @@ from ..locations import is_url
 from . import fields
 from .fields import Components, LocalPath, LocalPaths, Location, Name, Tolerance, Words, choice
 
-METRICS = ("tag_accuracy", "uas", "las", "accuracy", "mean_error")
+TENSOR_METRICS = ("accuracy", "auc", "log_loss", "recall_at_k", "mean_error", "rmse")
+METRICS = ("tag_accuracy", "uas", "las", *TENSOR_METRICS)
 GATE_CHECKS = ("finite_weights", "signatures")
 
 
@@ -162,6 +163,19 @@ class MetricConfig(Section):
     signature: str | None = Field(None, description="The signature to score.")
     output: str | None = Field(None, description="The output to score.")
     waive: bool = Field(False, description="Report the score, but refuse nothing.")
+    label: str | None = Field(None, description="The column that holds the labels.")
+    threshold: Annotated[float, Field(ge=0, le=1)] | None = Field(
+        None, description="For accuracy: the probability above which a score means yes."
+    )
+    k: Annotated[int, Field(ge=1)] | None = Field(None, description="For recall_at_k. Default: 5.")
+
+    @model_validator(mode="after")
+    def _has_no_idle_key(self) -> MetricConfig:
+        users = {"label": TENSOR_METRICS, "threshold": ("accuracy",), "k": ("recall_at_k",)}
+        for key, names in users.items():
+            if getattr(self, key) is not None and self.name not in names:
+                raise ValueError(f"{key} does not apply to {self.name}, only to {', '.join(names)}")
+        return self
 
 
 class GateConfig(Section):

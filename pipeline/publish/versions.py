@@ -48,6 +48,14 @@ class State:
         return self.live[: self.live.index(current)] if current in self.live else self.live
 
 
+def scores_in(gate: Any) -> dict[str, float | None]:
+    """The metrics of a gate's report, each under a name that says what was scored on which file."""
+    metrics = gate["metrics"] if gate else []
+    return {
+        f"{each.get('title', each['name'])} on {each['data']}": each["value"] for each in metrics
+    }
+
+
 class Versions:
     def __init__(self, output: str) -> None:
         self.output = output
@@ -227,6 +235,11 @@ class Versions:
             self.save(state)
         return current
 
+    def scores(self, record: Record | None) -> dict[str, float | None]:
+        """What the gate measured on a version, as its last report has it."""
+        report = self._read_object(record.report.removesuffix(".html") + ".json") if record else {}
+        return scores_in(report.get("gate"))
+
     def describe(self) -> list[dict[str, Any]]:
         state, current = self.state(), self.current()
         rows = []
@@ -242,6 +255,7 @@ class Versions:
                     "source": provenance.get("source"),
                     "bundle": self.location(number),
                     "report": record and f"{self.output}/{record.report}",
+                    "scores": self.scores(record),
                 }
             )
         return rows

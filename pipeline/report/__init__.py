@@ -3,17 +3,34 @@
 from __future__ import annotations
 
 import datetime
+import math
 from collections.abc import Mapping
 from typing import Any
 
 from ...base.files import json_bytes
 from ..job import Job
-from ..publish.versions import Versions
+from ..publish.versions import Versions, scores_in
 from ..result import Result
 
 REPORT_FORMAT = 1
 MAX_NODES_DRAWN = 300  # for each cell
 MAX_CELLS_DRAWN = 20
+MAX_VERSIONS_PLOTTED = 20
+
+
+def _history(
+    versions: Versions, result: Result, gate: Any
+) -> dict[str, list[tuple[int | None, float]]]:
+    """Each of this run's metrics over the last versions. A refused model has no number."""
+    own = scores_in(gate)
+    records = versions.state().records if own else {}
+    earlier = sorted(records.keys() - {result["version"]})[-MAX_VERSIONS_PLOTTED:]
+    scores = {result["version"]: own} | {n: versions.scores(records[n]) for n in earlier}
+    order = sorted(scores, key=lambda number: math.inf if number is None else number)
+    return {
+        name: [(number, x) for number in order if (x := scores[number].get(name)) is not None]
+        for name in own
+    }
 
 
 def write_report(name: str, job: Job, result: Result, details: Mapping[str, Any]) -> None:
@@ -32,6 +49,7 @@ def write_report(name: str, job: Job, result: Result, details: Mapping[str, Any]
             }
             for position, cell in enumerate(model["cells"])
         ]
+    versions = Versions(job.output)
     report = {
         "format_version": REPORT_FORMAT,
         **result,
@@ -40,9 +58,10 @@ def write_report(name: str, job: Job, result: Result, details: Mapping[str, Any]
         "output": job.output,
         "compared_with": details.get("compared_with"),
         "gate": details.get("gate"),
+        "history": _history(versions, result, details.get("gate")),
         "verification": verification,
         "model": model or None,
     }
-    store = Versions(job.output).store
+    store = versions.store
     store.write(name.removesuffix(".html") + ".json", json_bytes(report))
     store.write(name, render(report).encode())

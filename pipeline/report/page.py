@@ -10,7 +10,7 @@ import jinja2
 
 from ...base.errors import printable_lines
 from ...formats.saved_model.signatures import tensor_text
-from ..result import headline
+from ..result import headline, verified_text
 from . import graph
 
 _TONES = {
@@ -54,7 +54,12 @@ def templates() -> jinja2.Environment:
         lstrip_blocks=True,
     )
     environment.filters.update(
-        number=_number, size=_size, tensor=tensor_text, tensors=_tensors, shortened=graph.shortened
+        verified=verified_text,
+        number=_number,
+        size=_size,
+        tensor=tensor_text,
+        tensors=_tensors,
+        shortened=graph.shortened,
     )
     environment.globals.update(
         tones=_TONES, lay_out=graph.lay_out, WIDTH=graph.WIDTH, HEIGHT=graph.HEIGHT

@@ -135,7 +135,7 @@ def _scores(bundle: Path, metrics: Sequence[MetricOptions], plugins: Sequence[st
 
 
 def _metric_faults(metric: MetricOptions, value: float, before: float | None) -> Iterator[str]:
-    from .metrics import LOWER_IS_BETTER
+    from .formulas import LOWER_IS_BETTER
 
     sign = -1 if metric.name in LOWER_IS_BETTER else 1
     if not math.isfinite(value):
@@ -170,6 +170,7 @@ def _add_metrics(
         result.report["metrics"].append(
             {
                 "name": metric.name,
+                "title": metric.title,
                 "data": metric.data.name,
                 "value": finite[0],
                 "current": finite[1],

@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator, Sequence
+import itertools
+from collections.abc import Callable, Collection, Iterator, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -13,16 +14,14 @@ from ...base.plugins import resolve
 from ...bundle.reader import Bundle
 from ...frontends.interface import import_plugins
 from ...graph.dtypes import Array
-from ...runtime.cases import read_npz, with_prefix
+from ...runtime.cases import is_table, label_column, read_npz, with_prefix
 from ...runtime.executables import backend_of
-from ...runtime.model import Model, annotator_of, load
-from ...runtime.signature import as_array
+from ...runtime.model import Model, annotator_of, live_version, load
 from ..options import MetricOptions
+from .formulas import FORMULAS
 
 if TYPE_CHECKING:
     from ...specs.sentences import Token
-
-LOWER_IS_BETTER = frozenset({"mean_error"})
 
 
 def annotated_pairs(model: Model, data: Path) -> Iterator[tuple[Token, Token]]:
@@ -58,57 +57,62 @@ def _token_score(model: Model, metric: MetricOptions) -> float:
     return sum(hits) / len(hits)
 
 
-def _predictions_and_labels(model: Model, metric: MetricOptions) -> tuple[Array, Array]:
+def _scored_output(
+    metric: MetricOptions, outputs: Collection[str], labelled: Collection[str]
+) -> str:
+    names = (
+        [metric.output] if metric.output else [n for n in labelled if n in outputs] or [*outputs]
+    )
+    if len(names) != 1 or names[0] not in outputs:
+        raise ConfigError(f"the metric {metric.name} needs 'output': one of {', '.join(outputs)}")
+    return names[0]
+
+
+def _from_npz(model: Model, metric: MetricOptions) -> tuple[Array, Array]:
+    """The model's predictions, and the labels."""
     arrays = read_npz(metric.data)
     inputs = with_prefix(arrays, "in/")
     labels = {key.removeprefix("out/"): x for key, x in arrays.items() if not key.startswith("in/")}
     if not inputs or not labels:
         raise ConfigError(f"{metric.data}: needs the keys in/<input> and out/<output> or labels")
-    model.reset()
     outputs = model.run(inputs, metric.signature)
-    names = [metric.output] if metric.output else [n for n in labels if n in outputs] or [*outputs]
-    if len(names) != 1 or names[0] not in outputs:
-        raise ConfigError(f"the metric {metric.name} needs 'output': one of {', '.join(outputs)}")
-    wanted = labels.get(names[0], labels.get("labels"))
+    name = _scored_output(metric, outputs, labels)
+    wanted = labels.get(metric.label) if metric.label else labels.get(name, labels.get("labels"))
     if wanted is None or not wanted.size:
-        raise ConfigError(f"{metric.data}: has no labels under out/{names[0]} or labels")
-    return outputs[names[0]], wanted
-
-
-def _paired(found: Array, wanted: Array, data: Path) -> tuple[Array, Array]:
-    if found.squeeze().shape != wanted.squeeze().shape:
         raise ConfigError(
-            f"{data}: labels of shape {list(wanted.shape)} do not fit predictions of shape "
-            f"{list(found.shape)}"
+            f"{metric.data}: has no labels under {metric.label or f'out/{name} or labels'}"
         )
-    return found.squeeze(), wanted.squeeze()
+    return outputs[name], wanted
 
 
-def _accuracy(found: Array, wanted: Array, data: Path) -> float:
-    """Scores are read as a class per row, or, if there is one per label, as a probability."""
-    if found.dtype == object:
-        wanted = as_array(wanted, "string")
-    elif found.dtype.kind not in "iub":
-        scores = found.astype(np.float64)
-        if scores.ndim > 1 and scores.shape[-1] > 1:
-            wanted = wanted.argmax(-1) if wanted.shape == scores.shape else wanted
-            found = np.where(np.isnan(scores).any(-1), -1, scores.argmax(-1))
-        else:
-            found = np.where(np.isnan(scores), -1, scores > 0.5)
-    found, wanted = _paired(found, wanted, data)
-    return float(np.mean(found == wanted))
+def _from_table(model: Model, metric: MetricOptions) -> tuple[Array, Array]:
+    from ...runtime.tables.reading import read_rows
+    from ...runtime.tables.scoring import score_rows
+
+    batches = read_rows(metric.data)
+    first = next(batches)
+    if not len(first):
+        raise ConfigError(f"{metric.data}: has no rows to score")
+    label, found, wanted = label_column(first, metric.label), [], []
+    every = itertools.chain([first], batches)
+    for rows, outputs in score_rows(live_version(model), metric.signature, every, [label]):
+        found.append(outputs[_scored_output(metric, outputs, [label])])
+        kind = {"O": "string", "i": "int64"}.get(found[-1].dtype.kind, "float64")
+        wanted.append(rows.array(label, kind))
+    return np.concatenate(found), np.concatenate(wanted)
 
 
 def score(model: Model, metric: MetricOptions) -> float:
     if metric.name in _TOKEN_METRICS:
         return _token_score(model, metric)
-    if metric.name == "accuracy":
-        return _accuracy(*_predictions_and_labels(model, metric), metric.data)
-    if metric.name == "mean_error":
-        found, wanted = _paired(*_predictions_and_labels(model, metric), metric.data)
-        return float(np.mean(np.abs(found.astype(np.float64) - wanted.astype(np.float64))))
     model.reset()
-    return float(resolve(metric.name, "cellmill.metrics")(model, metric.data))
+    if metric.name not in FORMULAS:
+        return float(resolve(metric.name, "cellmill.metrics")(model, metric.data))
+    found, wanted = (_from_table if is_table(metric.data) else _from_npz)(model, metric)
+    try:
+        return FORMULAS[metric.name](found, wanted, metric)
+    except ValueError as cause:
+        raise ConfigError(f"{metric.data}: {cause} (the metric {metric.name})") from cause
 
 
 def needs_own_process(folder: Path) -> bool:

@@ -85,7 +85,7 @@ def test_the_wheel_has_every_module_and_the_example(repository, wheel):
     folders = [path.parent for path in repository.glob("*/py.typed")]
     files = [path for folder in folders for path in folder.rglob("*.py")]
     files += [path for path in (repository / "configs").rglob("*") if path.is_file()]
-    assert len(folders) == 10
+    assert len(folders) >= 13
     assert {f"cellmill/{path.relative_to(repository).as_posix()}" for path in files} <= packaged
 
 

@@ -14,7 +14,7 @@ from cellmill.cli import dragnn_converter
 from cellmill.cli.main import main
 from cellmill.graph.builder import Builder
 from cellmill.graph.ir import Value
-from cellmill.pipeline.result import StageResult
+from cellmill.pipeline.result import StageResult, Verified
 from cellmill.pipeline.schema import config_schema
 from cellmill.runtime.instance import Instance
 from cellmill.runtime.signature import Signature, TensorSpec
@@ -22,7 +22,7 @@ from cellmill.runtime.signature import Signature, TensorSpec
 PINNED = ROOT / "tests" / "data" / "public_surface.txt"
 PACKAGES = ["pipeline", "runtime", "formats", "graph", "specs", "base.errors"]
 # Classes that programs never import, but are handed. Of the builder, what docs/extending.md lists.
-HANDED_OUT = [Instance, Signature, TensorSpec, StageResult, Value, Builder]
+HANDED_OUT = [Instance, Signature, TensorSpec, StageResult, Verified, Value, Builder]
 BUILDER_METHODS = re.findall(r"`b\.(\w+)", (ROOT / "docs" / "extending.md").read_text())
 # Members of public classes that only cellmill itself uses.
 INTERNAL = {
