@@ -115,8 +115,9 @@ def selected_cells(compiler: Compiler[Any], options: Options, loaded: Path) -> d
     cells: dict[str, list[str]] = {name: [] for name in names}
     for function in program["functions"].values():
         if function["component"] in cells:
-            compiled = [s["cell"] for s in function["segments"] if not s["on_host"]]
-            cells[function["component"]] += compiled
+            for plan in (function, *function.get("variants", ())):
+                compiled = [s["cell"] for s in plan["segments"] if not s["on_host"]]
+                cells[function["component"]] += compiled
     return cells
 
 
