@@ -50,7 +50,7 @@ class Roofline:
     """Its probes race beside the contestants, so all see the same clock speed."""
 
     def __init__(self) -> None:
-        self.target = targets.resolve(targets.default_target())
+        self.target = targets.resolve(targets.best_level())
         lanes = self.target.vector_bytes // 4
         vector = f"<{lanes} x float>"
         fused = f"@llvm.fmuladd.v{lanes}f32({vector} %factor, {vector} %factor, {vector} %sum#)"

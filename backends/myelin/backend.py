@@ -23,7 +23,7 @@ if TYPE_CHECKING:
 @dataclass(frozen=True)
 class MyelinOptions(CompileOptions):
     weights: WeightType = "float32"
-    targets: tuple[str, ...] = ()  # empty: `targets.default_target`
+    targets: tuple[str, ...] = ()  # empty: `targets.default_targets`
 
 
 class Myelin(Compiler[MyelinOptions]):
@@ -46,14 +46,15 @@ class Myelin(Compiler[MyelinOptions]):
         return compile_cell(cell, folder, name, **self.settings(options))
 
     def targets(self, options: MyelinOptions) -> list[str]:
-        names = options.targets or (targets.default_target(),)
+        names = options.targets or targets.default_targets()
         return sorted({targets.resolve(name).name for name in names})
 
     def runs_here(self, target: str) -> bool:
         return targets.runs_here(targets.resolve(target))
 
     def options_for_here(self, manifest: Manifest) -> MyelinOptions:
-        return MyelinOptions(weights=cast(WeightType, manifest.myelin_weights))
+        weights = cast(WeightType, manifest.myelin_weights)
+        return MyelinOptions(weights=weights, targets=(targets.best_level(),))
 
     def settings(self, options: MyelinOptions) -> dict[str, Any]:
         return {"weights": options.weights, "targets": self.targets(options)}

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import hashlib
 from collections.abc import Sequence
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -18,7 +19,8 @@ from .abi import WEIGHT_TYPES
 from .codegen.driver import Program
 from .passes.optimise import optimise
 from .schedule import arena, copies, fusion, labels, lowering
-from .targets import Target, default_target, resolve
+from .schedule.steps import Block
+from .targets import Target, best_level, resolve
 
 
 class Lowered(NamedTuple):
@@ -27,10 +29,8 @@ class Lowered(NamedTuple):
     requests: tuple[Request, ...]
 
 
-def lower(
-    cell: Cell, target: Target, *, prefix: str, weights: str = "float32", profile: bool = False
-) -> Lowered:
-    """LLVM IR that exports the two functions of `abi`. Only the IR depends on the target."""
+def schedule(cell: Cell, weights: str = "float32") -> Block:
+    """The fused steps of a cell, which are the same for every target."""
     if weights not in WEIGHT_TYPES:
         raise ConfigError(f"Myelin's weights must be one of {', '.join(WEIGHT_TYPES)}: {weights!r}")
     values = [*cell.graph.inputs, *(value for node in cell.graph.walk() for value in node.outputs)]
@@ -40,6 +40,19 @@ def lower(
     copies.remove_copies(block)
     fusion.fuse(block)
     fusion.drop_unread(block)
+    return block
+
+
+def lower(
+    cell: Cell, target: Target, *, prefix: str, weights: str = "float32", profile: bool = False
+) -> Lowered:
+    """LLVM IR that exports the two functions of `abi`. Only the IR depends on the target."""
+    return _write(cell, schedule(cell, weights), target, prefix, weights, profile)
+
+
+def _write(
+    cell: Cell, block: Block, target: Target, prefix: str, weights: str, profile: bool
+) -> Lowered:
     program = Program(cell, block, arena.plan(block), target, profile)
     ir = program.text(prefix)
     info = {
@@ -73,9 +86,13 @@ def compile_cell(
 ) -> Artifact:
     """With `profile`, the code times each step, and `info` lists the "steps" and "layers"."""
     prefix = "cellmill_" + hashlib.sha256(name.encode()).hexdigest()[:16]
-    files = {}
-    for target in dict.fromkeys(map(resolve, targets or [default_target()])):
-        lowered = lower(cell, target, prefix=prefix, weights=weights, profile=profile)
-        files[target.name] = f"{name}.{target.name}.o"
-        (folder / files[target.name]).write_bytes(objects.compile_object(lowered.ir, target))
+    block, compiling = schedule(cell, weights), {}
+    # LLVM works on one target while Python writes the next.
+    with ThreadPoolExecutor(1) as llvm:
+        for target in dict.fromkeys(map(resolve, targets or [best_level()])):
+            lowered = _write(cell, block, target, prefix, weights, profile)
+            compiling[target.name] = llvm.submit(objects.compile_object, lowered.ir, target)
+    files = {target: f"{name}.{target}.o" for target in compiling}
+    for target, file in files.items():
+        (folder / file).write_bytes(compiling[target].result())
     return Artifact(tuple(files.values()), {**lowered.info, "objects": files}, lowered.requests)

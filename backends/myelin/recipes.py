@@ -1,12 +1,13 @@
 """Evaluates the recipes of requested variables, a bounded piece at a time.
 
-A recipe is a cell without inputs, and a layout for its one result. All but `plain` see the result
-as a matrix, whose columns are its last axis:
+A recipe is a cell without inputs, and a layout for its one result. Most layouts see the result as a
+matrix, whose columns are its last axis:
 
 - `plain`: as it is.
 - `columns`: transposed.
 - `panels`: [groups, panels, depth, 16], each group's columns padded with zeros to whole panels.
   In int8, each column is divided by its scale first.
+- `stack`: [*batch, panels, depth, 16], for a result that is a batch of matrices.
 - `scales`: for each column, its largest magnitude divided by 127.
 """
 
@@ -14,6 +15,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Iterator, Sequence
+from itertools import product
 from typing import TypeAlias
 
 import numpy as np
@@ -48,12 +50,16 @@ def is_windowed(node: Node, operands: Sequence[Node]) -> bool:
     if node.op == "reshape":
         return operands[0].op == "variable" or _only_moves_ones(node)
     moves = ("variable", "constant", "broadcast", "transpose", "slice", "concat")
-    return node.op in moves or node.op in primitives.ELEMENTWISE
+    if node.op == "matmul":
+        return node.output.rank == 2
+    return node.op in (*moves, "reduce") or node.op in primitives.ELEMENTWISE
 
 
 def shape_of(shape: tuple[int, ...], layout: str, groups: int) -> tuple[int, ...]:
     if layout == "plain":
         return shape
+    if layout == "stack":
+        return *shape[:-2], -(-shape[-1] // PANEL), shape[-2], PANEL
     depth, columns = math.prod(shape[:-1]), shape[-1]
     if layout == "panels":
         return groups, -(-(columns // groups) // PANEL), depth, PANEL
@@ -67,15 +73,16 @@ class _Recipe:
         self._variables = variables
         self._result = graph.outputs[0]
         self.shape = self._result.fixed_shape
+        self.batch: Window = ()  # of a stack: the one matrix that `matrix` reads
 
     def part(self, window: Window) -> Array:
         return self._part(self._result, window)
 
     def matrix(self, columns: range) -> Iterator[Array]:
         """Some columns, in consecutive blocks of rows."""
-        *depth, _ = self.shape
+        *depth, _ = self.shape[len(self.batch) :]
         for window in _windows(depth, max(1, CHUNK // len(columns))):
-            yield self.part([*window, columns]).reshape(-1, len(columns))
+            yield self.part([*self.batch, *window, columns]).reshape(-1, len(columns))
 
     def _whole(self, value: Value) -> Array:
         return self._part(value, [range(dim) for dim in value.fixed_shape])
@@ -91,6 +98,8 @@ class _Recipe:
             return kernels.compute(node, operands, {})[0]
         if node.op == "concat":
             return self._joined(node, window)
+        if node.op == "reduce" or (node.op == "matmul" and value.rank == 2):
+            return self._contracted(node, window)
         if node.op == "transpose":
             perm = node.attrs["perm"]
             inner = [window[perm.index(axis)] for axis in range(len(perm))]
@@ -108,6 +117,23 @@ class _Recipe:
             inner = [range(1) if dim == 1 else next(kept) for dim in node.inputs[0].shape]
             return self._part(node.inputs[0], inner).reshape(shape)
         return _cut(kernels.compute(node, [self._whole(x) for x in node.inputs], {})[0], window)
+
+    def _contracted(self, node: Node, window: Window) -> Array:
+        """Each element needs whole axes of the operands, so it takes a smaller piece at a time."""
+        x, result = node.inputs[0], dtypes.zeros(tuple(map(len, window)), node.output.dtype)
+        gone = node.attrs.get("axes", (1,))
+        limit = max(1, CHUNK // max(1, math.prod(x.fixed_shape[axis] for axis in gone)))
+        pieces: Iterator[Window] = _windows(result.shape, limit)
+        if node.op == "matmul":
+            pieces = product(*(_blocks(0, count, limit) for count in result.shape))
+        for piece in pieces:
+            own = [whole[r.start : r.stop] for whole, r in zip(window, piece, strict=True)]
+            kept = iter(own)
+            inner = [range(n) if a in gone else next(kept) for a, n in enumerate(x.fixed_shape)]
+            operands = [self._part(x, inner)]
+            operands += [self._part(right, [inner[1], own[1]]) for right in node.inputs[1:]]
+            _cut(result, piece)[...] = kernels.compute(node, operands, {})[0]
+        return result
 
     def _joined(self, node: Node, window: Window) -> Array:
         axis, start, parts = node.attrs["axis"], 0, []
@@ -157,6 +183,15 @@ def _chunks(request: Request, recipe: _Recipe) -> Iterator[Array]:
     if layout == "plain":
         yield from map(recipe.part, _windows(recipe.shape, CHUNK))
         return
+    if layout != "stack":
+        yield from _by_columns(request, recipe, layout, groups)
+        return
+    for matrix in _windows(recipe.shape[:-2], 1):
+        recipe.batch = matrix
+        yield from _by_columns(request, recipe, "panels", 1)
+
+
+def _by_columns(request: Request, recipe: _Recipe, layout: str, groups: int) -> Iterator[Array]:
     # Columns come in blocks that fit one chunk. A block that does not is one column or panel wide.
     unit = 1 if layout == "columns" else PANEL
     width = max(1, CHUNK // max(1, math.prod(recipe.shape[:-1])) // unit) * unit

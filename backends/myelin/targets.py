@@ -134,15 +134,26 @@ def best_here(names: Iterable[str]) -> Target | None:
     return max(runnable, key=lambda target: TARGETS.index(target.level), default=None)
 
 
-def default_target() -> str:
-    """The level to compile for when none is named.
-
-    It is never x86-64-v4, which too many of the machines that would share the result lack.
-    """
-    best = best_here(name for name in TARGETS if name != "x86-64-v4")
+def best_level() -> str:
+    """The level for code that only this machine will run."""
+    best = best_here(TARGETS)
     if best is None:
         raise ConfigError(
             f"this processor ({os.uname().machine}) is none of {', '.join(TARGETS)}: name "
             "`myelin.targets` to compile for another machine, or set `myelin.components: none`"
         )
     return best.level
+
+
+def default_targets() -> tuple[str, ...]:
+    """The levels of a bundle that names none, the most widely run first.
+
+    They are the same on all machines with AVX2, so that those can share what they convert.
+    """
+    level, wide = best_level(), ("x86-64-v3", "x86-64-v4")
+    return wide if level in wide else (level,)
+
+
+def default_target() -> str:
+    """The level for code that has only one, and may go to other machines."""
+    return default_targets()[0]

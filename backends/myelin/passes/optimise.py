@@ -12,6 +12,7 @@ from .folding import fold_into_weights
 from .hoisting import hoist_invariants
 from .merging import merge_products
 from .projections import batch_projections
+from .repeats import repeat_last
 from .selection import select_first
 
 
@@ -19,6 +20,8 @@ def optimise(graph: Graph) -> Graph:
     ops = {node.op for node in graph.walk()}
     loops, products = ops & {"scan", "while"}, ops & {"matmul", "conv"}
     passes: list[Callable[[Graph], Graph]] = [prune]
+    if {"variable", "broadcast"} <= ops:
+        passes += [repeat_last, prune]
     if "argsort" in ops:
         passes += [select_first, prune]
     if loops:

@@ -30,11 +30,14 @@ class Context:
         self._expressions: dict[Value, Expr] = {}
         self._constants: dict[tuple[str, bytes], Buffer] = {}
         self._perms: dict[Value, tuple[int, ...]] = {}
+        self._repeats: dict[Value, Value] = {}
         self._uses = Counter(graph.outputs)
         for node in graph.walk():
             self._uses.update(set(node.inputs))
             if node.op == "transpose":
                 self._perms[node.inputs[0]] = node.attrs["perm"]
+            elif node.op == "broadcast":
+                self._repeats[node.output] = node.inputs[0]
             for inner in node.graphs:
                 # A captured value counts once more, so that a loop does not compute it again.
                 self._uses.update((*inner.outputs, *inner.captures))
@@ -72,10 +75,26 @@ class Context:
 
     def requested(self, value: Value, layout: str = "plain", groups: int = 1) -> Buffer:
         """A weight-only value in a layout of `recipes`. Unless a step reads it, it is not made."""
-        dtype = {"panels": self.narrow, "scales": "float32"}.get(layout, value.dtype)
+        dtype = {"panels": self.narrow, "scales": "float32", "stack": "float32"}.get(
+            layout, value.dtype
+        )
         return Buffer(
             "request", dtype, 0, lambda: self.weights.request(value, layout, dtype, groups)
         )
+
+    def weights_of(self, value: Value) -> Value | None:
+        """The weights that a value is, or that it repeats along axes of size 1."""
+        source = self._repeats.get(value, value)
+        return next((x for x in (source, value) if self.weights.reads_variables(x)), None)
+
+    def in_order(self, value: Value) -> Expr:
+        """A value's expression. Weights that are a view out of order are stored in order instead."""
+        expr, source = self[value], self.weights_of(value)
+        if source is None or (
+            isinstance(expr, Load) and expr.strides == ex.contiguous(source.shape)
+        ):
+            return expr
+        return ex.whole(self.requested(source), source.shape)
 
     def store(self, target: Load, expr: Expr, shape: Shape) -> None:
         if 0 not in shape:

@@ -95,6 +95,13 @@ def _packed(context: Context, right: Value, groups: int) -> Load:
     return Load(context.requested(right, "panels", groups), 0, strides)
 
 
+def _stacked(context: Context, right: Value) -> Load:
+    """A batch of matrices of weights as [*batch, depth, panel]."""
+    *batch, depth, columns = right.shape
+    strides = ex.contiguous((*batch, sizes.ceildiv(columns, PANEL) * depth * PANEL))[:-1]
+    return Load(context.requested(right, "stack"), 0, (*strides, PANEL, depth * PANEL))
+
+
 def _rescaled(context: Context, result: Load, right: Value) -> Expr:
     """Undoes the scaling of int8 weights."""
     if context.narrow != "int8":
@@ -106,7 +113,7 @@ def _rescaled(context: Context, result: Load, right: Value) -> Expr:
 def _matmul(context: Context, node: Node) -> Expr:
     (a, b), shape, dtype = node.inputs, node.output.shape, node.output.dtype
     rank, depth = a.rank, a.shape[-1:]
-    left = context.stored(ex.widened(context[a]), a.shape)
+    left = context.stored(ex.widened(context.in_order(a)), a.shape)
     if left.strides[-1] != 1 and depth != (1,):
         left = context.copy(left, a.shape)
     dots = _suits_dots(shape[-1], depth[0])
@@ -123,6 +130,10 @@ def _matmul(context: Context, node: Node) -> Expr:
     if b.rank == 2 and b in context.weights:
         _tiled(context, result, shape, depth, left, _packed(context, b, 1))
         return ex.cast(_rescaled(context, result, b), dtype)
+    stack = context.weights_of(b)
+    if stack is not None and stack.shape[-2:] == b.shape[-2:]:
+        _tiled(context, result, shape, depth, left, _stacked(context, stack))
+        return ex.cast(result, dtype)
     rows = sizes.product(shape[b.rank - 2 : -1])
     _tiled(context, result, shape, depth, left, _panels(context, context[b], b.shape, rows))
     return ex.cast(result, dtype)

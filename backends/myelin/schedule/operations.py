@@ -55,7 +55,10 @@ def _broadcast(context: Context, node: Node) -> Expr:
 
 def _reshape(context: Context, node: Node) -> Expr:
     (x,) = node.inputs
-    return context.reshape(context[x], x.shape, node.output.shape)
+    try:
+        return ex.remap(context[x], ex.reshaping(x.shape, node.output.shape))
+    except ex.NotAView:
+        return context.reshape(context.in_order(x), x.shape, node.output.shape)
 
 
 def _transpose(context: Context, node: Node) -> Expr:

@@ -101,8 +101,8 @@ def test_reductions_of_many_rows_at_once(length):
 
 def test_the_code_for_the_widest_vectors_is_right(monkeypatch):
     """LLVM splits AVX-512's vectors into this machine's, which tests the tiles and shuffles."""
-    lower, wide = compiler.lower, targets.resolve("x86-64-v4")
-    monkeypatch.setattr(compiler, "lower", lambda cell, _, **kept: lower(cell, wide, **kept))
+    program, wide = compiler.Program, targets.resolve("x86-64-v4")
+    monkeypatch.setattr(compiler, "Program", lambda *given: program(*given[:3], wide, given[4]))
     b = Sketch()
     x = b.x("n", 37)
     outputs = [b.maximum(b.matmul(b.mul(x, n), b.w(37, n)), 0) for n in (1, 9, 100)]

@@ -161,3 +161,10 @@ def test_workers_end_with_their_pool(code):
     for worker in workers:
         worker.join(30)
         assert not worker.is_alive()
+
+
+@pytest.mark.parametrize("count", [2, 3])
+def test_all_processors_with_avx2_have_the_same_default_targets(monkeypatch, count):
+    monkeypatch.setattr(targets, "_levels_here", lambda: targets.TARGETS[:count])
+    assert targets.default_targets() == ("x86-64-v3", "x86-64-v4")
+    assert targets.best_level() == targets.TARGETS[count - 1]
