@@ -4,10 +4,11 @@ from __future__ import annotations
 
 import hashlib
 import json
+from dataclasses import replace
 from pathlib import Path
 
 from ..base.files import json_digest, write_json
-from ..graph import dtypes
+from ..graph import dtypes, host
 from ..graph.dtypes import Array
 from ..graph.ir import Cell, Node
 from ..graph.model import Function, ImportedModel, Variable
@@ -35,7 +36,10 @@ class ProgramWriter:
         self.uses: dict[str, list[Cell]] = {}  # by name; they differ only in their origins
         self.reached: dict[str, Variable] = {}
         self.host_work: dict[str, set[str]] = {}
-        self.functions = {name: self._plan(each) for name, each in model.functions.items()}
+        plans = {name: self._plan(each, each.cell) for name, each in model.functions.items()}
+        self.functions = {
+            name: self._completed(plans[name], each) for name, each in model.functions.items()
+        }
 
     def _lift(self, array: Array) -> str:
         dtype = dtypes.name_of(array.dtype)
@@ -58,15 +62,20 @@ class ProgramWriter:
         self.uses.setdefault(self.cells[text], []).append(segment.cell)
         return SegmentPlan(self.cells[text], segment.on_host, segment.inputs)
 
-    def _plan(self, function: Function) -> FunctionPlan:
-        cell = simplify(function.cell, self._lift)
+    def _completed(self, plan: FunctionPlan, function: Function) -> FunctionPlan:
+        variants = tuple(self._plan(function, cell) for cell in function.variants)
+        draws = any(each.draws for each in (plan, *variants))
+        return replace(plan, defaults=function.defaults, draws=draws, variants=variants)
+
+    def _plan(self, function: Function, source: Cell) -> FunctionPlan:
+        cell, is_variant = simplify(source, self._lift), source is not function.cell
         plan, graph = partition(cell), cell.graph
         for name in (*cell.variables, *function.states):
             self.reached[name] = self._variables[name]
         self.host_work.setdefault(function.component, set()).update(
             _work_name(node)
             for segment in plan.segments
-            if segment.on_host
+            if segment.on_host and not is_variant
             for node in segment.cell.graph.walk()
             if node.op not in ("constant", "variable", "size")
         )
@@ -78,6 +87,7 @@ class ProgramWriter:
             plan.constraints,
             tuple(map(self._store, plan.segments)),
             plan.results,
+            draws=any(node.attrs.get("function") == host.SEED for node in graph.walk()),
         )
 
 

@@ -9,6 +9,7 @@ from typing import Any
 
 from ..base.files import read_json
 from ..graph import serialize
+from ..graph.dtypes import Array
 from ..graph.ir import Cell, Constraint, Value
 from .origins import Origins
 
@@ -34,9 +35,19 @@ class FunctionPlan:
     # Of a stored function, so that its errors can name layers.
     name: str = ""
     origins: Origins | None = field(default=None, compare=False)
+    defaults: Mapping[str, Array] = field(default_factory=dict, compare=False)
+    draws: bool = False  # whether it, or a variant, may draw random numbers
+    # Tried in order where this plan refuses a call's sizes: see `graph.variants`.
+    variants: tuple[FunctionPlan, ...] = ()
+
+    @property
+    def all_segments(self) -> list[SegmentPlan]:
+        """Its own segments, and then those of each variant."""
+        return [segment for plan in (self, *self.variants) for segment in plan.segments]
 
     @property
     def compiled_cells(self) -> list[str]:
+        """Those of its own segments, without the variants'."""
         return [segment.cell for segment in self.segments if not segment.on_host]
 
     @property
@@ -46,6 +57,11 @@ class FunctionPlan:
 
     def to_json(self) -> dict[str, Any]:
         groups = {"inputs": self.inputs, "outputs": self.outputs, "states": self.states}
+        optional = {
+            "defaults": {name: serialize.array_to_json(x) for name, x in self.defaults.items()},
+            "draws": self.draws,
+            "variants": [variant.to_json() for variant in self.variants],
+        }
         return {
             "component": self.component,
             **{
@@ -55,10 +71,11 @@ class FunctionPlan:
             "constraints": [serialize.constraint_to_json(c) for c in self.constraints],
             "segments": list(map(asdict, self.segments)),
             "results": self.results,
+            **{key: value for key, value in optional.items() if value},
         }
 
     @classmethod
-    def from_json(cls, data: Mapping[str, Any], name: str, origins: Origins) -> FunctionPlan:
+    def from_json(cls, data: Mapping[str, Any], name: str, origins: Origins | None) -> FunctionPlan:
         inputs, outputs, states = (
             {key: serialize.type_from_json(each) for key, each in data[group].items()}
             for group in ("inputs", "outputs", "states")
@@ -75,6 +92,9 @@ class FunctionPlan:
             tuple(data["results"]),
             name,
             origins,
+            {key: serialize.array_from_json(x) for key, x in data.get("defaults", {}).items()},
+            data.get("draws", False),
+            tuple(cls.from_json(variant, name, None) for variant in data.get("variants", ())),
         )
 
 

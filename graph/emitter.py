@@ -96,6 +96,7 @@ class Emitter:
         self._producers.update(dict.fromkeys(node.outputs, node))
         if node.op == "constant" or (
             (node.op in kernels.COMPUTABLE or node.op == "host")
+            and node.attrs.get("function") != host.SEED
             and self._evaluable.issuperset(node.inputs)
             and sizes.is_static(node.dims())
         ):

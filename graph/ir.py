@@ -18,6 +18,9 @@ from ..base.errors import InputError
 from . import sizes
 from .sizes import Dim, Shape, Size
 
+# How every refusal of a size begins, also where it is the message of a `check`.
+SIZES_DO_NOT_FIT = "the input sizes do not fit the model"
+
 
 @dataclass(frozen=True, eq=False, slots=True)
 class Value:
@@ -155,7 +158,7 @@ class Constraint:
         left, right = sizes.evaluate(self.left, values), sizes.evaluate(self.right, values)
         if left != right if self.relation == "==" else left < right:
             raise PartError(
-                f"the input sizes do not fit the model: {self.reason} needs "
+                f"{SIZES_DO_NOT_FIT}: {self.reason} needs "
                 f"{self.left} {self.relation} {self.right}, but these are {left} and {right}",
                 self,
             )

@@ -25,6 +25,14 @@ class Function:
     outputs: tuple[str, ...]
     states: tuple[str, ...] = ()
     defaults: Mapping[str, Array] = field(default_factory=dict)  # of inputs that may be left out
+    # Other cells with the same inputs, outputs and states, for calls whose sizes this one refuses.
+    variants: tuple[Cell, ...] = ()
+
+    @property
+    def variables(self) -> set[str]:
+        """The variables that any call reads, or starts a state from."""
+        cells = (self.cell, *self.variants)
+        return {*self.states, *(name for cell in cells for name in cell.variables)}
 
 
 @dataclass(frozen=True)

@@ -114,6 +114,7 @@ class Caller:
         if (
             repeated
             and (spare is None or shapes != tuple(shape for _, _, shape, _ in spare[0]))
+            and self._runner.is_one_cell_for(shapes)
             and sum(array.nbytes for array in (*arrays, *results)) <= _MAX_COPIED_BYTES
         ):
             instance = self._runner.bind(shapes)

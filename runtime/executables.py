@@ -121,6 +121,6 @@ def open_runners(
     for name in bundle.functions if functions is None else functions:
         plan = bundle.functions[name]
         chosen = backend_of(bundle, plan.component, backend)
-        cells = [executable(REFERENCE if s.on_host else chosen, s.cell) for s in plan.segments]
+        cells = [executable(REFERENCE if s.on_host else chosen, s.cell) for s in plan.all_segments]
         runners[name] = FunctionRunner(plan, cells, chosen.name)
     return runners

@@ -4,13 +4,14 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from functools import partial
+from itertools import islice
 from typing import TYPE_CHECKING, cast
 
 from ..backends.interface import Executable, Instance
 from ..base.errors import InputError, printable
 from ..bundle.program import FunctionPlan
 from ..graph.dtypes import Array, zeros
-from ..graph.ir import Cell, PartError, symbols_of
+from ..graph.ir import SIZES_DO_NOT_FIT, Cell, PartError, symbols_of
 from ..graph.sizes import Size, evaluate, evaluate_shape
 
 if TYPE_CHECKING:
@@ -26,25 +27,46 @@ def _in_layer(error: InputError, layer: str) -> InputError:
 
 
 class FunctionRunner:
-    """Calls a function with its inputs and then its states. Gives outputs and then new states."""
+    """Calls a function with its inputs and then its states. Gives outputs and then new states.
+
+    `executables` has one for each of `plan.all_segments`. With only those of `plan.segments`, the
+    runner has no variants, and refuses the calls that need one.
+    """
 
     def __init__(self, plan: FunctionPlan, executables: Sequence[Executable], backend: str) -> None:
         self.plan, self.backend = plan, backend
         self.input_names, self.output_names = tuple(plan.inputs), tuple(plan.outputs)
         self.arguments = [*plan.inputs.items(), *plan.states.items()]
         self.is_one_cell = plan.is_one_cell
-        self.steps = list(zip(plan.segments, executables, strict=True))
-        self._sizes: dict[Shapes, dict[str, int]] = {}
+        rest = iter(executables)
+        self.steps = list(zip(plan.segments, islice(rest, len(plan.segments)), strict=True))
+        self.variants = [
+            FunctionRunner(variant, list(islice(rest, len(variant.segments))), backend)
+            for variant in (plan.variants if len(executables) > len(plan.segments) else ())
+        ]
+        # None stands for this runner, which must not hold itself: its memory would outlast it.
+        self._choices: dict[Shapes, list[tuple[FunctionRunner | None, dict[str, int]]]] = {}
 
-    def sizes_of(self, shapes: Shapes) -> dict[str, int]:
-        """The value of each symbol for arguments of these shapes, or InputError."""
-        sizes = self._sizes.get(shapes)
-        if sizes is None:
-            sizes = self._derive_sizes(shapes)
-            if len(self._sizes) >= _MAX_REMEMBERED_SHAPES:
-                self._sizes.clear()
-            self._sizes[shapes] = sizes
-        return sizes
+    def _choose(self, shapes: Shapes) -> list[tuple[FunctionRunner | None, dict[str, int]]]:
+        """The variants that take these shapes, each with the values of its symbols."""
+        found = self._choices.get(shapes)
+        if found is None:
+            found, refusal = [], ""
+            for variant in (None, *self.variants):
+                try:
+                    found.append((variant, (variant or self)._derive_sizes(shapes)))
+                except InputError as error:
+                    refusal = refusal or str(error)
+            if not found:
+                raise InputError(refusal)
+            if len(self._choices) >= _MAX_REMEMBERED_SHAPES:
+                self._choices.clear()
+            self._choices[shapes] = found
+        return found
+
+    def is_one_cell_for(self, shapes: Shapes) -> bool:
+        """Whether a call with these shapes runs one compiled cell and nothing else."""
+        return (self._choose(shapes)[0][0] or self).is_one_cell
 
     def _derive_sizes(self, shapes: Shapes) -> dict[str, int]:
         sizes: dict[str, int] = {}
@@ -90,7 +112,18 @@ class FunctionRunner:
         return _in_layer(error, exact or origins.of_check(cell, str(error)))
 
     def call(self, arrays: Sequence[Array]) -> list[Array]:
-        sizes = self.sizes_of(tuple([array.shape for array in arrays]))
+        refusal = ""
+        for variant, sizes in self._choose(tuple([array.shape for array in arrays])):
+            try:
+                return (variant or self)._run(arrays, sizes)
+            except InputError as error:
+                # A size that depends on the data is met only on the way.
+                if not self.variants or not str(error).startswith(SIZES_DO_NOT_FIT):
+                    raise
+                refusal = refusal or str(error)
+        raise InputError(refusal)
+
+    def _run(self, arrays: Sequence[Array], sizes: dict[str, int]) -> list[Array]:
         if not self.is_one_cell:
             sizes = dict(sizes)
         slots = list(arrays)
@@ -107,8 +140,11 @@ class FunctionRunner:
 
     def bind(self, shapes: Sequence[Sequence[int]]) -> Instance:
         """Preallocated arguments and results for these shapes."""
-        sizes = self.sizes_of(tuple(map(tuple, shapes)))
-        return _CellInstance(self, sizes) if self.is_one_cell else _SegmentedInstance(self, sizes)
+        variant, sizes = self._choose(tuple(map(tuple, shapes)))[0]
+        first = variant or self
+        if first.is_one_cell:
+            return _CellInstance(first, sizes)
+        return _SegmentedInstance(self, first.plan, sizes)
 
 
 class _CellInstance:
@@ -139,12 +175,13 @@ class _CellInstance:
 class _SegmentedInstance:
     """An instance of any other function. An output is replaced when the data changes its size."""
 
-    def __init__(self, runner: FunctionRunner, sizes: dict[str, int]) -> None:
+    def __init__(self, runner: FunctionRunner, plan: FunctionPlan, sizes: dict[str, int]) -> None:
         self._runner = runner
-        results = [*runner.plan.outputs.values(), *runner.plan.states.values()]
+        results = [*plan.outputs.values(), *plan.states.values()]
         unbound = dict.fromkeys(symbols_of(results), 0)
         self.inputs: Sequence[Array] = [
-            zeros(evaluate_shape(value.shape, sizes), value.dtype) for _, value in runner.arguments
+            zeros(evaluate_shape(value.shape, sizes), value.dtype)
+            for value in (*plan.inputs.values(), *plan.states.values())
         ]
         self._results = [
             zeros([max(0, n) for n in evaluate_shape(v.shape, {**unbound, **sizes})], v.dtype)

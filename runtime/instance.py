@@ -28,11 +28,12 @@ def _shape(name: str, given: Sequence[int]) -> tuple[int, ...]:
 def _argument_shapes(
     runner: FunctionRunner, given: Mapping[str, Sequence[int]]
 ) -> list[tuple[int, ...]]:
-    """The given shapes, and for the rest those that follow from them. A free size is 1."""
+    """The given shapes, those of the defaults, and those that follow. A free size is 1."""
     check_names(runner.plan, given, partial=True)
     sizes = dict.fromkeys(symbols_of(value for _, value in runner.arguments), 1)
-    shapes = {name: _shape(name, shape) for name, shape in given.items()}
-    for name, shape in shapes.items():
+    shapes = {name: array.shape for name, array in runner.plan.defaults.items()}
+    shapes |= {name: _shape(name, shape) for name, shape in given.items()}
+    for name, shape in sorted(shapes.items(), key=lambda item: item[0] in given):
         for dim, size in zip(runner.plan.inputs[name].shape, shape, strict=False):
             if isinstance(dim, Size) and dim.name is not None:
                 sizes[dim.name] = size
@@ -43,7 +44,8 @@ class Instance(dict[str, Array]):
     """Buffers by name: write the inputs in place, call `compute()`, and read the outputs.
 
     `compute` overwrites the outputs. Where an input and an output share a name, use `inputs` and
-    `outputs`. An instance has its own state, and is for one thread at a time.
+    `outputs`. An input with a default starts with it. An instance has its own state, and is for
+    one thread at a time.
     """
 
     compute: Callable[[], None]
@@ -58,7 +60,8 @@ class Instance(dict[str, Array]):
         self._runner, self._initial = runner, initial
         self._signature = describe(name, runner.plan)
         try:
-            self._bound = runner.bind(_argument_shapes(runner, shapes))
+            whole = tuple(_argument_shapes(runner, shapes))
+            self._bound, self._is_one_cell = runner.bind(whole), runner.is_one_cell_for(whole)
         except InputError as error:
             raise InputError(with_signature(error, name, runner.plan)) from error
         self.inputs = dict(zip(runner.input_names, self._bound.inputs, strict=False))
@@ -66,9 +69,12 @@ class Instance(dict[str, Array]):
         self._states = self._bound.inputs[len(self.inputs) :]
         self._name_buffers()
         self._strings = [key for key, v in runner.plan.inputs.items() if v.dtype == "string"]
-        direct = runner.is_one_cell and not self._states and not self._strings
+        direct = self._is_one_cell and not self._states and not self._strings
         self.compute = self._bound.compute if direct else self._compute_and_carry
         self.reset()
+        for key, default in runner.plan.defaults.items():
+            if default.shape == self.inputs[key].shape:
+                self[key] = default
 
     def _name_buffers(self) -> None:
         self.outputs.update(zip(self._runner.output_names, self._bound.outputs, strict=False))
@@ -82,7 +88,7 @@ class Instance(dict[str, Array]):
         following = self._bound.outputs[len(self.outputs) :]
         for buffer, value in zip(self._states, following, strict=True):
             buffer[...] = value
-        if not self._runner.is_one_cell:
+        if not self._is_one_cell:
             self._name_buffers()
 
     def reset(self) -> None:

@@ -2,8 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Collection, Mapping
-from dataclasses import dataclass
+from collections.abc import Collection, Mapping, Sequence
+from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
@@ -25,16 +25,26 @@ class TensorSpec:
 class Signature:
     inputs: Mapping[str, TensorSpec]
     outputs: Mapping[str, TensorSpec]
+    # What the inputs that may be left out then hold.
+    defaults: Mapping[str, Array] = field(default_factory=dict, compare=False)
+
+
+def _spec(values: Sequence[Value]) -> TensorSpec:
+    """What one tensor has in common in all of a function's variants, of those with its rank."""
+    shapes = [value.shape for value in values if value.rank == values[0].rank]
+    axes = [(dims[0], len(set(dims)) == 1) for dims in zip(*shapes, strict=True)]
+    return TensorSpec(
+        values[0].dtype, tuple(d if agreed and isinstance(d, int) else None for d, agreed in axes)
+    )
 
 
 def signature_of(plan: FunctionPlan) -> Signature:
-    def specs(values: Mapping[str, Value]) -> dict[str, TensorSpec]:
-        return {
-            name: TensorSpec(v.dtype, tuple(d if isinstance(d, int) else None for d in v.shape))
-            for name, v in values.items()
-        }
-
-    return Signature(specs(plan.inputs), specs(plan.outputs))
+    plans = (plan, *plan.variants)
+    return Signature(
+        {name: _spec([each.inputs[name] for each in plans]) for name in plan.inputs},
+        {name: _spec([each.outputs[name] for each in plans]) for name in plan.outputs},
+        {name: array.copy() for name, array in plan.defaults.items()},
+    )
 
 
 def describe(name: str, plan: FunctionPlan) -> str:
@@ -98,19 +108,21 @@ def as_array(given: Any, dtype: str) -> Array:
 def check_names(plan: FunctionPlan, given: Mapping[str, Any], *, partial: bool = False) -> None:
     problems = [f"there is no input {name!r}" for name in given if name not in plan.inputs]
     if not partial:
-        problems += [f"the input {name!r} is missing" for name in plan.inputs if name not in given]
+        absent = [name for name in plan.inputs if name not in given and name not in plan.defaults]
+        problems += [f"the input {name!r} is missing" for name in absent]
     if problems:
         raise InputError(problems[0] if len(problems) == 1 else listed("wrong names:", problems))
 
 
 def arguments(plan: FunctionPlan, inputs: Mapping[str, Any]) -> list[Array]:
-    """The inputs in the function's order and dtypes."""
+    """The inputs in the function's order and dtypes, with defaults for those left out."""
     if type(inputs) is not dict and not isinstance(inputs, Mapping):
         raise InputError(
             f"the inputs must be a dict of arrays by name, not {type(inputs).__name__}"
         )
     if inputs.keys() != plan.inputs.keys():
         check_names(plan, inputs)
+        inputs = {**plan.defaults, **inputs}
     arrays = []
     for name, value in plan.inputs.items():
         try:

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 
 import numpy as np
 
@@ -15,13 +15,15 @@ from ..buffered import BufferedInstance
 from ..interface import Instance, Sizes, Variables
 
 Values = dict[Value, Array]
+# Is told of each node that has run, with its operands and results. Inner nodes come first.
+Watch = Callable[[Node, list[Array], list[Array]], None]
 
 
 class Interpreter:
     target = "numpy"
 
-    def __init__(self, cell: Cell, variables: Variables) -> None:
-        self.cell = cell
+    def __init__(self, cell: Cell, variables: Variables, watch: Watch | None = None) -> None:
+        self.cell, self._watch = cell, watch
         self._variables = {name: variables(name) for name in cell.variables}
         self._host = {
             node: host.factory_of(node.attrs["function"])(**dict(node.attrs["settings"]))
@@ -61,6 +63,8 @@ class Interpreter:
                 results = self._kernels[node](operands, sizes)
             else:
                 results = getattr(self, f"_run_{node.op}")(node, operands, values, sizes)
+            if self._watch:
+                self._watch(node, [values[value] for value in node.inputs], results)
             values.update(zip(node.outputs, results, strict=True))
             for value in self._last_uses.get(node, ()):
                 del values[value]

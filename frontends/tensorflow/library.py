@@ -77,6 +77,14 @@ class Library:
         found = [node.attrs[name] for name in names]
         return [self.body(each) for each in (found[0] if names == ["branches"] else found)]
 
+    def must_compile(self, node: Call) -> bool:
+        """Whether a call asks for XLA. Either the node or its function may say so."""
+        name = node.attrs.get("f") if node.op in CALLS else node.op
+        if node.proto is None or name not in self._protos:
+            return False
+        key, places = "_XlaMustCompile", (node.proto.attr, self._protos[name].attr)
+        return next((attrs[key].b for attrs in places if key in attrs), False)
+
     def schedule(self, body: Body, wanted: tuple[int, ...]) -> Schedule:
         """How to compute some results of a body, in the order given, and all of its effects."""
         if (body, wanted) not in self._schedules:

@@ -57,8 +57,15 @@ def _unsupported(node: Call, entry: Entry) -> list[str]:
 class Tracer:
     """Converts the nodes of one signature, or those that restore and initialise the model."""
 
-    def __init__(self, library: Library, resources: Resources, *, is_loading: bool = False) -> None:
-        self.b = Builder()
+    def __init__(
+        self,
+        library: Library,
+        resources: Resources,
+        b: Builder | None = None,
+        *,
+        is_loading: bool = False,
+    ) -> None:
+        self.b = b or Builder()
         self.library = library
         self.resources = resources
         self.is_loading = is_loading
@@ -78,6 +85,15 @@ class Tracer:
     def path(self) -> tuple[str, ...]:
         """The names of that node and of the calls around it."""
         return tuple(visit.node.name for _, visit in self._stack)
+
+    @property
+    def is_under_xla(self) -> bool:
+        """Whether TensorFlow runs that node with XLA, as it does under `jit_compile=True`."""
+        return any(self.library.must_compile(visit.node) for _, visit in self._stack)
+
+    @property
+    def is_in_loop(self) -> bool:
+        return any(visit.node.op in LOOPS for _, visit in self._stack)
 
     def missing(self, reason: str, causes: Iterable[Missing] = ()) -> Missing:
         body, visit = self._stack[-1]

@@ -19,6 +19,9 @@ from ..dtypes import Array
 Kernel = Callable[..., Sequence[Array]]
 Factory = TypeVar("Factory", bound=Callable[..., Kernel])
 
+# The only function whose results do not follow from its operands.
+SEED = "random.seed"
+
 _FACTORIES: dict[str, Callable[..., Kernel]] = {}
 
 
