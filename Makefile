@@ -65,4 +65,5 @@ $(VENV)/.lint:
 
 $(VENV)/.bench: $(VENV)/.test benchmarks/requirements.txt
 	$(INSTALL) --requirement benchmarks/requirements.txt
+	$(INSTALL) --no-deps openvino==2026.5.1  # its one other dependency is telemetry
 	touch $@

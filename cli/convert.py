@@ -7,12 +7,13 @@ import gc
 import json
 import os
 from importlib import resources
+from importlib.util import find_spec
 from pathlib import Path
 from typing import Any
 
 import click
 
-from ..base.errors import printable
+from ..base.errors import ConfigError, printable
 from ..formats.archive import SUFFIXES
 from ..pipeline.result import Result, StageResult, headline, verified_text
 from .main import show_error
@@ -51,6 +52,10 @@ def command(
     as_json: bool,
 ) -> None:
     """Convert, verify and publish the models of some configs, or one model folder."""
+    if find_spec("pydantic") is None or find_spec("yaml") is None:
+        raise ConfigError(
+            "this install has cellmill's runtime alone. To convert, install all of it"
+        )
     _tune_process()
     from ..pipeline.api import convert_all
     from ..pipeline.config.reader import as_override

@@ -3,13 +3,13 @@
 from __future__ import annotations
 
 import os
-import threading
 from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from ..base.errors import ConfigError, InputError
-from ..bundle.manifest import Manifest, version_folder, version_of
+from ..base.errors import ConfigError, FormatError, InputError
+from ..base.locks import fork_safe_lock
+from ..bundle.manifest import CURRENT, Manifest, version_folder, version_of
 from ..bundle.reader import Bundle
 from ..graph.dtypes import Array
 from .callers import Caller, State
@@ -69,13 +69,29 @@ def open_version(location: str | Path, backend: str | None = None) -> Version:
 
 
 class Model:
-    """A bundle ready to run; `load` makes one. Threads may share it."""
+    """A bundle ready to run; `load` makes one. Threads may share it.
 
-    def __init__(self, location: str, backend: str | None, compile: bool, threads: int) -> None:
+    It pickles as its location and version, so another process loads the same bundle for itself,
+    with the saved state.
+    """
+
+    def __init__(
+        self,
+        location: str,
+        backend: str | None,
+        compile: bool,
+        threads: int,
+        start: str | None = None,
+    ) -> None:
         self._location = location
         self._options = (backend, compile, threads)
-        self._reloading = threading.Lock()
-        self._live = Version(Bundle(locate(self._location)), *self._options)
+        self._reloading = fork_safe_lock()
+        self._live = Version(Bundle(locate(start or location)), *self._options)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        bundle = self._live.bundle
+        checksum = bundle.manifest.to_json()["checksum"]
+        return _unpickle, (self._location, bundle.version, checksum, self._options)
 
     @property
     def version(self) -> int | None:
@@ -143,6 +159,22 @@ class Model:
 
     def __repr__(self) -> str:
         return f"<Model {self._location!r}, version {self.version}, on {self.backend}>"
+
+
+def _unpickle(location: str, version: int | None, checksum: str, options: Any) -> Model:
+    """The version that was pickled, though the output may have a newer current one by now."""
+    start = f"{location.rstrip('/')}/versions/{version}"
+    if "://" in location:
+        from .remote import RemotePath
+
+        is_output = (RemotePath(location) / CURRENT).is_file()
+    else:
+        is_output = Path(location, CURRENT).is_file()
+    backend, compile, threads = options
+    model = Model(location, backend, compile, threads, start if is_output else None)
+    if live_version(model).bundle.manifest.to_json()["checksum"] != checksum:
+        raise FormatError(f"{location}: no longer holds the model that was pickled")
+    return model
 
 
 def live_version(model: Model) -> Version:

@@ -6,9 +6,23 @@ from flat_models import dense_bundle, dense_weights
 # With TensorFlow imported, each full collection walks a million objects that stay.
 gc.set_threshold(100_000)
 
+# Folders and files that only `make test-full` runs. A single test has the marker instead.
+EXHAUSTIVE = (
+    "backends/test_random_graphs.py",
+    "backends/xla/test_xla_iree.py",
+    "frontends/tensorflow/ops/",
+    "frontends/tensorflow/test_array_ops.py",
+    "product/test_long_chain.py",
+    "product/test_zoo.py",
+)
 
+
+@pytest.hookimpl(tryfirst=True)
 def pytest_collection_modifyitems(items):
-    """Workers take whole files in this order, and end together if the last ones are short."""
+    for item in items:
+        if item.nodeid.removeprefix("tests/").startswith(EXHAUSTIVE):
+            item.add_marker(pytest.mark.exhaustive)
+    # Workers take whole files in this order, and end together if the last ones are short.
     items.sort(key=lambda item: not {"product", "stages"} & set(item.path.parts[-3:]))
 
 

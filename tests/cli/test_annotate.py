@@ -63,6 +63,7 @@ def corpus_without_labels():
 
 
 @needs_shared
+@pytest.mark.exhaustive
 @pytest.mark.parametrize("backend", BACKENDS)
 @pytest.mark.parametrize("name", ["tagger", "parser", "segmenter"])
 def test_every_prediction_is_the_originals(converted, name, backend, tmp_path):
@@ -77,6 +78,7 @@ def test_every_prediction_is_the_originals(converted, name, backend, tmp_path):
 
 
 @needs_shared
+@pytest.mark.exhaustive
 @pytest.mark.parametrize("backend", BACKENDS)
 @pytest.mark.parametrize("name", ["tagger", "parser", "segmenter"])
 def test_every_layer_is_the_originals(converted, name, backend):

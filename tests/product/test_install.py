@@ -1,9 +1,12 @@
 """cellmill as users install it, outside the checkout."""
 
+import itertools
 import os
 import shutil
+import subprocess
 import sys
 import sysconfig
+import tomllib
 import zipfile
 from importlib import metadata
 from pathlib import Path
@@ -104,11 +107,28 @@ def test_the_example_converts_without_tensorflow(origin, repository, wheel, tmp_
     assert tags(scripts / "cellmill", "out", **options) == TAGS
 
 
-def test_a_serving_install_needs_neither_jax_nor_luigi(wheel, tmp_path):
-    lines = (ROOT / "requirements-serving.txt").read_text().splitlines()
-    requirements = [line for line in lines if not line.startswith("#")]
-    assert not {"jax", "luigi"} & needed(requirements).keys()
-    scripts = environment(tmp_path / "venv", wheel, requirements)
+def test_the_runtime_alone_is_small_and_needs_neither_jax_nor_luigi(repository, tmp_path):
+    project, whole = (
+        tomllib.loads((folder / "pyproject.toml").read_text())["project"]
+        for folder in (ROOT / "runtime-only", ROOT)
+    )
+    requirements = project["dependencies"]
+    assert project["version"] == f"{whole['version']}+runtime"
+    declared = {*whole["dependencies"], *itertools.chain(*whole["optional-dependencies"].values())}
+    assert {each.partition(";")[0] for each in requirements} <= declared
+    distributions = needed(requirements)
+    assert not {"jax", "luigi"} & distributions.keys()
+    files = [each.locate() for found in distributions.values() for each in found.files]
+    assert sum(path.stat().st_size for path in files if path.exists()) < 180e6
+    package = f"git+file://{repository}#subdirectory=runtime-only"
+    scripts = environment(tmp_path / "venv", package, requirements)
+    refusal = subprocess.run(
+        [scripts / "cellmill", "convert", "--example"],
+        capture_output=True,
+        text=True,
+        env=outside(),
+    )
+    assert refusal.returncode == 2 and "runtime alone" in refusal.stderr
     bundle = bundle_of(TAGGER, tmp_path / "out")
     assert tags(scripts / "cellmill", bundle, env=outside()) == TAGS
     assert "rnn: myelin" in run(scripts / "cellmill", "inspect", bundle, env=outside())
