@@ -1,0 +1,1 @@
+"""The network protocols of TensorFlow Serving, over the runtime."""
