@@ -3,19 +3,23 @@
 from __future__ import annotations
 
 import itertools
+import logging
 import math
+import string
 from collections.abc import Collection, Iterator
 from typing import Any
 
 import numpy as np
 
 from ...base.errors import InputError
+from ...base.names import natural_order
 from ...bundle.reader import Bundle
 from ...graph.dtypes import Array
 from ...graph.ir import Value
 from ..signature import with_signature
 from .rows import Rows
 
+_log = logging.getLogger("cellmill")
 _LISTS = {"float32": "float_list", "int64": "int64_list", "string": "bytes_list"}
 
 
@@ -92,18 +96,31 @@ class Feeder:
         taken = {column for columns in self._columns.values() for column in columns}
         # A column with no name is the index that pandas writes.
         left = [column for column in first.names if column.strip() and column not in taken]
-        if len(first):
-            left = [column for column in left if first.is_numeric(column) != is_text]
-        unreserved = [column for column in left if column not in reserved]
-        holds_lists = len(unreserved) == 1 and first.holds_lists(unreserved[0])
-        if unreserved and (size in (None, len(unreserved)) or holds_lists):
-            return [first.require(column, "") for column in unreserved]
-        kind = "text" if is_text else "numeric"
-        raise InputError(
-            f"has no column {name!r}, and {len(unreserved)} other {kind} columns where that input "
-            f"takes {size or 'some'}. Columns that are kept, or hold labels, do not count. "
-            + first.listing()
-        )
+        left = [column for column in left if column not in reserved]
+        fitting = [c for c in left if not len(first) or first.is_numeric(c) != is_text]
+        holds_lists = len(fitting) == 1 and first.holds_lists(fitting[0])
+        if not fitting or (size not in (None, len(fitting)) and not holds_lists):
+            kind = "text" if is_text else "numeric"
+            others = [
+                f"{c!r} (which begins {str(first.table[c][0])[:20]!r})"
+                for c in left
+                if c not in fitting
+            ]
+            raise InputError(
+                f"has no column {name!r}, and {len(fitting)} other {kind} columns where that input "
+                f"takes {size or 'some'}. Columns that are kept, or hold labels, do not count"
+                + (f", nor do {', '.join(others[:5])}. " if others else ". ")
+                + first.listing()
+            )
+        is_numbered = len({column.rstrip(string.digits) for column in fitting}) == 1
+        in_order = sorted(fitting, key=natural_order)
+        if is_numbered and fitting != in_order:
+            raise InputError(
+                f"has the columns {in_order[0]!r} to {in_order[-1]!r} out of order, so their order "
+                f"in {name!r} is unclear. Sort them, or name them {name}_0, {name}_1 and so on"
+            )
+        _log.info("the input %r takes the columns from %r to %r", name, fitting[0], fitting[-1])
+        return [first.require(column, "") for column in fitting]
 
     def inputs(self, rows: Rows) -> dict[str, Array]:
         """Each input with the rows along its first axis, even if the model takes a scalar."""

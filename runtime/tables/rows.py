@@ -16,7 +16,7 @@ from ...graph import dtypes
 from ...graph.dtypes import Array
 from ..signature import as_array
 
-_NUMBER = r"(?i)^\s*[-+]?((\d[\d.,]*|[.,]\d+)(e[-+]?\d+)?|nan|inf(inity)?|true|false)\s*$"
+_NUMBER = r"(?i)^\s*[-+−]?((\d[\d.,]*|[.,]\d+)(e[-+]?\d+)?|nan|inf(inity)?|true|false)\s*$"
 _FAULTS = (ValueError, TypeError, pa.ArrowNotImplementedError)
 
 

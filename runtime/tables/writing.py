@@ -118,7 +118,7 @@ def _write_parquet(file: BinaryIO, tables: Iterator[Any]) -> None:
     from pyarrow import parquet
 
     first = next(tables)
-    with parquet.ParquetWriter(file, first.schema) as writer:
+    with parquet.ParquetWriter(file, first.schema, use_dictionary=False) as writer:
         for table in _alike(tables, first):
             writer.write(table)
 

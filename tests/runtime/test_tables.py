@@ -74,6 +74,8 @@ def test_csv_as_people_save_it(bundle, tmp_path, content):
         (FRAME.assign(g=1).to_csv(), "7 other numeric columns where that input takes 6"),
         (FRAME.iloc[:, 1:].to_csv(index=False, header=False), "row 1 holds numbers"),
         (CLEAN.replace("id", "né").encode("cp1252"), "UTF-8"),
+        (CLEAN.replace("a,b,c,d,e,f", "x1,x10,x2,x3,x4,x5"), "out of order"),
+        (FRAME.assign(f="(1)").to_csv(), "nor do 'f' (which begins '(1)')"),
         ("", "is empty"),
     ],
 )
