@@ -1,4 +1,4 @@
-"""Repeats weights over a batch last, so that the work on them depends on no size and is done once."""
+"""Repeats weights over a batch last, so that work on them depends on no size and is done once."""
 
 from __future__ import annotations
 

@@ -88,7 +88,7 @@ class Context:
         return next((x for x in (source, value) if self.weights.reads_variables(x)), None)
 
     def in_order(self, value: Value) -> Expr:
-        """A value's expression. Weights that are a view out of order are stored in order instead."""
+        """A value's expression. Weights that it views out of order are requested in order."""
         expr, source = self[value], self.weights_of(value)
         if source is None or (
             isinstance(expr, Load) and expr.strides == ex.contiguous(source.shape)
