@@ -32,7 +32,7 @@ lint: $(VENV)/.lint
 	cd $(VENV)/source && ../bin/mypy --strict --config-file $(CURDIR)/pyproject.toml \
 		--cache-dir ../mypy-cache $(FOLDERS:%=-p cellmill.%)
 
-FOLDERS := cli pipeline stages compat frontends runtime backends bundle specs graph formats protos base
+FOLDERS := cli serving pipeline stages compat frontends runtime backends bundle specs graph formats protos base
 
 bench: $(VENV)/.bench
 	$(BIN)/python -m benchmarks $(ARGS)
@@ -54,12 +54,13 @@ $(VENV)/.product:
 
 $(VENV)/.test:
 	$(INSTALL) --editable '.[test]'
+	$(INSTALL) --no-deps tensorflow-serving-api
 	touch $@
 
 # The generator is old enough that its code loads on protobuf 6.31. Without --no-deps it would
 # also hold protobuf itself back.
 $(VENV)/.lint:
-	$(INSTALL) --editable '.[lint]'
+	$(INSTALL) --editable '.[lint,serve]'
 	$(INSTALL) --no-deps grpcio-tools==1.73.0
 	touch $@
 
