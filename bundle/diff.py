@@ -1,65 +1,32 @@
-"""Compares two checkpoints, SavedModels or bundles: program, signatures, files and weights."""
+"""Compares two checkpoints, models or bundles: program, signatures, files and weights."""
 
 from __future__ import annotations
 
 import math
-from collections import Counter
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass, field
-from functools import partial
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
-from ..base.files import file_digest, files_under
 from ..formats.array_files import (
     Tensor,
-    Tensors,
-    checkpoint_tensors,
-    format_by_suffix,
-    open_tensors,
 )
-from ..formats.checkpoint.object_graph import OBJECT_GRAPH_KEY, checkpoint_keys
-from ..formats.checkpoint.reader import CheckpointReader
-from ..formats.dtypes import STRING, Array, flat_chunks, type_numbered, type_of
-from ..formats.recognise import saved_model_file
-from ..formats.saved_model.reader import read_saved_model
-from ..formats.saved_model.signatures import describe_signatures, tensor_text
-from ..formats.saved_model.structure import read_program
-from ..formats.tensors import tensor_from_proto
-from ..graph.ir import Graph
-from ..protos.tensor_pb2 import TensorProto
-from .manifest import is_bundle
-from .reader import Bundle
+from ..formats.dtypes import STRING, Array, flat_chunks
+from ..formats.saved_model.signatures import tensor_text
+from .contents import Contents, file_contents
 
 _CHUNK_BYTES = 2**20
-_ASSET_FOLDERS = ("assets", "assets.extra")
 
 
-@dataclass
-class _Side:
-    """One of the two things compared. A field is None if its kind has no such thing."""
-
-    kind: str
-    tensors: Tensors
-    """By checkpoint key, where there is one."""
-    uses: list[str] = field(default_factory=list)
-    """The tensors that the program reads, in the order that it does."""
-    opaque: set[str] = field(default_factory=set)
-    """Variants, such as the state of an iterator, which only TensorFlow can read."""
-    program: dict[str, str] | None = None
-    signatures: dict[str, Any] | None = None
-    assets: dict[str, str] | None = None
-    layers: dict[str, Counter[str]] = field(default_factory=dict)
-    """The nodes of each layer of a bundle, as text."""
-    readers: dict[str, str] = field(default_factory=dict)
-    """The layer that first reads each tensor."""
-
-
-def compare(first: Path, second: Path, tags: Sequence[str] | None = None) -> dict[str, Any]:
+def compare(
+    first: Path,
+    second: Path,
+    tags: Sequence[str] | None = None,
+    read: Callable[[Path, Sequence[str] | None], Contents] = file_contents,
+) -> dict[str, Any]:
     """How `second` differs from `first`, as JSON. An aspect is null unless both have it."""
-    old, new = _open(first, tags), _open(second, tags)
+    old, new = read(first, tags), read(second, tags)
     report: dict[str, Any] = {
         "a": {"path": str(first), "kind": old.kind},
         "b": {"path": str(second), "kind": new.kind},
@@ -77,72 +44,6 @@ def compare(first: Path, second: Path, tags: Sequence[str] | None = None) -> dic
     report["weights"] = _compare_weights(old, new)
     aspects = [report[name] for name in ("program", "signatures", "assets", "weights")]
     return {"changed": any(aspect["changed"] for aspect in aspects if aspect), **report}
-
-
-def _open(path: Path, tags: Sequence[str] | None) -> _Side:
-    if saved_model_file(path):
-        return _open_saved_model(path, tags)
-    if is_bundle(path):
-        return _open_bundle(path)
-    if format_by_suffix(path):
-        return _Side("checkpoint", _without_graph(open_tensors(path)))
-    return _open_checkpoint(CheckpointReader(path))
-
-
-def _without_graph(tensors: Tensors) -> dict[str, Callable[[], Tensor]]:
-    # The object graph is no weight, and its bytes vary between equal exports.
-    return {name: read for name, read in tensors.items() if name != OBJECT_GRAPH_KEY}
-
-
-def _open_checkpoint(reader: CheckpointReader) -> _Side:
-    opaque = {name for name, kind in reader.type_names.items() if kind in ("variant", "resource")}
-    return _Side("checkpoint", _without_graph(checkpoint_tensors(reader)), opaque=opaque)
-
-
-def _open_saved_model(path: Path, tags: Sequence[str] | None) -> _Side:
-    def read_constant(proto: TensorProto) -> Tensor:
-        return tensor_from_proto(proto), type_numbered(proto.dtype)
-
-    model = read_saved_model(path)
-    graph = model.meta_graph(tags)
-    reader = CheckpointReader(model.checkpoint) if model.checkpoint else None
-    variables = _open_checkpoint(reader) if reader else _Side("checkpoint", {})
-    program = read_program(graph, checkpoint_keys(reader) if reader else {})
-    constants = {name: partial(read_constant, proto) for name, proto in program.constants.items()}
-    tensors: Tensors = {**variables.tensors, **constants}
-    assets = {
-        f"{folder}/{name}": file_digest(file)
-        for folder in _ASSET_FOLDERS
-        for name, file in files_under(model.folder / folder).items()
-    }
-    uses = [name for name in program.weights if name in tensors]
-    signatures = describe_signatures(graph)
-    return _Side("SavedModel", tensors, uses, variables.opaque, program.digests, signatures, assets)
-
-
-def _open_bundle(path: Path) -> _Side:
-    bundle = Bundle(path)
-
-    def read(name: str) -> Tensor:
-        values = bundle.variable(name)
-        return values, type_of(values.dtype)
-
-    manifest = bundle.manifest
-    raw = {name: entry for name, entry in manifest.variables.items() if entry.origin != "packed"}
-    names = {name: entry.source or f"constant {name}" for name, entry in raw.items()}
-    tensors = {shown: partial(read, name) for name, shown in names.items()}
-    assets = {name: sha for name, sha in manifest.files.items() if name.startswith("resources/")}
-    program = {"": manifest.program_digest}
-    side = _Side("bundle", tensors, list(tensors), set(), program, manifest.signatures, assets)
-    cells = dict.fromkeys(s.cell for plan in bundle.functions.values() for s in plan.segments)
-    for node in (n for cell in cells for n in bundle.cell_with_origins(cell).graph.walk()):
-        if node.origin and node.op == "variable":
-            side.readers.setdefault(names[node.attrs["name"]], node.origin)
-        elif node.origin and node.op != "constant":  # layers share their equal constants
-            settings = [x for x in node.attrs.values() if not isinstance(x, Graph)]
-            text = f"{node.op}{node.inputs}{node.outputs}{settings}"
-            side.layers.setdefault(node.origin, Counter())[text] += 1
-    return side
 
 
 def _compare_programs(old: Mapping[str, str], new: Mapping[str, str]) -> dict[str, Any]:
@@ -172,7 +73,7 @@ def _changes(old: Mapping[str, str], new: Mapping[str, str], with_values: bool) 
     return {"changed": bool(changes), "changes": changes}
 
 
-def _pairs(old: _Side, new: _Side) -> list[tuple[str | None, str | None]]:
+def _pairs(old: Contents, new: Contents) -> list[tuple[str | None, str | None]]:
     """Which tensor of one side goes with which of the other.
 
     Equal programs pair their weights by use, since keys and the names of constants can change
@@ -196,11 +97,11 @@ def _pairs(old: _Side, new: _Side) -> list[tuple[str | None, str | None]]:
     return pairs
 
 
-def _constants(side: _Side) -> list[str]:
+def _constants(side: Contents) -> list[str]:
     return [name for name in side.uses if name.startswith("constant ")]
 
 
-def _compare_weights(old: _Side, new: _Side) -> dict[str, Any]:
+def _compare_weights(old: Contents, new: Contents) -> dict[str, Any]:
     changes, skipped = [], []
     pairs = _pairs(old, new)
     for before, after in pairs:

@@ -3,15 +3,35 @@
 from __future__ import annotations
 
 import os
+import re
 from pathlib import Path
 
 TABLE_MAGIC = (0xDB4775248B80FB57).to_bytes(8, "little")
 SAVED_MODEL_NAMES = ("saved_model.pb", "saved_model.pbtxt")
+WARMUP_FILE = "assets.extra/tf_serving_warmup_requests"
 
 _LFS_POINTER = b"version https://git-lfs"
 _HDF5 = b"\x89HDF\r\n\x1a\n"
 _ZIP = b"PK\x03\x04"
 _MAX_FOLDER_ENTRIES = 1000
+_HEAD_BYTES = 4096
+# A GraphDef begins with a node, and that with its name and then its op.
+_FIRST_NODE = re.compile(rb"\n[\x80-\xff]{0,4}[\0-\x7f]\n[\x80-\xff]?[\0-\x7f][ -~]+\x12")
+_TEXT_GRAPH = re.compile(rb"(\s|#[^\n]*\n)*(node|library|versions?)\s*[:{<]")
+_NOT_GRAPHS = {
+    rb"\x08\x01\x12|\s*(saved_model_schema_version|meta_graphs)\b": (
+        "is the graph file of a SavedModel. Name it saved_model.pb (or .pbtxt), put it beside its "
+        "variables folder, and give the folder that holds both"
+    ),
+    rb"\x08[\x02-\x10][\x12\x3a]": (
+        "is an ONNX model. Give the TensorFlow model that it was made from"
+    ),
+    rb"\n[\x80-\xff]{0,4}[\0-\x7f]\x12|\s*meta_info_def\b": (
+        "is a MetaGraphDef, as in a checkpoint's .meta file. Freeze it, or export a SavedModel"
+    ),
+    rb"\x1f\x8b|PK\x03\x04": "is compressed. Unpack it, or give it its real suffix",
+    rb"(?i:\s*<(!doctype html|html))": "is a web page. Download the raw file instead",
+}
 _EXPORT = (
     "Export it as a SavedModel where Keras is installed, and give that folder: "
     'keras.models.load_model(PATH).export("exported")'
@@ -40,6 +60,28 @@ def saved_model_file(path: Path) -> Path | None:
     candidates = [path] if path.name in SAVED_MODEL_NAMES else []
     candidates += [path / name for name in SAVED_MODEL_NAMES]
     return next((file for file in candidates if os.path.isfile(file)), None)
+
+
+def is_graph(path: Path) -> bool:
+    """Whether a file begins as a GraphDef does, in either form."""
+    head = _read(path, _HEAD_BYTES)
+    return bool(_FIRST_NODE.match(head) or _TEXT_GRAPH.match(head))
+
+
+def is_text(path: Path) -> bool:
+    return not re.search(rb"[\0-\x08\x0e-\x1f]", _read(path, _HEAD_BYTES))
+
+
+def explain_not_a_graph(path: Path) -> str | None:
+    """What a file is, if it was given as a frozen graph and is plainly something else."""
+    head = _read(path, _HEAD_BYTES)
+    if is_graph(path) or not path.is_file():
+        return None
+    if is_table(path):
+        return f"{path}: is part of a checkpoint, which holds only weights"
+    known = (what for start, what in _NOT_GRAPHS.items() if re.match(start, head))
+    what = next(known, None) if head else "is empty"
+    return what and f"{path}: {what}"
 
 
 def explain_foreign(path: Path) -> str | None:

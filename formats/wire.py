@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from typing import TypeAlias
 
 from fastcrc import crc32
@@ -50,6 +50,17 @@ def read_varint(data: Bytes, at: int) -> tuple[int, int]:
 def field_header(number: int, size: int) -> bytes:
     """What precedes the `size` bytes of a string, a message or a packed field."""
     return varint(number << 3 | _DELIMITED) + varint(size)
+
+
+def fields(message: memoryview) -> Iterator[tuple[int, memoryview, memoryview]]:
+    """Each field of a serialized message: its number, all of its bytes, and those of its value."""
+    at = 0
+    while at < len(message):
+        number, start, end = _next_field(message, at)
+        if end > len(message):
+            raise FormatError(f"the field at byte {at:,} lacks {end - len(message):,} bytes")
+        yield number, message[at:end], message[start:end]
+        at = end
 
 
 def detach(message: memoryview, path: Sequence[int]) -> tuple[Bytes, memoryview | None]:

@@ -15,7 +15,7 @@ from ...protos import tensorflow_pb2
 from ..checkpoint.location import checkpoint_at
 from ..files import NotFoundError, PathLike, map_file, user_path
 from ..messages import parse_binary, parse_text
-from ..recognise import explain_foreign, saved_model_file
+from ..recognise import explain_foreign, is_graph, saved_model_file
 from .signatures import INIT_SIGNATURE
 
 MAX_TEXT_BYTES = 512 * 2**20
@@ -63,6 +63,11 @@ def read_saved_model(path: PathLike) -> SavedModel:
         if os.path.isfile(given):
             raise FormatError(f"{given}: is not a SavedModel; give a folder with a saved_model.pb")
         raise NotFoundError(f"{given}: has no saved_model.pb or saved_model.pbtxt")
+    if is_graph(file):
+        raise FormatError(
+            f"{file}: is a frozen graph, not a SavedModel. Give it another name, such as "
+            f"model{file.suffix}, and give that file"
+        )
     data = _text_to_binary(file) if file.suffix == ".pbtxt" else map_file(file)
     proto = parse_binary(tensorflow_pb2.SavedModel, data, file)
     if not proto.meta_graphs:
