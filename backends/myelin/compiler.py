@@ -93,6 +93,6 @@ def compile_cell(
             lowered = _write(cell, block, target, prefix, weights, profile)
             compiling[target.name] = llvm.submit(objects.compile_object, lowered.ir, target)
     files = {target: f"{name}.{target}.o" for target in compiling}
-    for target, file in files.items():
-        (folder / file).write_bytes(compiling[target].result())
+    for file, code in zip(files.values(), compiling.values(), strict=True):
+        (folder / file).write_bytes(code.result())
     return Artifact(tuple(files.values()), {**lowered.info, "objects": files}, lowered.requests)

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import ctypes
 import math
+import weakref
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any, TypeAlias
@@ -162,7 +163,7 @@ class NativeExecutable:
         try:
             frame = self._idle.pop()
         except IndexError:
-            frame = _Frame(self)
+            frame = _Frame(weakref.proxy(self))  # a cycle would keep old versions in memory
         frame.point_at(arrays + outputs, sizes)
         status = self.function(frame.words)
         self._idle.append(frame)

@@ -98,6 +98,7 @@ class Kernel(Arithmetic):
         self._generic = generic
         self.arguments: dict[Argument, str] = {}
         self._constants: dict[ex.Constant, Vector] = {}
+        self._scalars: dict[Load, Vector] = {}
         self.tasks: Dim = 1
         self.work: Dim = 0  # in scalar operations
         self.may_repeat = False  # whether it does no harm to do a position twice
@@ -246,7 +247,18 @@ class Kernel(Arithmetic):
             pointers.append(pointer)
         return pointers
 
+    def _scalar(self, load: Load) -> Vector:
+        """A value that nothing writes and all positions share, read once before any loop."""
+        if load not in self._scalars:
+            dtype = in_memory(load.dtype)
+            name = self.early(f"load {SCALARS[dtype]}, ptr {self.element(load, 0)}")
+            self._scalars[load] = Vector(name, dtype, 1)
+        return self.cast(self._scalars[load], load.dtype)
+
     def _load(self, load: Load, point: Point, known: dict[Any, Vector]) -> Vector:
+        is_first = not load.lookups and all(dim == 0 for dim in (load.offset, *load.strides))
+        if is_first and load.buffer.kind in ("variable", "request"):
+            return self._scalar(load)
         pointers, dtype = self._pointers(load, point, known), in_memory(load.dtype)
         if len(pointers) > 1:
             value = self.assemble([self.read(pointer, dtype) for pointer in pointers])
