@@ -17,6 +17,7 @@ from ..base.plugins import resolve
 from .options import SourceOptions
 
 if TYPE_CHECKING:
+    from ..bundle.contents import Contents
     from ..graph.dtypes import Array
     from ..graph.model import ImportedModel, Variable
     from ..protos.dragnn_pb2 import MasterSpec
@@ -99,6 +100,19 @@ class Source(ABC):
     @abstractmethod
     def oracle(self, keys: Iterable[str], scratch: Path) -> Oracle:
         """`keys` are those of the weights in use. Files may be written in `scratch`."""
+
+    @classmethod
+    def contents(cls, options: SourceOptions) -> Contents:
+        """The program and the weights, for `cellmill diff`."""
+        from ..bundle.contents import model_contents
+        from ..bundle.planning import ProgramWriter
+
+        source = cls(options)
+        loaded = source.load()
+        program = ProgramWriter(loaded.model)
+        variables, reader = source.bind_weights(loaded, program.reached), source.open_weights()
+        chunks = None if reader is None else reader.iter_chunks
+        return model_contents(cls.kind, program, variables, chunks, loaded.model.resources)
 
     def files_in(self, *roles: str) -> dict[str, Path]:
         return {name: path for name, path in self.files.items() if name.split("/")[0] in roles}

@@ -7,6 +7,8 @@ from dataclasses import asdict, dataclass, field
 from pathlib import Path
 from typing import Any, Literal
 
+CaseRanks = tuple[tuple[str, str, int], ...]  # (signature or "" for any, input, rank)
+
 
 @dataclass(frozen=True)
 class SourceOptions:
@@ -26,6 +28,7 @@ class SourceOptions:
     accept_stale_constants: bool = False
     resource_dirs: tuple[Path, ...] = ()  # places outside the model that files may come from
     plugins: tuple[str, ...] = ()  # modules that register ops or network units
+    case_ranks: CaseRanks = ()  # of `verify.cases`, for inputs that declare no rank
 
     def settings(self) -> dict[str, Any]:
         """The options that name no place. Keys hold these, and the contents of the files."""

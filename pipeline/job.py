@@ -20,6 +20,7 @@ from ..backends.table import COMPILERS, XLA
 from ..base.digests import remembered_digest, stamp
 from ..base.errors import SourceNotReadyError
 from ..base.files import json_digest
+from ..formats.case_ranks import case_ranks
 from ..frontends.interface import Source
 from ..stages import options as stage_options
 from ..stages.catalog import RUNNING, STAGES, code_digest, environment
@@ -141,7 +142,8 @@ def resolve_job(raw: RawConfig, *, publish: bool = True, as_of: str = "") -> Job
     raw.refuse(problems)
 
     current = Versions(config.output).current() or 0
-    followed, work = follow(config.source), work_folder(config.output, config.work)
+    followed = follow(config.source, case_ranks(cases))
+    work = work_folder(config.output, config.work)
     assets = followed.source.assets
     if assets and work.resolve().is_relative_to(assets.resolve()):
         problem = f"{work} lies in the model's assets, which all enter the bundle; choose another"

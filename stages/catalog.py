@@ -137,8 +137,7 @@ def _outputs(done: Done, stages: Iterable[str], *prefixes: str) -> dict[str, Pat
 
 
 def _load_reads(options: Options, source: Source, done: Done) -> Reads:
-    files = {name: path for name, path in source.files.items() if path != source.warmup}
-    return Reads(options.source.settings(), files, _versions(source.libraries))
+    return Reads(options.source.settings(), source.files, _versions(source.libraries))
 
 
 def _compile_reads(compiler: Compiler[Any], options: Options, source: Source, done: Done) -> Reads:

@@ -18,7 +18,7 @@ from ...base.errors import CellmillError, FormatError, SourceNotReadyError, list
 from ...formats.archive import SUFFIXES, unpack
 from ...formats.recognise import SAVED_MODEL_NAMES, explain_foreign
 from ...frontends.interface import Source
-from ...frontends.options import SourceOptions
+from ...frontends.options import CaseRanks, SourceOptions
 from ...frontends.table import MARKERS, locate
 from ...runtime.remote import RemotePath, cached, download_all
 from ..locations import is_url
@@ -52,13 +52,13 @@ def naming(originals: Mapping[Path, str]) -> Iterator[None]:
         raise
 
 
-def follow(config: SourceConfig) -> Followed:
+def follow(config: SourceConfig, case_ranks: CaseRanks = ()) -> Followed:
     follower = Follower(bool(config.location), bool(config.checkpoint))
     with naming(follower.originals):
-        return _follow(config, follower)
+        return _follow(config, follower, case_ranks)
 
 
-def _follow(config: SourceConfig, follower: Follower) -> Followed:
+def _follow(config: SourceConfig, follower: Follower, case_ranks: CaseRanks) -> Followed:
     try:
         model = follower.model(_place(config.location)) if config.location else None
         checkpoint = follower.checkpoint(_place(config.checkpoint)) if config.checkpoint else None
@@ -78,6 +78,7 @@ def _follow(config: SourceConfig, follower: Follower) -> Followed:
             plugins=config.plugins,
             accept_stale_constants=config.accept_stale_constants,
             resource_dirs=config.resource_dirs,
+            case_ranks=case_ranks,
         )
         source = locate(options)
         if config.max_age:
