@@ -1,0 +1,51 @@
+"""Why a request was not answered, in the terms of both protocols."""
+
+from __future__ import annotations
+
+import logging
+
+from ..base.errors import InputError
+
+# For each of gRPC's status codes, the HTTP status that TensorFlow Serving gives it.
+_HTTP_STATUS = {
+    "INVALID_ARGUMENT": 400,
+    "FAILED_PRECONDITION": 400,
+    "NOT_FOUND": 404,
+    "RESOURCE_EXHAUSTED": 429,
+    "INTERNAL": 500,
+    "UNIMPLEMENTED": 501,
+    "UNAVAILABLE": 503,
+    "DEADLINE_EXCEEDED": 504,
+}
+# Messages quote the request, and gRPC sends them in a header, of which clients take 8 KiB. It
+# writes a byte outside ASCII as three.
+_MAX_MESSAGE_BYTES = 2000
+
+_log = logging.getLogger(__name__)
+
+
+class Refusal(Exception):
+    """An error for the client. `code` names one of gRPC's status codes."""
+
+    def __init__(self, message: str, code: str = "INVALID_ARGUMENT", http_status: int = 0) -> None:
+        data = message[:_MAX_MESSAGE_BYTES].encode(errors="replace")[:_MAX_MESSAGE_BYTES]
+        super().__init__(data.decode(errors="ignore"))
+        self.code = code
+        self.http_status = http_status or _HTTP_STATUS[code]
+
+
+def too_large(what: str, limit: int) -> Refusal:
+    message = f"{what} is over the limit of {limit:,} bytes, which --max_request_bytes sets"
+    return Refusal(message, "RESOURCE_EXHAUSTED", 413)
+
+
+def as_refusal(cause: Exception) -> Refusal:
+    """What the client is told. The details of the server's own faults go only to the log."""
+    if isinstance(cause, Refusal):
+        return cause
+    if isinstance(cause, InputError):
+        return Refusal(str(cause))
+    if isinstance(cause, MemoryError):
+        return Refusal("The request needs more memory than the server has", "RESOURCE_EXHAUSTED")
+    _log.error("a request failed", exc_info=cause)
+    return Refusal(f"Internal fault ({type(cause).__name__}): see the server's log", "INTERNAL")

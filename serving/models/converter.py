@@ -1,0 +1,79 @@
+"""Converts exports with `cellmill convert`, in a process of its own.
+
+The compilers' memory and faults stay out of the server, which need not even import them.
+"""
+
+from __future__ import annotations
+
+import contextlib
+import json
+import logging
+import os
+import signal
+import subprocess
+import sys
+import threading
+from collections.abc import Sequence
+from pathlib import Path
+
+from ...base.errors import CellmillError, ModelError, SourceNotReadyError
+from ...base.files import json_digest
+from ...runtime.remote import cache_root
+
+_COMMAND = [sys.executable, "-P", "-m", f"{__name__.partition('.serving.')[0]}.cli.main"]
+_SPARE_VERSIONS = 2
+_ONE_AT_A_TIME = threading.Lock()
+
+_log = logging.getLogger(__name__)
+
+
+class Converter:
+    """The exports of one folder share an output in the cache, so a retraining compiles nothing."""
+
+    def __init__(self, location: str, changes: Sequence[str], stopped: threading.Event) -> None:
+        self.output = cache_root() / "served" / json_digest([location, *changes])[:32]
+        self._changes, self._stopped = changes, stopped
+
+    def convert(self, export: str) -> Path:
+        """The bundle, if the export passes verification and the gate."""
+        cache_root().mkdir(mode=0o700, parents=True, exist_ok=True)
+        changes = [f"--set={change}" for change in ("xla.components=none", *self._changes)]
+        # With no version ever current, the gate lets signatures change, as TensorFlow Serving does.
+        flags = [f"--output={self.output}", "--no-publish", "--json", *changes]
+        code, out, errors = self._run("convert", export, *flags)
+        try:
+            result = json.loads(out.splitlines()[-1])
+        except (ValueError, IndexError):
+            result = {"error": errors.strip()[-1000:] or f"the conversion ended with {code}"}
+        if code == 0 and result.get("bundle"):
+            return Path(result["bundle"])
+        if code == SourceNotReadyError.exit_code:
+            raise SourceNotReadyError(result["error"])
+        # Codes above 1 are verdicts on the model. The others may not come again.
+        raise (ModelError if code > 1 else CellmillError)(result["error"])
+
+    def prune(self, in_use: int) -> None:
+        """Frees the disk of old conversions. A loaded version works on without its files."""
+        code, _, errors = self._run("prune", str(self.output), f"--keep={in_use + _SPARE_VERSIONS}")
+        if code and not self._stopped.is_set():
+            _log.warning("old conversions were not removed: %s", errors.strip())
+
+    def _run(self, *arguments: str) -> tuple[int, str, str]:
+        with (
+            _ONE_AT_A_TIME,
+            subprocess.Popen(
+                [*_COMMAND, *arguments],
+                stdin=subprocess.DEVNULL,
+                stdout=subprocess.PIPE,
+                stderr=subprocess.PIPE,
+                errors="replace",
+                process_group=0,
+            ) as child,
+        ):
+            while True:
+                if self._stopped.is_set():
+                    with contextlib.suppress(ProcessLookupError):
+                        os.killpg(child.pid, signal.SIGKILL)  # a killed run leaves its output whole
+                with contextlib.suppress(subprocess.TimeoutExpired):
+                    out, errors = child.communicate(timeout=0.2)
+                    return child.returncode, out, errors

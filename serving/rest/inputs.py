@@ -1,0 +1,226 @@
+"""From the JSON of a request to arrays, or to tf.Example messages."""
+
+from __future__ import annotations
+
+import array
+import math
+from itertools import chain
+from typing import Any
+
+import numpy as np
+
+from ...formats.dtypes import string_array
+from ...graph import dtypes
+from ...graph.dtypes import Array
+from ...protos.example_pb2 import Example, Feature
+from ..calls import sentences
+from ..calls.endpoint import Endpoint
+from ..errors import Refusal
+from ..methods import check_count, records_of
+from .documents import bytes_of, is_base64, malformed, quoted, type_name
+
+MAX_RANK = 32
+
+# NumPy would also make numbers of `true`, of `null` and of "1.5".
+_JSON_TYPES: dict[str, set[type]] = {
+    **{name: {float, int} for name in dtypes.FLOATS},
+    **{name: {int} for name in dtypes.INTEGERS},
+    "bool": {bool},
+    "string": {str, dict},
+}
+_ONLY_LISTS = {list}
+_FLOAT32 = np.dtype(np.float32)
+_TYPE_NAMES = {"float32": "float", "float64": "double"}
+
+
+def _shape_of(value: Any) -> list[int]:
+    """The shape that a value has if it is regular."""
+    shape = []
+    while type(value) is list:
+        shape.append(len(value))
+        value = value[0] if value else None
+    return shape
+
+
+def _irregular(items: list[Any]) -> Refusal:
+    wanted = _shape_of(items[0])
+    found = next(shape for item in items if (shape := _shape_of(item))[:1] != wanted[:1])
+    sizes = [math.prod(shape) for shape in (wanted, found)]
+    if sizes[0] != sizes[1]:
+        return Refusal(f"Expecting tensor size: {sizes[0]} but got: {sizes[1]}")
+    return Refusal(f"Expecting shape {wanted} but got: {found}")
+
+
+def _wrong_type(item: Any, dtype: str) -> Refusal:
+    wanted = _TYPE_NAMES.get(dtype, dtype)
+    return malformed(item, f"Type: {type_name(item)} is not of expected type: {wanted}")
+
+
+def array_of(value: Any, dtype: str) -> Array:
+    """Nested lists as an array. It goes a level at a time, so that the loops run in C."""
+    shape: list[int] = []
+    items = [value]
+    while items and type(first := items[0]) is list:
+        shape.append(len(first))
+        if len(items) == 1:
+            items = first
+        elif set(map(type, items)) == _ONLY_LISTS and len(set(map(len, items))) == 1:
+            items = list(chain.from_iterable(items))
+        else:
+            raise _irregular(items)
+        if len(shape) > MAX_RANK:
+            raise Refusal(f"The lists are nested too deeply: a tensor has up to {MAX_RANK} axes")
+    allowed = _JSON_TYPES.get(dtype)
+    if allowed is None:
+        raise Refusal(f"JSON has no values of type: {dtype}. Use gRPC", "UNIMPLEMENTED")
+    if not allowed.issuperset(map(type, items)):
+        odd = next(item for item in items if type(item) not in allowed)
+        raise _irregular(items) if type(odd) is list else _wrong_type(odd, dtype)
+    if dtype == "string":
+        return string_array(list(map(bytes_of, items))).reshape(shape)
+    try:
+        if dtype == "float32":  # as in C, and with no warning, a number too large is infinite
+            return np.ndarray(shape, _FLOAT32, array.array("f", items))
+        with np.errstate(over="ignore"):
+            return np.array(items, dtypes.to_numpy(dtype)).reshape(shape)
+    except (OverflowError, TypeError):
+        is_low = dtype in dtypes.INTEGERS and min(items) < np.iinfo(dtype).min
+        odd = min(items) if is_low else max(items, key=None if dtype in dtypes.INTEGERS else abs)
+        raise _wrong_type(odd, dtype) from None
+
+
+def _sentences_of(value: Any) -> Array:
+    if type(value) is not list:
+        raise malformed(value, "is not a list of sentences")
+    check_count(len(value))
+    for item in value:
+        words = item if type(item) is list else [item]
+        if not all(type(word) is str for word in words):
+            raise malformed(item, "is not a sentence: give its text, or a list of its words")
+        try:
+            "".join(words).encode()
+        except UnicodeError:
+            raise malformed(item, "is not UTF-8") from None
+    return sentences.vector_of(value)
+
+
+def _only_input(endpoint: Endpoint, key: str, wanted: str) -> str:
+    """The input that a request means if it names none."""
+    names = endpoint.signature.inputs
+    if len(names) == 1:
+        return next(iter(names))
+    if len(required := names.keys() - endpoint.optional) == 1:
+        return required.pop()
+    raise Refusal(
+        f"{key} is a plain value/list, but expecting {wanted}, as the signature has the inputs "
+        f"{list(names)}"
+    )
+
+
+def _columns_of_rows(rows: list[Any], endpoint: Endpoint) -> dict[str, Any]:
+    if type(rows[0]) is not dict or is_base64(rows[0]):
+        return {_only_input(endpoint, "instances", "list of objects"): rows}
+    known = endpoint.signature.inputs
+    names = [name for name in known if name in rows[0] or name not in endpoint.optional]
+    wanted = set(names)
+    for place, row in enumerate(rows):
+        if type(row) is not dict:
+            raise Refusal(
+                f"Expecting object but got {type_name(row)} at item {place} of input list"
+            )
+        if row.keys() != wanted:
+            where = f"Failed to process element: {place} of 'instances' list. JSON object:"
+            if unknown := [name for name in row if name not in known]:
+                raise Refusal(f"{where} does not have named input: {unknown[0]}")
+            raise Refusal(f"{where} {quoted(row)} keys must be equal to: {','.join(names)}")
+    return {name: [row[name] for row in rows] for name in names}
+
+
+def _columns(given: Any, endpoint: Endpoint) -> dict[str, Any]:
+    if type(given) is not dict or is_base64(given):
+        return {_only_input(endpoint, "inputs", "an object"): given}
+    known = endpoint.signature.inputs
+    for name in known:
+        # TensorFlow Serving passes over other keys here. But one may be a misspelt optional input.
+        if name not in given and (name not in endpoint.optional or given.keys() - known.keys()):
+            raise Refusal(f"Missing named input: {name} in 'inputs' object.")
+    return {name: given[name] for name in known if name in given}
+
+
+def predict_inputs(document: dict[str, Any], endpoint: Endpoint) -> dict[str, Array]:
+    """The arrays of a `:predict` request, in row or column form."""
+    if "instances" in document:
+        rows = document["instances"]
+        if "inputs" in document:
+            problem = "expecting only one of 'inputs' or 'instances' keys to exist"
+            raise malformed(document, f"Not formatted correctly {problem}")
+        if type(rows) is not list:
+            raise malformed(document, "Expecting 'instances' to be an list/array")
+        if not rows:
+            raise malformed(document, "No values in 'instances' array")
+        columns = _columns_of_rows(rows, endpoint)
+    elif "inputs" in document:
+        columns = _columns(document["inputs"], endpoint)
+    else:
+        raise Refusal("Missing 'inputs' or 'instances' key")
+    if endpoint.takes_sentences:
+        return {sentences.INPUT: _sentences_of(columns[sentences.INPUT])}
+    specs = endpoint.signature.inputs
+    for name, value in columns.items():
+        try:
+            columns[name] = array_of(value, specs[name].dtype)
+        except Refusal as cause:
+            raise Refusal(f"Failed to process input: {name}. {cause}", cause.code) from None
+    return columns
+
+
+def _kind_of(name: str, item: Any) -> str:
+    if type(item) is float:
+        return "float"
+    if type(item) in (int, bool):
+        if not -(2**63) <= item < 2**63:
+            raise Refusal(f"Feature: {name} has the element {item}. Only int64_t is supported.")
+        return "int64"
+    if type(item) is str or is_base64(item):
+        return "bytes"
+    raise Refusal(f"Feature: {name} has element with unexpected JSON type: {type_name(item)}")
+
+
+def _fill(feature: Feature, name: str, items: list[Any]) -> None:
+    """As in TensorFlow Serving, how a number is written decides its kind: 1 is not 1.0."""
+    kinds = list(dict.fromkeys(_kind_of(name, item) for item in items))
+    if kinds[1:]:
+        raise Refusal(f"Unexpected element type in feature: {name} expecting type: {kinds[0]}")
+    if kinds == ["float"]:
+        feature.float_list.value.extend(items)
+    elif kinds == ["int64"]:
+        feature.int64_list.value.extend(map(int, items))
+    elif kinds:
+        feature.bytes_list.value.extend(map(bytes_of, items))
+
+
+def example_of(value: Any) -> Example:
+    if type(value) is not dict:
+        raise Refusal(f"Example must be JSON object but got JSON {type_name(value)}")
+    example = Example()
+    for name, content in value.items():
+        try:
+            feature = example.features.feature[name]
+        except ValueError:
+            raise malformed(name, "is not UTF-8") from None
+        _fill(feature, name, content if type(content) is list else [content])
+    return example
+
+
+def example_records(document: dict[str, Any], max_bytes: int) -> Array:
+    """The serialized examples of a `:classify` or `:regress` request."""
+    context = example_of(document["context"]) if "context" in document else None
+    if "examples" not in document:
+        raise malformed(document, "key 'examples' is expected and was not found")
+    examples = document["examples"]
+    if type(examples) is not list:
+        raise malformed(document, "Expecting 'examples' value to be an list/array")
+    if not examples:
+        raise malformed(document, "'examples' value is an empty array")
+    check_count(len(examples))
+    return records_of(list(map(example_of, examples)), context, max_bytes)
