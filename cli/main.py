@@ -16,6 +16,7 @@ COMMANDS = {
     "convert": "convert",
     "run": "run",
     "annotate": "annotate",
+    "serve": "serve",
     "inspect": "inspect",
     "diff": "diff",
     "versions": "versions:versions",
