@@ -3,25 +3,32 @@
 from __future__ import annotations
 
 import contextlib
+import functools
+import itertools
 import json
+import logging
 import os
 import time
 from collections.abc import Callable, Iterator
+from contextvars import ContextVar
 from pathlib import Path
 from typing import Any
 
 from ...base.atomic import move
-from ...base.errors import FormatError
+from ...base.errors import ConfigError, FormatError
 from ...base.files import files_under, json_bytes, json_digest, sync, sync_tree
 from ...bundle.manifest import MANIFEST, PROVENANCE, Manifest, check_files, version_of
 from ...runtime.remote import RemotePath, cache_root, fetch
 from ..locations import is_url
 from ..workspace import Workspace
+from .lease import Lease
 
+_log = logging.getLogger("cellmill")
 READ_ONLY = 0o444
-_LOCK_POLL_SECONDS = 0.1
-_ABANDONED_LOCK_SECONDS = 60
 _ABANDONED_UPLOAD_SECONDS = 24 * 3600
+
+# The lock that this thread holds. A store is opened anew wherever one is needed.
+_leases: ContextVar[Lease] = ContextVar("lease")
 
 
 def work_folder(output: str, chosen: Path | None = None) -> Path:
@@ -98,29 +105,25 @@ class RemoteStore:
 
     @contextlib.contextmanager
     def locked(self) -> Iterator[None]:
-        """Holds the lock, an object created only if absent. One held too long is broken."""
-        lock, token = self.root / ".cellmill" / "lock", os.urandom(16).hex().encode()
-        owner, since = b"", time.monotonic()
-        while not _create(lock, token):
-            with contextlib.suppress(FileNotFoundError):
-                if (seen := lock.read_bytes()) != owner:
-                    owner, since = seen, time.monotonic()
-                elif time.monotonic() - since > _ABANDONED_LOCK_SECONDS:
-                    lock.remove()
-            time.sleep(_LOCK_POLL_SECONDS)
-        try:
-            yield
-        finally:
-            with contextlib.suppress(FileNotFoundError):
-                if lock.read_bytes() == token:
-                    lock.remove()
+        _require_exclusive_create(self.root)
+        with Lease(self.root / ".cellmill" / "locks") as lease:
+            held = _leases.set(lease)
+            try:
+                yield
+            finally:
+                _leases.reset(held)
 
     def write(self, name: str, data: bytes) -> None:
+        _leases.get().confirm()
         (self.root / name).write_bytes(data)
 
     def remove(self, name: str) -> None:
-        (self.root / name / MANIFEST).remove()  # first, so that the rest is no longer a version
-        (self.root / name).remove()
+        _leases.get().confirm()
+        place = self.root / name
+        if place.is_dir():
+            _remove_version(place)
+        else:
+            place.unlink()
 
     def local_copy(self, number: int) -> Path:
         return fetch(self._version(number).url)
@@ -142,26 +145,27 @@ class RemoteStore:
         next_number: Callable[[], int],
         find_twin: Callable[[], int | None],
     ) -> int:
-        number = next_number()
-        while not _create(
-            self._version(number) / PROVENANCE, json_bytes({"version": number, **provenance})
-        ):
-            number += 1
-        version = self._version(number)
+        _require_exclusive_create(self.root)
+        # Equal runs in the same second would otherwise take each other's claim for their own.
+        provenance = {**provenance, "upload": os.urandom(16).hex()}
+        for number in itertools.count(next_number()):
+            version = self._version(number)
+            if (version / PROVENANCE).create(json_bytes({"version": number, **provenance})):
+                break
         try:
             for name, path in files_under(bundle).items():
                 if name != MANIFEST:
                     (version / name).upload(path)
         except BaseException:
-            with contextlib.suppress(OSError):
-                version.remove()
+            _withdraw(version)
             raise
         with self.locked():
             if not (twin := find_twin()):
-                manifest = (bundle / MANIFEST).read_bytes()
-                (version / MANIFEST).write_bytes(manifest, only_if_absent=True)
+                _leases.get().confirm()
+                if not (version / MANIFEST).create((bundle / MANIFEST).read_bytes()):
+                    raise FormatError(f"{version}: another program wrote here during the upload")
                 return number
-        version.remove()
+        _withdraw(version)
         return twin
 
     def is_abandoned(self, number: int) -> bool:
@@ -170,12 +174,36 @@ class RemoteStore:
         return claim.is_file() and time.time() - claim.modified() > _ABANDONED_UPLOAD_SECONDS
 
 
-def _create(path: RemotePath, data: bytes) -> bool:
+@functools.cache
+def _require_exclusive_create(root: RemotePath) -> None:
+    """Proves that a second create is refused. Some stores and clients drop the condition.
+
+    It is asked once in each process, since another machine may have another client.
+    """
+    for _ in range(2):
+        try:
+            (root / ".cellmill" / "probe").write_bytes(b"", only_if_absent=True)
+        except FileExistsError:
+            return
+    raise ConfigError(
+        f"{root}: overwrote an object that was to be created only if absent, so one run could "
+        "overwrite another's version. Upgrade the storage's packages, such as s3fs and botocore, "
+        "or use a store that has conditional writes"
+    )
+
+
+def _remove_version(version: RemotePath) -> None:
+    """The manifest goes first, so that the rest is no version, and the claim to its number last."""
+    for name in (MANIFEST, *(version.sizes().keys() - {MANIFEST, PROVENANCE}), PROVENANCE):
+        (version / name).unlink()
+    version.remove_empty_folders()
+
+
+def _withdraw(upload: RemotePath) -> None:
     try:
-        path.write_bytes(data, only_if_absent=True)
-    except FileExistsError:
-        return False
-    return True
+        _remove_version(upload)
+    except OSError as error:
+        _log.warning("%s: this unused upload is left for prune: %s", upload, error.strerror)
 
 
 def open_store(output: str) -> LocalStore | RemoteStore:

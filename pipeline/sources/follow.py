@@ -16,20 +16,20 @@ from typing import TYPE_CHECKING
 from ...base.digests import remembered_digest
 from ...base.errors import CellmillError, FormatError, SourceNotReadyError, listed
 from ...formats.archive import SUFFIXES, unpack
-from ...formats.recognise import SAVED_MODEL_NAMES, explain_foreign
+from ...formats.recognise import explain_foreign
 from ...frontends.interface import Source
 from ...frontends.options import CaseRanks, SourceOptions
 from ...frontends.table import MARKERS, locate
 from ...runtime.remote import RemotePath, cached, download_all
 from ..locations import is_url
 from . import exports
+from .exports import CHECKPOINT_PART
 
 if TYPE_CHECKING:  # a serving-only install has no pydantic
     from ..config.keys import SourceConfig
 
 Place = Path | RemotePath
 
-_CHECKPOINT_PART = re.compile(r"(\.index|\.meta|(\.data)?-\d+-of-\d+)$")
 _LATEST = re.compile(rb'^model_checkpoint_path:\s*"(?:[^"]*/)?([^"/]+)"', re.MULTILINE)
 
 
@@ -95,6 +95,11 @@ def _place(location: str) -> Place:
     return RemotePath(location) if is_url(location) else Path(location)
 
 
+def _marks_its_folder(place: Place) -> bool:
+    """Whether it is the main file of a model that is a folder."""
+    return place.name in MARKERS and "." in place.name and place.is_file()
+
+
 def _is_archive(place: Place) -> bool:
     return place.name.lower().endswith(SUFFIXES) and place.is_file()
 
@@ -121,28 +126,24 @@ class Follower:
             if not place.exists() and not glob.glob(f"{glob.escape(str(place))}[.-]*"):
                 raise FormatError(f"{place}: does not exist")
             return place
-        is_model = place.is_dir() or place.name in SAVED_MODEL_NAMES
+        is_model = place.is_dir() or _marks_its_folder(place) or exports.is_model_name(place.name)
         return self.model(place) if is_model else self.checkpoint(place)
 
     def model(self, place: Place) -> Path:
         if not place.exists():
             raise SourceNotReadyError(f"{place}: does not exist. Check source.model")
-        if place.name in SAVED_MODEL_NAMES and place.is_file():
+        if _marks_its_folder(place):
             place = place.parent
         if isinstance(place, Path) and place.is_dir():
             place = place.resolve()  # a link such as `latest` may move during the run
         self.origin = str(place)
         if not place.is_dir():
-            local = self._local(place)
-            if not local.is_dir():
-                return local
-            place = local
-        if names := self._exports(place):
+            place = self._local(place)
+        if place.is_dir() and (names := self._exports(place)):
             return self._newest(place, names)
-        local = self._local(place)
+        local = exports.model_in(place if isinstance(place, Path) else self._local(place))
         problem = exports.missing_part(local, needs_weights=not self.has_checkpoint)
-        was_begun = any((local / name).exists() for name in MARKERS)
-        if problem and (was_begun or not any(local.iterdir())) and not explain_foreign(local):
+        if problem and exports.was_begun(local) and not explain_foreign(local):
             raise SourceNotReadyError(f"{self.origin}: {problem}. Run again when it is finished")
         return local
 
@@ -154,7 +155,7 @@ class Follower:
         names = [
             name
             for name, entry in entries.items()
-            if exports.is_export_name(name) and (entry.is_dir() or _is_archive(entry))
+            if exports.is_export_name(name) and (exports.has_suffix(name) or entry.is_dir())
         ]
         if "checkpoint" in entries and entries["checkpoint"].is_file():  # a training folder
             names = [name for name in names if any((entries[name] / m).exists() for m in MARKERS)]
@@ -166,7 +167,7 @@ class Follower:
         skipped: list[str] = []
         for name in names:
             try:
-                local = self._local(folder / name)
+                local = exports.model_in(self._local(folder / name))
                 problem = exports.missing_part(local, needs_weights=not self.has_checkpoint)
                 if not problem:
                     exports.check_complete(local)
@@ -192,11 +193,11 @@ class Follower:
                 return self._local(place)
             place = place / latest
             self.origin = str(place)
-        prefix = _CHECKPOINT_PART.sub("", place.name)
+        prefix = CHECKPOINT_PART.sub("", place.name)
         parts = {
             entry.name: entry
             for entry in place.parent.iterdir()
-            if _CHECKPOINT_PART.sub("", entry.name) == prefix
+            if CHECKPOINT_PART.sub("", entry.name) == prefix
         }
         if not parts:
             raise SourceNotReadyError(f"{place}: is no checkpoint yet. Check source.checkpoint")
@@ -223,17 +224,20 @@ class Follower:
         return self._unpack(local, place) if _is_archive(local) else local
 
     def _download(self, home: RemotePath, files: Mapping[str, RemotePath]) -> Path:
-        def revisions() -> dict[str, str]:
-            return {name: remote.revision() for name, remote in files.items()}
+        def revisions() -> dict[str, str | None]:
+            return {remote.url: remote.revision() for remote in files.values()}
 
         def fill(folder: Path) -> None:
             download_all(files, folder)
-            if revisions() != before:
+            if any(
+                old and old != new
+                for old, new in zip(before.values(), revisions().values(), strict=True)
+            ):
                 raise SourceNotReadyError(f"{home}: changed while it was being read. Run again")
 
         before = revisions()
         # Exports side by side share a place in the cache, so that old ones are dropped.
-        copy = cached(home.parent.url, [home.url, before], fill)
+        copy = cached(home.parent.url, [home.url, before] if all(before.values()) else None, fill)
         self.copies[copy], self.originals[copy] = list(files.values()), home.url
         return copy
 
@@ -276,8 +280,8 @@ def _worth_fetching(folder: RemotePath) -> dict[str, RemotePath]:
     latest = _latest_checkpoint(folder)
 
     def is_wanted(name: str) -> bool:
-        is_checkpoint = "/" not in name and _CHECKPOINT_PART.search(name)
-        if latest and is_checkpoint and _CHECKPOINT_PART.sub("", name) != latest:
+        is_checkpoint = "/" not in name and CHECKPOINT_PART.search(name)
+        if latest and is_checkpoint and CHECKPOINT_PART.sub("", name) != latest:
             return False
         return not PurePosixPath(name).name.startswith("events.out.tfevents")
 

@@ -1,12 +1,7 @@
 """Sources and outputs on a real S3-compatible server, which these tests start on loopback."""
 
-import itertools
-import os
-import sys
-
-import fsspec
 import pytest
-from commands import cellmill, finish, invoke, results, server, start_cellmill
+from commands import cellmill, finish, invoke, results, start_cellmill
 from conversions import export, seed_of, write_config
 
 from cellmill.base.errors import FormatError
@@ -16,36 +11,6 @@ from cellmill.pipeline.publish.prune import prune
 from cellmill.pipeline.publish.versions import Versions
 from cellmill.runtime import load
 from cellmill.runtime.remote import RemotePath
-
-_buckets = itertools.count()
-
-
-@pytest.fixture(scope="module")
-def s3(tmp_path_factory):
-    def command(port):
-        return [sys.executable, "-m", "moto.server", "-H", "127.0.0.1", "-p", port]
-
-    log = tmp_path_factory.mktemp("moto") / "log"
-    with pytest.MonkeyPatch.context() as patch:
-        for name in [name for name in os.environ if name.startswith("AWS_")]:
-            patch.delenv(name)
-        patch.setenv("AWS_EC2_METADATA_DISABLED", "true")
-        patch.setenv("AWS_ACCESS_KEY_ID", "dummy")
-        patch.setenv("AWS_SECRET_ACCESS_KEY", "dummy")
-        patch.setenv("AWS_DEFAULT_REGION", "us-east-1")
-        patch.setenv("AWS_CONFIG_FILE", os.devnull)
-        patch.setenv("AWS_SHARED_CREDENTIALS_FILE", os.devnull)
-        with server(command, log) as url:
-            patch.setenv("FSSPEC_S3_ENDPOINT_URL", url)  # for other processes
-            patch.setitem(fsspec.config.conf, "s3", {"endpoint_url": url})
-            yield fsspec.filesystem("s3")
-
-
-@pytest.fixture
-def bucket(s3):
-    name = f"s3://bucket{next(_buckets)}"
-    s3.mkdir(name)
-    return name
 
 
 def test_from_and_to_s3(tmp_path, s3, bucket):
@@ -98,12 +63,6 @@ def test_the_manifest_commits_a_version(config, s3, bucket, monkeypatch):
     monkeypatch.setattr(storage, "_ABANDONED_UPLOAD_SECONDS", -5)
     prune(output["output"], keep=1)
     assert Versions(output["output"]).taken() == [2]
-
-
-def test_the_lock_of_a_dead_machine_is_broken(config, s3, bucket, monkeypatch):
-    s3.pipe(f"{bucket}/out/.cellmill/lock", b"someone")
-    monkeypatch.setattr(storage, "_ABANDONED_LOCK_SECONDS", 0.3)
-    assert convert(config, {"output": bucket + "/out"})["published"]
 
 
 def test_damage_in_the_cache_is_mended_and_at_the_server_refused(tmp_path, config, s3, bucket):

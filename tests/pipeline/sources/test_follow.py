@@ -5,7 +5,10 @@ import time
 import pytest
 from conversions import export, seed_of, weights, write_weights
 
-from cellmill.base.errors import ConfigError, ModelError, SourceNotReadyError
+from cellmill.base.errors import ConfigError, FormatError, ModelError, SourceNotReadyError
+from cellmill.cli.sources import local_source
+from cellmill.frontends import table
+from cellmill.frontends.tensorflow.source import SavedModelSource
 from cellmill.pipeline import convert
 from cellmill.pipeline.config.reader import read_configs
 from cellmill.pipeline.sources.follow import follow
@@ -101,3 +104,40 @@ def test_an_archive_is_the_same_source_as_its_folder(tmp_path, config, form):
     (copy,) = (tmp_path / "cache").rglob("saved_model.pb")
     copy.write_bytes(b"damaged in the cache")
     assert convert(config, {"source": archive})["status"] == "unchanged"
+
+
+class OneFile(SavedModelSource):
+    """A front end whose models are single files."""
+
+    suffixes = (".one",)
+
+    @classmethod
+    def recognises(cls, options):
+        return options.model.suffix == ".one"
+
+    @classmethod
+    def check_complete(cls, path):
+        if path.read_text() != "whole":
+            raise FormatError("cut short")
+
+
+@pytest.mark.parametrize("scheme", ["", "local://"])
+@pytest.mark.parametrize("layout", ["2026-01-0{}.one", "model-{}.one", "{}/model.one"])
+def test_exports_may_be_files_of_any_front_end(tmp_path, monkeypatch, layout, scheme):
+    monkeypatch.setattr(table, "FRONT_ENDS", (OneFile,))
+    monkeypatch.setattr(table, "SUFFIXES", OneFile.suffixes)
+    paths = [tmp_path / "exports" / layout.format(number) for number in (1, 2, 3)]
+    for path, text in zip(paths, ("whole", "whole", "who"), strict=True):
+        path.parent.mkdir(parents=True, exist_ok=True)
+        path.write_text(text)
+    found = followed(f"{scheme}{tmp_path}/exports")
+    assert f"{scheme}{paths[1]}".startswith(found.origin) and "cut short" in found.notes[0]
+    assert found.source.options.model.name == paths[1].name
+    with local_source(f"{scheme}{paths[0]}") as (local, _):
+        assert local.read_text() == "whole"
+    if "/" in layout:
+        archive = shutil.make_archive(tmp_path / "packed", "zip", paths[0].parent)
+        assert followed(archive).source.options.model.name == "model.one"
+        (paths[2].parent / "other.one").write_text("whole")
+        with pytest.raises(ConfigError, match="cannot tell whether"):
+            followed(f"{scheme}{tmp_path}/exports")
