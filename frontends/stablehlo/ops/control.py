@@ -1,0 +1,116 @@
+"""Loops and branches. A loop that counts becomes a `scan`, whatever JAX function it came from."""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Sequence
+
+from ....graph import sizes
+from ....graph.ir import Value, types_of
+from ....graph.sizes import Dim
+from ...tensorflow.control.scans import emit_scan
+from ...tensorflow.values import leaves, with_leaves
+from ..module import Block
+from ..op import Op, Tensor, register
+
+
+def _refilled(models: Sequence[Tensor], values: Sequence[Value]) -> list[Tensor]:
+    return [x for x in with_leaves(models, values) if isinstance(x, Tensor)]
+
+
+def _apply(op: Op, block: Block, given: dict[int, Tensor]) -> list[Tensor]:
+    """Runs a loop's test or body, with some arguments in place of the loop's first values."""
+    return op.translator.run(block, [given.get(place, x) for place, x in enumerate(op.inputs)])
+
+
+def _counter(op: Op, changing: Sequence[int]) -> tuple[int, Dim, Dim] | None:
+    """The place, start and limit of a value that ends the loop by counting up to a size."""
+    b, (test, body), makers = op.b, op.regions, op.translator.makers
+    compare = makers.get(test.results[0])
+    if compare is None or compare.attrs.get("comparison_direction") != "LT":
+        return None
+    place = next((p for p in changing if test.arguments[p] == compare.operands[0]), None)
+    step = makers.get(body.results[place]) if place is not None else None
+    if place is None or step is None or step.kind != "add":
+        return None
+    one = makers.get(step.operands[1])
+    if step.operands[0] != body.arguments[place] or one is None or one.kind != "constant":
+        return None
+    first, limits = [op.inputs[p] for p in changing], list[Dim | None]()
+
+    def trial(*now: Value) -> list[Value]:
+        _apply(op, test, dict(zip(changing, _refilled(first, now), strict=True)))
+        limits.append(b.known_size(*op.real([op.translator.tensors[compare.operands[1]]])))
+        return []
+
+    b.subgraph(types_of(leaves(first)), trial)
+    start = b.known_size(op.value(place))
+    if one.attrs["value"] != 1 or start is None or limits[0] is None:
+        return None
+    return place, start, limits[0]
+
+
+@register("while")
+def _while(op: Op) -> Sequence[Tensor]:
+    """What the body passes on untouched is used from outside, so weights stay weights."""
+    b, (test, body), results = op.b, op.regions, list(op.inputs)
+    changing = [p for p, name in enumerate(body.arguments) if body.results[p] != name]
+    counter = _counter(op, changing)
+    carried = [place for place in changing if not counter or place != counter[0]]
+    first = [op.inputs[place] for place in carried]
+
+    def named(now: Sequence[Value]) -> dict[int, Tensor]:
+        return dict(zip(carried, _refilled(first, now), strict=True))
+
+    def trip(given: dict[int, Tensor]) -> list[Value]:
+        following = _apply(op, body, given)
+        return leaves(following[place] for place in carried)
+
+    last: Sequence[Value]
+    if counter:
+        place, start, limit = counter
+        length, dtype = sizes.maximum(limit - start, 0), op.inputs[place].dtype
+
+        def step(index: Value, *now: Value) -> list[Value]:
+            b.count_up(index, length)
+            count = b.cast(index if start == 0 else b.add(index, start), dtype)
+            return trip({place: count, **named(now)})
+
+        graph = b.subgraph([("int64", ()), *types_of(leaves(first))], step)
+        last = emit_scan(b, graph, leaves(first), {}, length, None)
+        results[place] = b.size(start + length, dtype)
+    else:
+        last = b.while_loop(
+            leaves(first),
+            lambda now: op.real(_apply(op, test, named(now)))[0],
+            lambda now: trip(named(now)),
+        )
+    for place, x in named(last).items():
+        results[place] = x
+    return results
+
+
+def _branch(op: Op, place: int) -> list[Value]:
+    return op.real(op.translator.run(op.regions[place], []))
+
+
+@register("if")
+def _if(op: Op) -> Sequence[Value]:
+    return op.b.cond(op.value(0), *(functools.partial(_branch, op, place) for place in (0, 1)))
+
+
+@register("case")
+def _case(op: Op) -> Sequence[Tensor]:
+    """An index that is out of range takes the last branch."""
+    b, index, count = op.b, op.value(0), len(op.regions)
+    if isinstance(known := b.known_size(index), int):
+        return op.translator.run(op.regions[known if 0 <= known < count else -1], [])
+    chosen = b.select(b.lt(index, 0), count - 1, index)
+
+    def among(low: int, high: int) -> Sequence[Value]:
+        if high - low == 1:
+            return _branch(op, low)
+        middle = (low + high) // 2
+        return b.cond(b.lt(chosen, middle), lambda: among(low, middle), lambda: among(middle, high))
+
+    return among(0, count)

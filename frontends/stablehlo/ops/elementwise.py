@@ -1,0 +1,270 @@
+"""Elementwise ops. Where StableHLO leaves a result open, it is the one that XLA gives."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable, Sequence
+from typing import Any, cast
+
+import numpy as np
+
+from ....graph import dtypes, sizes
+from ....graph.builder import Builder
+from ....graph.ir import Value
+from ...tensorflow import op as tensorflow
+from ...tensorflow.ops.formulas import wide
+from ...tensorflow.registry import registered_ops
+from ..op import Op, register
+from .symbolic import selected_size
+
+Formula = Callable[..., Value]
+
+_MANTISSA_BITS = {"bfloat16": 7, "float16": 10, "float32": 23, "float64": 52}
+
+
+def _repeated(b: Builder, x: Value) -> Value | None:
+    """What a broadcast repeats."""
+    node = b.producer(x)
+    return node.inputs[0] if node and node.op == "broadcast" else None
+
+
+def aligned(b: Builder, values: Sequence[Value]) -> list[Value]:
+    """Operands with one way of writing their shape: that of the first which is no broadcast.
+
+    JAX writes sizes in its own way. Relabelling a product to agree with its bias would keep the
+    compilers from fusing them.
+    """
+    shaped = [x for x in values if x.rank]
+    model = next((x for x in shaped if _repeated(b, x) is None), None)
+    if model is None:
+        return list(values)
+
+    def fit(x: Value) -> Value:
+        if not x.rank or x.shape == model.shape:
+            return x
+        source, relabelled = _repeated(b, x), b.coerce(x, model.shape, "an elementwise op")
+        return relabelled if source is None else b.broadcast(source, model.shape)
+
+    return list(map(fit, values))
+
+
+def formula(
+    kinds: str, *, widen: bool = False, linear: bool = False
+) -> Callable[[Formula], Formula]:
+    """Registers `function(builder, *operands)`. With `widen`, 16-bit floats go through float32."""
+
+    def add(function: Formula) -> Formula:
+        @register(kinds, elementwise=True, linear=linear)
+        def convert(op: Op) -> Value:
+            b, values = op.b, aligned(op.b, op.values)
+            if widen:
+                return b.cast(function(b, *(wide(b, x) for x in values)), op.dtype)
+            return function(b, *values)
+
+        return function
+
+    return add
+
+
+def combine(b: Builder, primitive: str, x: Value, y: Value) -> Value:
+    """A binary primitive. On bools, sums and maxima are "or", and products and minima "and"."""
+    if x.dtype == "bool":
+        primitive = {"add": "or", "max": "or", "mul": "and", "min": "and"}.get(primitive, primitive)
+    return b.binary(primitive, x, y)
+
+
+def _primitive(name: str) -> Formula:
+    return lambda b, *xs: b.unary(name, *xs) if len(xs) == 1 else combine(b, name, *xs)
+
+
+_PRIMITIVES = {
+    **{name: name for name in ("abs", "floor", "ceil", "sqrt", "log", "tanh", "atan2")},
+    **{name: name for name in ("not", "and", "or", "xor")},
+    "multiply": "mul",
+    "maximum": "max",
+    "minimum": "min",
+    "exponential": "exp",
+    "exponential_minus_one": "expm1",
+    "log_plus_one": "log1p",
+    "logistic": "sigmoid",
+    "sine": "sin",
+    "cosine": "cos",
+    "round_nearest_even": "round",
+    "chlo.erf": "erf",
+    "chlo.erfc": "erfc",
+}
+for _kind, _name in _PRIMITIVES.items():
+    formula(_kind)(_primitive(_name))
+
+formula("add", linear=True)(_primitive("add"))
+formula("negate", linear=True)(_primitive("neg"))
+formula("rsqrt", widen=True)(lambda b, x: b.div(1, b.unary("sqrt", x)))
+formula("is_finite")(lambda b, x: b.lt(b.unary("abs", x), math.inf))
+formula("clamp")(lambda b, low, x, high: combine(b, "min", combine(b, "max", x, low), high))
+
+
+@formula("subtract", linear=True)
+def _subtract(b: Builder, x: Value, y: Value) -> Value:
+    """A sum folds into the product before it, as the mean of a batch normalisation should."""
+    source, node = _repeated(b, y), b.producer(x)
+    follows_product = node is not None and node.op in ("conv", "matmul", "add")
+    if source and follows_product and x.dtype in dtypes.FLOATS and sizes.is_static(source.shape):
+        return b.add(x, b.unary("neg", source))
+    return b.sub(x, y)
+
+
+def _like_tensorflow(name: str) -> Formula:
+    """The formula of a TensorFlow op that has the same meaning, and needs only a builder."""
+
+    def apply(b: Builder, *values: Value) -> Value:
+        op = tensorflow.Op(name, {}, values, b, cast(Any, None))
+        return cast(Value, registered_ops()[name].handler(op))
+
+    return apply
+
+
+formula("tan")(_like_tensorflow("Tan"))
+formula("popcnt")(lambda b, x: b.cast(_like_tensorflow("PopulationCount")(b, x), x.dtype))
+
+
+# Newer exports hold these as composites, which bring their own formulas.
+@register(
+    " ".join(f"@mhlo.{n}" for n in "erf tan sinh cosh asin acos asinh acosh atanh".split()),  # noqa: SIM905
+    "mhlo.attributes mhlo.version",
+    elementwise=True,
+)
+def _from_mhlo(op: Op) -> Value:
+    if op.attrs.get("mhlo.attributes") or op.attrs.get("mhlo.version", 1) != 1:
+        op.refuse("only version 1, with no attributes, is supported")
+    return _like_tensorflow(op.kind.removeprefix("@mhlo.").capitalize())(op.b, *op.values)
+
+
+@formula("sign")
+def _sign(b: Builder, x: Value) -> Value:
+    sign = b.unary("sign", x)
+    return b.select(b.eq(x, 0), x, sign) if x.dtype in dtypes.FLOATS else sign
+
+
+@formula("cbrt", widen=True)
+def _cube_root(b: Builder, x: Value) -> Value:
+    return b.mul(b.binary("pow", b.unary("abs", x), 1 / 3), _sign(b, x))
+
+
+@formula("round_nearest_afz")
+def _round_away(b: Builder, x: Value) -> Value:
+    size = b.unary("abs", x)
+    whole = b.unary("floor", size)
+    return b.mul(b.select(b.le(0.5, b.sub(size, whole)), b.add(whole, 1), whole), _sign(b, x))
+
+
+@register("power", elementwise=True)
+def _power(op: Op) -> Value:
+    if op.dtype not in dtypes.FLOATS:
+        op.refuse(f"it is not supported on {op.dtype}")
+    return op.b.binary("pow", *aligned(op.b, op.values))
+
+
+def _may_be_zero(b: Builder, y: Value) -> bool:
+    known = b.constant_value(_repeated(b, y) or y)
+    return y.dtype not in dtypes.FLOATS and (known is None or not known.all())
+
+
+@formula("divide")
+def _divide(b: Builder, x: Value, y: Value) -> Value:
+    quotient = b.div(x, y)
+    if not _may_be_zero(b, y):
+        return quotient
+    return b.select(b.eq(y, 0), b.unary("not", b.constant(0, x.dtype)), quotient)
+
+
+@formula("remainder")
+def _remainder(b: Builder, x: Value, y: Value) -> Value:
+    rest = b.binary("rem", x, y)
+    return b.select(b.eq(y, 0), x, rest) if _may_be_zero(b, y) else rest
+
+
+def _bits(x: Value) -> int:
+    return 8 * dtypes.to_numpy(x.dtype).itemsize
+
+
+@register("shift_left shift_right_logical shift_right_arithmetic", elementwise=True)
+def _shift(op: Op) -> Value:
+    """The count is unsigned, and a large one shifts everything out."""
+    b, (x, count) = op.b, aligned(op.b, op.values)
+    bits = _bits(x)
+    count = b.bitcast(count, f"uint{bits}")
+    if op.kind == "shift_right_arithmetic":
+        count = b.bitcast(b.minimum(count, bits - 1), f"int{bits}")
+        return b.bitcast(b.binary("shr", b.bitcast(x, f"int{bits}"), count), x.dtype)
+    moved = b.binary("shl" if op.kind == "shift_left" else "shr", b.bitcast(x, count.dtype), count)
+    return b.bitcast(b.select(b.lt(count, bits), moved, 0), x.dtype)
+
+
+@formula("count_leading_zeros")
+def _leading_zeros(b: Builder, x: Value) -> Value:
+    unsigned = f"uint{_bits(x)}"
+    shifted = b.binary("shr", b.expand_dims(b.bitcast(x, unsigned), -1), b.iota(_bits(x), unsigned))
+    return b.reduce("add", b.cast(b.eq(shifted, 0), x.dtype), [-1])
+
+
+@register("convert", elementwise=True)
+def _convert(op: Op) -> Value:
+    return op.b.cast(op.value(0), op.dtype)
+
+
+@register("bitcast_convert", elementwise=True)
+def _bitcast(op: Op) -> Value:
+    if "bool" in (op.dtype, op.value(0).dtype):
+        op.refuse("it is not supported on bool")
+    return op.b.bitcast(op.value(0), op.dtype)
+
+
+@register("reduce_precision", "exponent_bits mantissa_bits", elementwise=True)
+def _reduce_precision(op: Op) -> Value:
+    """Rounds the mantissa to even. Too large an exponent gives infinity, and too small zero."""
+    b, x = op.b, op.value(0)
+    mantissa, unsigned = _MANTISSA_BITS[x.dtype], f"uint{_bits(x)}"
+    rounded = x
+    if (dropped := mantissa - op.attrs["mantissa_bits"]) > 0:
+        bits = b.bitcast(x, unsigned)
+        odd = b.binary("and", b.binary("shr", bits, dropped), 1)
+        bits = b.add(bits, b.add(odd, (1 << dropped - 1) - 1))
+        rounded = b.bitcast(b.binary("shl", b.binary("shr", bits, dropped), dropped), x.dtype)
+    if op.attrs["exponent_bits"] < _bits(x) - 1 - mantissa:
+        size, bias = b.unary("abs", rounded), (1 << op.attrs["exponent_bits"] - 1) - 1
+        rounded = b.select(b.le(2.0 ** (bias + 1), size), b.mul(rounded, math.inf), rounded)
+        rounded = b.select(b.lt(size, 2.0 ** (1 - bias)), b.mul(rounded, 0), rounded)
+    return b.select(b.eq(x, x), rounded, x)
+
+
+def total_order(b: Builder, x: Value) -> Value:
+    """Numbers that compare as `x` does in IEEE's total order, where -0.0 lies below 0.0."""
+    if x.dtype not in dtypes.FLOATS:
+        return b.cast(x, "int32") if x.dtype == "bool" else x
+    bits = b.bitcast(x, f"int{_bits(x)}")
+    return b.select(b.lt(bits, 0), b.binary("xor", bits, int(np.iinfo(bits.dtype).max)), bits)
+
+
+@register("compare", "comparison_direction compare_type", elementwise=True)
+def _compare(op: Op) -> Value:
+    b, (x, y), direction = op.b, aligned(op.b, op.values), op.attrs["comparison_direction"]
+    if op.attrs.get("compare_type") == "TOTALORDER" or x.dtype == "bool":
+        x, y = total_order(b, x), total_order(b, y)
+    # JAX wraps a negative index around. Without that, a loop reads its rows in plain order.
+    span = b.span(x) if direction == "LT" and b.known_size(y) == 0 else None
+    if span and sizes.is_nonnegative(span[0]):
+        return b.constant(False)
+    if direction in ("GT", "GE"):
+        x, y = y, x
+    return b.binary(direction.lower().replace("g", "l"), x, y)
+
+
+@register("select", elementwise=True, linear=True)
+def _select(op: Op) -> Value:
+    b, (condition, x, y) = op.b, op.values
+    if not (condition.rank or x.rank or y.rank):
+        if (known := b.constant_value(condition)) is not None and x.dtype not in dtypes.FLOATS:
+            return x if known else y
+        if x.dtype in dtypes.SIGNED and (size := selected_size(op)) is not None:
+            return b.size(size, x.dtype)
+    return b.select(*aligned(b, [condition, x, y]))

@@ -1,0 +1,177 @@
+"""Products and convolutions, with the weights where the compilers pack them: on the right."""
+
+from __future__ import annotations
+
+import itertools
+import math
+from collections.abc import Sequence
+
+from ....graph import dtypes, sizes
+from ....graph.builder import Builder
+from ....graph.ir import Value
+from ....graph.sizes import Dim
+from ...tensorflow.ops.formulas import pad_axis
+from ..op import Op, register
+from .shapes import inverse, padded, split_padding, spread, transposed
+
+_MAX_WEIGHT_STEPS = 64
+_MAX_SPACE = 3
+Padding = Sequence[tuple[Dim, Dim]]
+
+
+def _is_weight(op: Op, x: Value) -> bool:
+    """Whether a value plainly follows from variables and constants alone."""
+    pending = [x]
+    for _ in range(_MAX_WEIGHT_STEPS):
+        if not pending:
+            return True
+        value = pending.pop()
+        if (node := op.b.producer(value)) is None and value not in op.translator.weights:
+            return False
+        pending += node.operands if node else ()
+    return False
+
+
+def _operands(op: Op) -> tuple[Value, Value]:
+    """The two operands in one type, which holds them and the result."""
+    names = {op.value(0).dtype, op.value(1).dtype, op.dtype.replace("complex64", "float32")}
+    names = {name.replace("complex128", "float64").replace("bool", "int32") for name in names}
+    floats = names & dtypes.FLOATS
+    if len(names) == 1:
+        (dtype,) = names
+    elif floats:
+        dtype = "float64" if "float64" in floats else "float32"
+    else:
+        dtype = op.dtype  # integers wrap, so the low bits are the same in any width
+    return op.b.cast(op.value(0), dtype), op.b.cast(op.value(1), dtype)
+
+
+def _result(op: Op, y: Value) -> Value:
+    return y if op.dtype.startswith("complex") else op.b.cast(y, op.dtype)
+
+
+def _contract(
+    b: Builder, x: Value, y: Value, batch: Sequence[Sequence[int]], summed: Sequence[Sequence[int]]
+) -> Value:
+    """[*batch, *the rest of x, *the rest of y]. `batch` and `summed` give the axes of each."""
+    rows, columns = (
+        [axis for axis in range(operand.rank) if axis not in (*shared, *gone)]
+        for operand, shared, gone in zip((x, y), batch, summed, strict=True)
+    )
+    x = transposed(b, x, [*batch[0], *rows, *summed[0]])
+    y = transposed(b, y, [*batch[1], *summed[1], *columns])
+    count, middle = len(batch[0]), len(batch[0]) + len(summed[0])
+    leading, depth = x.shape[: count + len(rows)], x.shape[count + len(rows) :]
+    y = b.coerce(y, [*leading[:count], *depth, *y.shape[middle:]], "a matrix product")
+    # Against one matrix, rows keep their axes, so that a bias meets the product itself.
+    left = leading if rows and not count else (*leading[:count], sizes.product(leading[count:]))
+    product = b.matmul(
+        b.reshape(x, [*left, sizes.product(depth)]),
+        b.reshape(y, [*leading[:count], sizes.product(depth), sizes.product(y.shape[middle:])]),
+    )
+    return b.reshape(product, [*leading, *y.shape[middle:]])
+
+
+# Every precision is met, as on XLA's CPU back end.
+@register("dot_general", "dot_dimension_numbers precision_config")
+def dot_general(op: Op) -> Value:
+    b, (x, y), numbers = op.b, _operands(op), op.attrs["dot_dimension_numbers"]
+    batch, summed = (
+        [numbers[f"{side}_{role}_dimensions"] for side in ("lhs", "rhs")]
+        for role in ("batching", "contracting")
+    )
+    if batch[0] or not _is_weight(op, x) or _is_weight(op, y):
+        return _result(op, _contract(b, x, y, batch, summed))
+    swapped, first = _contract(b, y, x, batch, summed[::-1]), y.rank - len(summed[1])
+    return _result(op, b.transpose(swapped, [*range(first, swapped.rank), *range(first)]))
+
+
+def _convolve(
+    b: Builder,
+    x: Value,
+    weights: Value,
+    strides: Sequence[int],
+    dilations: Sequence[int],
+    padding: Padding,
+    groups: int,
+) -> Value:
+    added, cut = split_padding(padding)
+    x = padded(b, x, [(0, 0), *((-low, -high) for low, high in cut), (0, 0)], 0)
+    return b.conv(x, weights, strides, dilations, added, groups)
+
+
+def _by_phases(
+    b: Builder,
+    x: Value,
+    weights: Value,
+    spacings: Sequence[int],
+    padding: Sequence[tuple[int, int]],
+) -> Value:
+    """A convolution of an input that is spread out, without multiplying the zeros between.
+
+    Output position q * spacing + r meets only every so-many-th tap. So one plain convolution, with
+    a filter for each phase r, gives them all.
+    """
+    *window, depth, width = weights.fixed_shape
+    count, taps, lengths, plain = len(window), [], [], []
+    for axis, (size, step, (low, high)) in enumerate(zip(window, spacings, padding, strict=True)):
+        front, have = step - 1 - low % step, x.shape[1 + axis]
+        weights = pad_axis(b, weights, axis, front, -(front + size) % step)
+        taps.append(weights.fixed_shape[axis] // step)
+        lengths.append((have - 1) * step + low + high - size + 2)
+        end = sizes.ceildiv(lengths[-1], step) + taps[-1] - 1 - have - low // step
+        plain.append((low // step, end))
+    weights = b.reshape(
+        weights, [*itertools.chain(*zip(taps, spacings, strict=True)), depth, width]
+    )
+    for axis in range(1, 2 * count, 2):
+        weights = b.reverse(weights, axis)
+    weights = b.transpose(weights, [*range(0, 2 * count, 2), -2, *range(1, 2 * count, 2), -1])
+    weights = b.reshape(weights, [*taps, depth, math.prod(spacings) * width])
+    phases = _convolve(b, x, weights, [1] * count, [1] * count, plain, 1)
+    batch, *space, _ = phases.shape
+    pairs = itertools.chain(*((1 + axis, 1 + count + axis) for axis in range(count)))
+    y = b.transpose(b.reshape(phases, [batch, *space, *spacings, width]), [0, *pairs, -1])
+    y = b.reshape(y, [batch, *(n * step for n, step in zip(space, spacings, strict=True)), width])
+    return b.slice(y, [0] * y.rank, [batch, *lengths, width])
+
+
+@register(
+    "convolution dynamic_conv",
+    "dimension_numbers window_strides padding lhs_dilation rhs_dilation window_reversal "
+    "feature_group_count batch_group_count precision_config",
+)
+def convolution(op: Op) -> Value:
+    b, (x, weights), numbers = op.b, _operands(op), op.attrs["dimension_numbers"]
+    count, groups = x.rank - 2, op.attrs["feature_group_count"]
+    if op.attrs["batch_group_count"] != 1:
+        op.refuse("groups along the batch are not supported")
+    if not 1 <= count <= _MAX_SPACE:
+        op.refuse(f"it must slide along 1 to {_MAX_SPACE} axes, not {count}")
+    source, target = (
+        [
+            numbers[f"{side}_batch_dimension"],
+            *numbers[f"{side}_spatial_dimensions"],
+            numbers[f"{side}_feature_dimension"],
+        ]
+        for side in ("input", "output")
+    )
+    features = [numbers[f"kernel_{side}_feature_dimension"] for side in ("input", "output")]
+    x = transposed(b, x, source)
+    weights = transposed(b, weights, [*numbers["kernel_spatial_dimensions"], *features])
+    for axis, is_reversed in enumerate(op.attrs.get("window_reversal", ())):
+        weights = b.reverse(weights, axis) if is_reversed else weights
+    strides, spacings, dilations = (
+        op.attrs.get(name, [1] * count)
+        for name in ("window_strides", "lhs_dilation", "rhs_dilation")
+    )
+    padding = op.attrs.get("padding", [(0, 0)] * count)
+    if op.kind == "dynamic_conv":
+        padding = list(zip(op.dims(2)[::2], op.dims(2)[1::2], strict=True))
+    is_plain = {*strides, *dilations, groups} == {1} and sizes.is_static(itertools.chain(*padding))
+    if max(spacings) > 1 and is_plain:
+        y = _by_phases(b, x, weights, spacings, padding)
+    else:
+        x = spread(b, x, [0, *(step - 1 for step in spacings), 0], 0)
+        y = _convolve(b, x, weights, strides, dilations, padding, groups)
+    return _result(op, b.transpose(y, inverse(target)))
