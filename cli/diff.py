@@ -1,15 +1,19 @@
-"""`cellmill diff`: what changed between two checkpoints, SavedModels or bundles."""
+"""`cellmill diff`: what changed between two checkpoints, models or bundles."""
 
 from __future__ import annotations
 
 import json
-from collections.abc import Iterator, Mapping
-from typing import Any
+from collections.abc import Iterator, Mapping, Sequence
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
 
 import click
 
 from .options import tags_option
 from .sources import local_source
+
+if TYPE_CHECKING:
+    from ..bundle.contents import Contents
 
 
 def _measure(value: float | None) -> str:
@@ -54,17 +58,30 @@ def _lines(report: Mapping[str, Any]) -> Iterator[str]:
         yield "Only the weights can be compared between these two kinds."
 
 
+def _contents(path: Path, tags: Sequence[str] | None) -> Contents:
+    from ..bundle.contents import file_contents
+    from ..bundle.manifest import is_bundle
+    from ..frontends.options import SourceOptions
+    from ..frontends.table import front_end_of
+
+    if is_bundle(path) or (front_end := front_end_of(path)) is None:
+        return file_contents(path, tags)
+    return front_end.contents(
+        SourceOptions(path.absolute(), tags=None if tags is None else tuple(tags))
+    )
+
+
 @click.command()
 @click.argument("a")
 @click.argument("b")
 @tags_option
 @click.option("--json", "as_json", is_flag=True, help="Print JSON.")
 def command(a: str, b: str, tags: tuple[str, ...] | None, as_json: bool) -> None:
-    """Compare two checkpoints, SavedModels or bundles."""
+    """Compare two checkpoints, models or bundles."""
     from ..bundle.diff import compare
     from ..frontends.tensorflow.description import join_lines
 
     with local_source(a) as (first, a_origin), local_source(b) as (second, b_origin):
-        report = compare(first, second, tags)
+        report = compare(first, second, tags, _contents)
     report["a"]["path"], report["b"]["path"] = a_origin, b_origin
     click.echo(json.dumps(report) if as_json else join_lines(_lines(report)))

@@ -1,4 +1,4 @@
-"""`cellmill inspect`: what a bundle, SavedModel or checkpoint holds, and whether it converts."""
+"""`cellmill inspect`: what a bundle, model or checkpoint holds, and whether it converts."""
 
 from __future__ import annotations
 
@@ -10,7 +10,7 @@ from typing import Any
 import click
 
 from ..backends.table import REFERENCE
-from ..base.errors import ConfigError, ModelError
+from ..base.errors import ConfigError, ModelError, printable
 from ..bundle.manifest import is_bundle
 from ..formats.saved_model.signatures import tensor_text
 from ..frontends.table import front_end_of, locate
@@ -102,12 +102,18 @@ def _describe_source(
 @click.argument("path")
 @tags_option
 @click.option("--json", "as_json", is_flag=True, help="Print JSON.")
-def command(path: str, tags: tuple[str, ...] | None, as_json: bool) -> None:
-    """Describe a bundle, SavedModel or checkpoint."""
+@click.option("--check", is_flag=True, help="Exit with 3 unless it is a bundle or it converts.")
+def command(path: str, tags: tuple[str, ...] | None, as_json: bool, check: bool) -> None:
+    """Describe a bundle, model or checkpoint."""
     with local_source(path) as (local, origin):
         if is_bundle(local):
             description = _describe_bundle(local)
             lines = list(_bundle_lines(description))
+            is_usable = True
         else:
             description, lines = _describe_source(local, origin, tags)
+            is_usable = description.get("conversion", {}).get("converts", False)
     click.echo(json.dumps(description) if as_json else join_lines(lines))
+    if check and not is_usable:
+        why = "" if "conversion" in description else ": a checkpoint holds only weights"
+        raise ModelError(printable(f"{origin}: does not convert{why}"))

@@ -23,7 +23,10 @@ from .wire import Bytes, detach, fields
 # The op of a node whose value is `FrozenGraph.weights[its name]`.
 WEIGHT_OP = "_FrozenWeight"
 
-_FLOATS = (pb.DT_FLOAT, pb.DT_DOUBLE, pb.DT_HALF, pb.DT_BFLOAT16)
+_WEIGHT_TYPES = (
+    *(pb.DT_FLOAT, pb.DT_DOUBLE, pb.DT_HALF, pb.DT_BFLOAT16),
+    *(pb.DT_QINT8, pb.DT_QUINT8, pb.DT_QINT16, pb.DT_QUINT16),
+)
 _NODE, _ATTRIBUTE = pb.GraphDef.NODE_FIELD_NUMBER, pb.NodeDef.ATTR_FIELD_NUMBER
 _MAP_VALUE = 2
 _CONTENT = (_MAP_VALUE, pb.AttrValue.TENSOR_FIELD_NUMBER, CONTENT_FIELD)
@@ -44,19 +47,16 @@ class FrozenGraph:
             self._data = memoryview(parsed.SerializeToString())
         else:
             self._data = map_file(path)
-        with located(path):
+        with located(f"{path}: is cut short, damaged or not a GraphDef"):
             self.graph_def = self._parse(whole)
-            if not self.graph_def.node or not all(n.name and n.op for n in self.graph_def.node):
-                raise FormatError("is not a GraphDef: it holds no nodes with a name and an op")
+            nodes = self.graph_def.node
+            if not nodes or not all(n.op and n.name and ":" not in n.name for n in nodes):
+                raise FormatError("its nodes lack names or ops")
         self._release()
 
     def _parse(self, whole: bool) -> pb.GraphDef:
         nodes, rest = [], []
-        try:
-            found = list(fields(self._data))
-        except FormatError as cause:
-            raise FormatError(f"is cut short, damaged or not a GraphDef: {cause}") from cause
-        for number, field, value in found:
+        for number, field, value in fields(self._data):
             if number == _NODE and not whole:
                 nodes.append(self._node(value))
             else:
@@ -71,11 +71,13 @@ class FrozenGraph:
         if content is None:
             return node
         tensor = node.attr.get("value", pb.AttrValue()).tensor
-        if node.op != "Const" or tensor.dtype not in _FLOATS or not tensor.tensor_shape.dim:
+        if node.op != "Const" or tensor.dtype not in _WEIGHT_TYPES or not tensor.tensor_shape.dim:
             return parse_binary(pb.NodeDef, data, "a node")
         with located(f"node {node.name!r}"):
             self.weights[node.name] = tensor_from_proto(tensor, content)
         node.op = WEIGHT_OP
+        # A quantised weight becomes the integers that it is stored as.
+        node.attr["dtype"].type = type_of(self.weights[node.name].dtype).number  # type: ignore[assignment]
         node.attr["shape"].shape.CopyFrom(tensor.tensor_shape)
         del node.attr["value"]
         return node

@@ -2,207 +2,164 @@
 
 from __future__ import annotations
 
-import dataclasses
 from collections.abc import Mapping, Sequence
-from typing import TYPE_CHECKING
+from dataclasses import dataclass, field, replace
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
 
-from ...base.errors import ModelError, listed, printable
+from ...base.errors import ConfigError, ModelError, printable
+from ...formats.checkpoint.object_graph import checkpoint_keys
 from ...formats.checkpoint.reader import CheckpointReader, tensor_types
 from ...formats.dtypes import TensorTypes
-from ...formats.tensors import tensor_from_proto
-from ...graph import dtypes
-from ...graph.dtypes import Array
-from ...graph.ir import Cell, Graph, Value
-from ...graph.model import Function, ImportedModel, Variable
-from ...graph.passes import prune_cell
+from ...formats.recognise import WARMUP_FILE
+from ...formats.saved_model.signatures import callable_signatures
+from ...graph.ir import Cell
+from ...graph.model import ImportedModel, Variable
 from ...protos import tensorflow_pb2 as pb
+from ..options import SourceOptions
 from . import loading
-from .control.frames import structured
-from .items import Complex, Handle, Item, Missing, Refusal, Saved
+from .cutter import Cutter, UnsupportedModelError
+from .items import Saved
 from .library import Library
 from .resources import Resources
-from .signatures import Input, Signature, SignatureReader
-from .tf_graph import Body, Call, Ref, parse_ref, read_nodes
-from .tracer import Tracer
-from .values import from_value, to_value
+from .signatures.bare_call import add_call
+from .signatures.cuts import cut
+from .signatures.inner_types import fill_types
+from .signatures.ranks import RankFinder, UnknownRankError
+from .signatures.reader import SignatureReader
+from .signatures.records import Input, Signature
+from .signatures.seen_ranks import seen_ranks
+from .tf_graph import parse_ref, read_nodes
 
 if TYPE_CHECKING:
     from ...formats.saved_model.reader import SavedModel
 
-_MAX_LISTED = 200
+__all__ = ["Importer", "UnsupportedModelError", "import_saved_model", "import_subgraph"]
+
+DEFAULT = "serving_default"
+_MAX_NOTED = 3
 
 
-class UnsupportedModelError(ModelError):
-    """The error that lists everything in a model that cannot be converted."""
-
-    def __init__(self, problems: Sequence[str]) -> None:
-        self.problems = list(problems)
-        advice = "Choose other signatures, or register the missing ops (see docs/extending.md)."
-        message = listed("the model cannot be converted:", problems, _MAX_LISTED)
-        super().__init__(f"{message}\n{advice}")
-
-    def __reduce__(self) -> tuple[type, tuple[list[str]]]:
-        return type(self), (self.problems,)
+@dataclass
+class ImportedGraph(ImportedModel):
+    left_out: dict[str, list[str]] = field(default_factory=dict)  # signatures, with their problems
 
 
-class _Cutter:
+class Importer:
+    """Imports one graph. Making one settles its signatures, for which it may edit the graph."""
+
     def __init__(
         self,
-        nodes: Mapping[str, Call],
-        library: Library,
+        meta_graph: pb.MetaGraphDef,
         resources: Resources,
-        assets: Mapping[Ref, bytes],
+        options: SourceOptions,
+        *,
+        keys: Mapping[int, str] | None = None,
+        needs_signature: bool = True,
     ) -> None:
-        self._nodes, self._library, self._resources = nodes, library, resources
-        self._assets = assets
+        """`keys` has the checkpoint key of each variable, by its number in the object graph."""
+        self.meta_graph, self._resources, self._options = meta_graph, resources, options
+        graph = meta_graph.graph_def
+        nodes, library = read_nodes(graph.node), Library(graph)
+        loading.load(meta_graph, nodes, library, resources)
+        defined = callable_signatures(meta_graph)
+        self.is_edited = not defined or bool(options.inputs or options.outputs)
+        if not defined and meta_graph.HasField("object_graph_def"):
+            holders = loading.variable_nodes(nodes, library, resources)
+            variables = {n: holders[key] for n, key in (keys or {}).items() if key in holders}
+            defined = {DEFAULT: call} if (call := add_call(meta_graph, variables)) else {}
+        if not defined and needs_signature and not options.outputs:
+            raise ModelError(
+                "the model has no signatures. Export it with model.export(path), or with "
+                "tf.saved_model.save(..., signatures=...), or name its tensors in source.inputs "
+                "and source.outputs"
+            )
+        self.defined = self._chosen(defined)
+        self._nodes = read_nodes(graph.node) if self.is_edited else nodes
+        self._cutter = Cutter(self._nodes, library, resources, loading.asset_feeds(meta_graph))
 
-    def functions(self, signatures: Mapping[str, Signature]) -> dict[str, Function]:
-        """Converts the signatures, and again if one assigns a variable: it is state in all."""
-        while True:
-            states = list(self._resources.assigned)
-            self._resources.forget_names()
-            found: dict[str, Function | Missing] = {}
-            for name, signature in signatures.items():
-                twin = next(
-                    (found[other] for other in found if signatures[other] == signature), None
-                )
-                found[name] = twin or self._function(signature, states)
-            if len(self._resources.assigned) == len(states):
-                break
-        if failed := [each for each in found.values() if isinstance(each, Missing)]:
-            raise UnsupportedModelError(Missing(causes=tuple(reversed(failed))).problems())
-        return {
-            name: dataclasses.replace(each, component=name)
-            for name, each in found.items()
-            if isinstance(each, Function)
-        }
+    def _chosen(self, defined: dict[str, pb.SignatureDef]) -> dict[str, pb.SignatureDef]:
+        options, names = self._options, list(defined) or [DEFAULT]
+        if absent := [name for name in options.signatures or () if name not in names]:
+            raise ConfigError(printable(f"signatures: the model has {names}, but not {absent}"))
+        names = [n for n in names if options.signatures is None or n in options.signatures]
+        if defined and not options.inputs and not options.outputs:
+            return {name: defined[name] for name in names}
+        names = [DEFAULT] if options.signatures is None and DEFAULT in names else names
+        if len(names) != 1:
+            problem = f"a cut applies to one signature. Choose one of {names} in source.signatures"
+            raise ConfigError(printable(problem))
+        (name,) = names
+        return {name: cut(self.meta_graph, defined.get(name), options.inputs, options.outputs)}
 
-    def variables(self, functions: Mapping[str, Function]) -> dict[str, Variable]:
-        used = {name for f in functions.values() for name in (*f.cell.variables, *f.states)}
-        return {name: v for name, v in self._resources.variables.items() if name in used}
+    def model(self, warmup: Path | None = None) -> ImportedGraph:
+        """Unless the options list signatures, those that fail are left out, but for the default."""
+        options, cutter = self._options, self._cutter
+        if self.is_edited:
+            for each in self.defined.values():
+                fill_types(each, self.meta_graph, self._nodes, cutter.trial)
+        producer = self.meta_graph.graph_def.versions.producer
+        reader = SignatureReader(self._nodes, producer, options.shapes, options.aliases)
+        optional = set(self.defined) - {DEFAULT} if options.signatures is None else set()
+        signatures, left_out, notes = {}, {}, {}
+        for name, signature in reader.read(self.defined).items():
+            try:
+                signatures[name], notes[name] = self._ranked(name, signature, warmup)
+            except UnknownRankError as error:
+                left_out[name] = [str(error).partition("\n")[0]]
+                if name not in optional or len(left_out) == len(self.defined):
+                    raise
+        functions, failed = cutter.functions(signatures, optional)
+        left_out |= failed
+        warnings = [note for name in functions for note in notes[name]]
+        warnings += [*self._resources.warnings, *(_left_out(*each) for each in left_out.items())]
+        variables = cutter.variables(functions)
+        return ImportedGraph(functions, variables, {}, list(dict.fromkeys(warnings)), left_out)
 
-    def _first_state(self, handle: Handle) -> Variable | Missing:
-        if handle in self._resources.spoiled:
-            return self._resources.spoiled[handle]
-        try:
-            variable, saved = self._resources.source(handle)
-        except Refusal as refusal:
-            return Missing(printable(str(refusal)))
-        if saved and saved.part:
-            return Missing(printable(f"the partitioned variable {handle.name!r} is assigned"))
-        return variable
-
-    def _function(self, signature: Signature, handles: Sequence[Handle]) -> Function | Missing:
-        tracer = Tracer(self._library, self._resources)
-        b = tracer.b
-        feeds: dict[Ref, Item] = {r: b.constant(path, "string") for r, path in self._assets.items()}
-        for input_name, each in signature.inputs.items():
-            if each.dtype not in dtypes.TENSORS:
-                return Missing(printable(f"the input {input_name!r} has the type {each.dtype}"))
-            shape = [b.new_symbol() if size is None else size for size in each.shape]
-            feeds[each.ref] = from_value(b, b.input(each.dtype, shape))
-        states: dict[Handle, tuple[str, Value]] = {}
-        for handle in handles:
-            first = self._first_state(handle)
-            if isinstance(first, Missing):
-                tracer.state[handle] = first
-                continue
-            states[handle] = self._resources.name(handle, first), b.input(first.dtype, first.shape)
-            tracer.state[handle] = from_value(b, states[handle][1])
-        before = dict(tracer.state)
-
-        body = structured(Body("", self._nodes, list(feeds), list(signature.outputs.values())))
-        items = tracer.run(body, list(feeds.values()), tuple(range(len(body.results))))
-        results = [_result(tracer, *pair) for pair in zip(signature.outputs, items, strict=True)]
-        changed = {h: item for h, item in tracer.state.items() if item is not before[h]}
-        following = {h: _result(tracer, h.name, item) for h, item in changed.items()}
-        everything = [*tracer.failures, *results, *following.values()]
-        failed = [item for item in everything if isinstance(item, Missing)]
-        failed += [item for h, item in before.items() if h in changed and isinstance(item, Missing)]
-        if failed:
-            return Missing(causes=tuple(reversed(failed)))
-
-        updates = {h: value for h, value in following.items() if isinstance(value, Value)}
-        outputs = [value for value in results if isinstance(value, Value)]
-        cell = prune_cell(b.finish([*outputs, *updates.values()]))
-        used = set(Graph((), cell.graph.nodes, cell.graph.outputs).captures)
-        states = {h: state for h, state in states.items() if h in updates or state[1] in used}
-        graph = Graph(
-            (*cell.graph.inputs[: len(signature.inputs)], *(v for _, v in states.values())),
-            cell.graph.nodes,
-            (*outputs, *(updates.get(h, value) for h, (_, value) in states.items())),
-        )
-        return Function(
-            "",
-            Cell(graph, cell.constraints),
-            tuple(signature.inputs),
-            tuple(signature.outputs),
-            tuple(state for state, _ in states.values()),
-            self._defaults(signature),
-        )
-
-    def _defaults(self, signature: Signature) -> dict[str, Array]:
-        defaults = {}
-        for name, each in signature.inputs.items():
-            node = self._nodes.get(each.ref.node)
-            if each.default is not None:
-                array: Array | None = tensor_from_proto(each.default)
-            elif node is not None and node.op == "PlaceholderWithDefault":
-                array = self._constant(each.ref, [x.ref for x in signature.inputs.values()])
-            else:
-                continue
-            if array is not None and each.admits(array):
-                defaults[name] = array
-            else:
-                why = "is not a constant" if array is None else "does not fit its type and shape"
-                note = f"the input {name!r} must be given in every call, as its default {why}"
-                self._resources.warnings[printable(note)] = None
-        return defaults
-
-    def _constant(self, ref: Ref, inputs: Sequence[Ref]) -> Array | None:
-        """A tensor's value, if neither a variable nor another of these inputs affects it."""
-        tracer = Tracer(self._library, Resources({}))
-        others = [other for other in inputs if other != ref]
-        body = structured(Body("", self._nodes, others, [ref]))
-        value = _result(tracer, "", tracer.run(body, [Missing()] * len(others), (0,))[0])
-        return tracer.b.evaluate(value) if isinstance(value, Value) else None
+    def _ranked(
+        self, name: str, signature: Signature, warmup: Path | None
+    ) -> tuple[Signature, list[str]]:
+        unknown = [key for key, each in signature.inputs.items() if each.shape is None]
+        if not unknown:
+            return signature, []
+        inputs = dict(signature.inputs)
+        for key in unknown:
+            if (default := self._cutter.default(signature, key)) is not None:
+                inputs[key] = replace(inputs[key], likely_rank=default.ndim)
+        finder = RankFinder(Signature(inputs, signature.outputs), self._cutter.trial)
+        return finder.settled(seen_ranks(name, self._options, warmup)), finder.notes
 
 
-def _result(tracer: Tracer, name: str, item: Item) -> Value | Missing:
-    try:
-        item = tracer.dereferenced(item)
-    except Refusal as refusal:
-        return Missing(printable(str(refusal)))
-    if isinstance(item, Value | Complex):
-        return to_value(tracer.b, item)
-    if isinstance(item, Missing):
-        return item
-    return Missing(printable(f"the result {name!r} is a {type(item).__name__}, not a tensor"))
+def _left_out(name: str, problems: Sequence[str]) -> str:
+    more = f"; and {len(problems) - _MAX_NOTED} more" if len(problems) > _MAX_NOTED else ""
+    return printable(
+        f"the signature {name!r} was left out: {'; '.join(problems[:_MAX_NOTED])}{more}"
+    )
 
 
-def import_saved_model(
-    saved_model: SavedModel,
-    checkpoint: CheckpointReader | None,
-    *,
-    signatures: Sequence[str] | None = None,
-    tags: Sequence[str] | None = None,
-    shapes: Mapping[str, Sequence[int | None]] | None = None,
-    aliases: Mapping[str, str] | None = None,
-) -> ImportedModel:
-    """One function for each signature. The checkpoint gives types and shapes, but no values."""
-    meta_graph = saved_model.meta_graph(tags)
-    nodes, library = read_nodes(meta_graph.graph_def.node), Library(meta_graph.graph_def)
-    reader = SignatureReader(nodes, shapes or {}, aliases or {})
-    chosen = reader.read(meta_graph, signatures)
+def saved_model_importer(
+    saved_model: SavedModel, checkpoint: CheckpointReader | None, options: SourceOptions
+) -> Importer:
+    meta_graph = saved_model.meta_graph(options.tags)
     is_flat = not meta_graph.HasField("object_graph_def")
     resources = Resources(
         tensor_types(checkpoint), folder=saved_model.folder, shares_by_name=is_flat
     )
-    loading.load(meta_graph, nodes, library, resources)
-    cutter = _Cutter(nodes, library, resources, loading.asset_feeds(meta_graph))
-    functions = cutter.functions(chosen)
-    warnings = list(dict.fromkeys([*reader.warnings, *resources.warnings]))
-    return ImportedModel(functions, cutter.variables(functions), warnings=warnings)
+    is_bare = not callable_signatures(meta_graph)
+    keys = checkpoint_keys(checkpoint) if checkpoint is not None and is_bare else {}
+    return Importer(meta_graph, resources, options, keys=keys)
+
+
+def import_saved_model(
+    saved_model: SavedModel, checkpoint: CheckpointReader | None, /, **settings: Any
+) -> ImportedGraph:
+    """One function for each signature. The checkpoint gives types and shapes, but no values.
+
+    The settings are fields of `SourceOptions`.
+    """
+    warmup = saved_model.folder / WARMUP_FILE
+    importer = saved_model_importer(saved_model, checkpoint, SourceOptions(**settings))
+    return importer.model(warmup if warmup.is_file() else None)
 
 
 def import_subgraph(
@@ -218,8 +175,8 @@ def import_subgraph(
         {name: Input(parse_ref(name), dtype, tuple(s)) for name, (dtype, s) in feeds.items()},
         {f"{name} ({place})": parse_ref(name) for place, name in enumerate(fetches)},
     )
-    cutter = _Cutter(read_nodes(graph_def.node), Library(graph_def), resources, {})
-    functions = cutter.functions({"": signature})
+    cutter = Cutter(read_nodes(graph_def.node), Library(graph_def), resources, {})
+    functions, _ = cutter.functions({"": signature})
     if states := functions[""].states:
         raise ModelError(printable(f"a cell must not assign variables, but assigns {list(states)}"))
     return functions[""].cell, cutter.variables(functions)

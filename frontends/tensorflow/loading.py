@@ -13,7 +13,7 @@ from ...formats.saved_model.reader import asset_files, init_ops
 from ...graph.ir import Value
 from ...protos import tensorflow_pb2 as pb
 from .control.frames import structured
-from .items import Missing, Saved
+from .items import Handle, Missing, Saved
 from .library import Library
 from .resources import Resources
 from .tf_graph import Body, Call, Ref, parse_ref
@@ -63,3 +63,16 @@ def load(
             problem = f"the initial value of the variable {handle.name!r} is not a constant"
             resources.spoiled[handle] = Missing(problem)
     resources.forget_names()
+
+
+def variable_nodes(
+    nodes: Mapping[str, Call], library: Library, resources: Resources
+) -> dict[str, str]:
+    """The node of each restored variable, by its checkpoint key."""
+    refs = [Ref(name) for name, node in nodes.items() if node.op == "VarHandleOp"]
+    items = Tracer(library, resources).run(Body("", nodes, [], refs), [], tuple(range(len(refs))))
+    return {
+        item.saved.key: ref.node
+        for ref, item in zip(refs, items, strict=True)
+        if isinstance(item, Handle) and item.saved
+    }

@@ -4,22 +4,21 @@ from __future__ import annotations
 
 from collections.abc import Iterable
 from dataclasses import replace
-from functools import cached_property
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from ...base.files import files_under
 from ...formats.checkpoint.location import Location, find_checkpoint
-from ...formats.recognise import SAVED_MODEL_NAMES, saved_model_file
+from ...formats.recognise import SAVED_MODEL_NAMES, WARMUP_FILE, saved_model_file
 from ..interface import Loaded, Oracle, Source
 from ..options import SourceOptions
 
 if TYPE_CHECKING:
+    from ...bundle.contents import Contents
     from ...formats.checkpoint.reader import CheckpointReader
     from ...formats.saved_model.reader import SavedModel
     from ...graph.model import Variable
 
-_WARMUP = "assets.extra/tf_serving_warmup_requests"
 _VARIABLE_OPS = (b"VarHandleOp", b"VariableV2")
 
 
@@ -40,8 +39,8 @@ class CheckpointSource(Source):
             if any((folder / "variables").glob("variables*")):
                 self.exported = find_checkpoint(folder / "variables" / "variables")
             self.assets = folder / "assets"
-            self.warmup = folder / _WARMUP if (folder / _WARMUP).is_file() else None
-            for name in (self.graph.name, "fingerprint.pb", _WARMUP):
+            self.warmup = folder / WARMUP_FILE if (folder / WARMUP_FILE).is_file() else None
+            for name in (self.graph.name, "fingerprint.pb", WARMUP_FILE):
                 self.files |= {f"model/{name}": folder / name} if (folder / name).is_file() else {}
             self.files |= {f"model/assets/{n}": p for n, p in files_under(self.assets).items()}
         self.weights = find_checkpoint(options.checkpoint) if options.checkpoint else self.exported
@@ -78,12 +77,17 @@ class CheckpointSource(Source):
 
         return describe_files(path, shown_as)
 
-    def __getstate__(self) -> dict[str, Any]:
-        return {name: value for name, value in vars(self).items() if name != "saved"}
+    @classmethod
+    def contents(cls, options: SourceOptions) -> Contents:
+        """From the files alone, so that a model need not convert to be compared."""
+        from ...bundle.contents import file_contents
 
-    @cached_property
+        assert options.model is not None
+        return file_contents(options.model, options.tags)
+
+    @property
     def saved(self) -> SavedModel | None:
-        """The parsed SavedModel, kept from `load` to `bind_weights`."""
+        """The SavedModel, parsed anew, so that the caller may edit its graph."""
         from ...formats.saved_model.reader import read_saved_model
 
         return read_saved_model(self.graph.parent) if self.graph else None
@@ -103,7 +107,7 @@ class CheckpointSource(Source):
         from .retarget import match_variables
 
         loaded.facts["fingerprint"] = None
-        if saved := vars(self).pop("saved"):
+        if saved := self.saved:
             fingerprint = compute_fingerprint(saved)
             loaded.facts["fingerprint"] = fingerprint.to_json()
             if stale := fingerprint_disagreements(saved, fingerprint):
@@ -135,28 +139,21 @@ class SavedModelSource(CheckpointSource):
     def load(self) -> Loaded:
         from .cells import import_saved_model
 
-        assert self.saved is not None
-        options = self.options
-        model = import_saved_model(
-            self.saved,
-            self.open_weights(exported=True),
-            signatures=options.signatures,
-            tags=options.tags,
-            shapes=options.shapes,
-            aliases=options.aliases,
-        )
+        saved = self.saved
+        assert saved is not None
+        model = import_saved_model(saved, self.open_weights(exported=True), **vars(self.options))
         model.resources |= {
             name.removeprefix("model/"): path
             for name, path in self.files.items()
             if name.startswith("model/assets/")
         }
-        return Loaded(model)
+        return Loaded(model, facts={"left_out": model.left_out} if model.left_out else {})
 
     def bind_weights(self, loaded: Loaded, used: dict[str, Variable]) -> dict[str, Variable]:
         from .retarget import check_constants
 
-        saved, bound = self.saved, super().bind_weights(loaded, used)
-        if saved and self.exported != self.weights:
+        bound = super().bind_weights(loaded, used)
+        if self.exported != self.weights and (saved := self.saved):
             loaded.model.warnings += check_constants(bound, loaded.model, saved, self.options)
         return bound
 

@@ -19,7 +19,13 @@ _DISTRIBUTIONS = {
 }
 
 
+def _refuse_under_xla(op: Op) -> None:
+    if op.tracer.is_under_xla:
+        op.refuse("under jit_compile TensorFlow draws other numbers. Export the model without it")
+
+
 def _key_and_counter(op: Op, index: int) -> Sequence[Value]:
+    _refuse_under_xla(op)
     seed = op.b.coerce(op.value(index), [2], "a seed")
     return op.b.host("philox.key_and_counter", [seed], [("uint64", [1]), ("uint64", [2])])
 
@@ -38,6 +44,7 @@ def _algorithm(op: Op) -> Value:
 def _draw(op: Op, key: Value, counter: Value, limits: Sequence[Value]) -> Value:
     b, dtype, shape = op.b, op.attrs["dtype"], op.dims(0)
     distribution, allowed = _DISTRIBUTIONS[op.type.removesuffix("V2")]
+    _refuse_under_xla(op)
     if dtype not in allowed:
         op.refuse(f"it cannot draw numbers of {dtype}")
     operands = [b.size_vector(shape), key, counter, *(b.coerce(x, [], "a limit") for x in limits)]

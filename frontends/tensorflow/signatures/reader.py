@@ -1,39 +1,40 @@
-"""A SavedModel's signatures, under the names and shapes that the config gives them."""
+"""A graph's signatures, under the names and shapes that the config gives them."""
 
 from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 
-from ...base.errors import ConfigError, ModelError, listed, printable
-from ...base.names import alias_of, matching_patterns, natural_order
-from ...formats.saved_model.signatures import callable_signatures, flatten_tensors
-from ...formats.tensors import dtype_name, shape_from_proto
-from ...graph import dtypes
-from ...graph.dtypes import Array
-from ...protos import tensorflow_pb2 as pb
-from .tf_graph import Call, Ref, parse_ref
+from ....base.errors import ConfigError, listed, printable
+from ....base.names import alias_of, matching_patterns, natural_order
+from ....formats.saved_model.signatures import flatten_tensors
+from ....formats.tensors import dtype_name, shape_from_proto
+from ....protos import tensorflow_pb2 as pb
+from ..tf_graph import Call, parse_ref
+from .records import Input, Signature, Sizes
 
-Sizes = tuple[int | None, ...]
-
-
-@dataclass(frozen=True)
-class Input:
-    ref: Ref
-    dtype: str
-    shape: Sizes
-    default: pb.TensorProto | None = None  # as the signature stores it
-
-    def admits(self, array: Array) -> bool:
-        if dtypes.name_of(array.dtype) != self.dtype or array.ndim != len(self.shape):
-            return False
-        return all(want in (None, have) for want, have in zip(self.shape, array.shape, strict=True))
+# Up to this version of GraphDef, a Placeholder wrote any shape with an unknown size as [].
+_LAST_AMBIGUOUS_PRODUCER = 21
 
 
-@dataclass(frozen=True)
-class Signature:
-    inputs: dict[str, Input]
-    outputs: dict[str, Ref]
+def recorded_shape(node: Call, place: int) -> Sizes | None:
+    """The shape that the exporter noted for one output of a node."""
+    noted = node.proto.attr.get("_output_shapes") if node.proto else None
+    shapes = noted.list.shape if noted else ()
+    return shape_from_proto(shapes[place]) if place < len(shapes) else None
+
+
+def is_ambiguous(node: Call, producer: int) -> bool:
+    """Whether a node is a placeholder that may be a scalar, or of any shape."""
+    is_old = node.op == "Placeholder" and producer <= _LAST_AMBIGUOUS_PRODUCER
+    return is_old and not node.attrs.get("shape") and recorded_shape(node, 0) is None
+
+
+def placeholder_shape(node: Call, producer: int) -> Sizes | None:
+    shape: Sizes | None = node.attrs.get("shape")
+    if shape is None or (not shape and producer <= _LAST_AMBIGUOUS_PRODUCER):
+        return recorded_shape(node, 0) if node.op == "Placeholder" else shape
+    return shape
 
 
 class SignatureReader:
@@ -42,29 +43,18 @@ class SignatureReader:
     def __init__(
         self,
         nodes: Mapping[str, Call],
+        producer: int,
         shapes: Mapping[str, Sequence[int | None]],
         aliases: Mapping[str, str],
     ) -> None:
-        self._nodes, self._shapes, self._aliases = nodes, shapes, aliases
+        self._nodes, self._producer, self._shapes, self._aliases = nodes, producer, shapes, aliases
         self._unused = {f"shapes: {name!r}" for name in shapes}
         self._unused |= {f"aliases: {pattern!r}" for pattern in aliases}
         self._seen: dict[str, None] = {}
         self._problems: list[str] = []
-        self.warnings: list[str] = []
 
-    def read(
-        self, meta_graph: pb.MetaGraphDef, chosen: Sequence[str] | None
-    ) -> dict[str, Signature]:
-        defined = callable_signatures(meta_graph)
-        names = list(defined)
-        if not names:
-            raise ModelError(
-                "the model has no signatures. Export it with model.export(path), "
-                "or with tf.saved_model.save(..., signatures=...)"
-            )
-        if absent := [name for name in chosen or () if name not in names]:
-            raise ConfigError(printable(f"signatures: the model has {names}, but not {absent}"))
-        found = {n: self._signature(defined[n]) for n in names if chosen is None or n in chosen}
+    def read(self, defined: Mapping[str, pb.SignatureDef]) -> dict[str, Signature]:
+        found = {name: self._signature(proto) for name, proto in defined.items()}
         self._problems += [
             f"{option} matches none of {list(self._seen)}" for option in sorted(self._unused)
         ]
@@ -100,30 +90,21 @@ class SignatureReader:
     def _input(self, name: str, original: str, info: pb.TensorInfo) -> Input:
         ref, dtype = parse_ref(info.name), dtype_name(info.dtype)
         shape = shape_from_proto(info.tensor_shape)
+        likely_rank = None
         node = self._nodes.get(ref.node)
+        is_placeholder = node is not None and node.op.startswith("Placeholder")
         # A signature that was written by hand may say less than its placeholder.
-        says_nothing = shape is None or not info.HasField("tensor_shape")
-        if says_nothing and node is not None and node.op.startswith("Placeholder"):
-            shape = node.attrs.get("shape")
+        if node and is_placeholder and (shape is None or not info.HasField("tensor_shape")):
+            shape = placeholder_shape(node, self._producer)
+        elif node and shape == () and is_ambiguous(node, self._producer):
+            shape, likely_rank = None, 0
         key = name if name in self._shapes else original
-        if key in self._shapes:
-            self._unused.discard(f"shapes: {key!r}")
-            return Input(ref, dtype, self._narrowed(name, shape, self._shapes[key]))
-        if shape is None and dtype != "string":
-            raise ModelError(
-                printable(
-                    f"the input {name!r} has no fixed rank. Give its shape in the config, "
-                    f"with null for a free size: source.shapes: {{{name}: [null, 3]}}"
-                )
-            )
-        if shape is None:
-            self.warnings.append(
-                printable(
-                    f"the input {name!r} has no fixed rank, and is taken as a vector of strings. "
-                    "Set source.shapes for another rank"
-                )
-            )
-        return Input(ref, dtype, (None,) if shape is None else shape)
+        if key not in self._shapes:
+            return Input(ref, dtype, shape, likely_rank=likely_rank)
+        self._unused.discard(f"shapes: {key!r}")
+        # An inner tensor's shape comes from the ops before it, which are cut off.
+        declared = shape if is_placeholder else None
+        return Input(ref, dtype, self._narrowed(name, declared, self._shapes[key]))
 
     def _narrowed(self, name: str, declared: Sizes | None, given: Sequence[int | None]) -> Sizes:
         shape = tuple(None if size == -1 else size for size in given)

@@ -1,0 +1,1 @@
+"""Frozen graphs: one GraphDef that holds both the program and its weights."""

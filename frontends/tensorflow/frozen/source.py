@@ -1,0 +1,68 @@
+"""The front end for frozen graphs."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+from ....formats.recognise import is_graph, saved_model_file
+from ...interface import Loaded, Oracle, Source
+from ...options import SourceOptions
+
+if TYPE_CHECKING:
+    from ....formats.frozen_graph import FrozenGraph
+
+
+class FrozenGraphSource(Source):
+    """A GraphDef, binary or text. Its one function runs from `inputs` to `outputs`."""
+
+    kind = "frozen_graph"
+    title = "a frozen graph (.pb or .pbtxt)"
+    suffixes = (".pb", ".pbtxt", ".graphdef")
+
+    def __init__(self, options: SourceOptions) -> None:
+        super().__init__(options)
+        self.refuse_options("checkpoint", "master_spec", "tags", "rename")
+        assert options.model is not None
+        self.path = self.files["weights/graph"] = options.model
+        self.confine()
+
+    @classmethod
+    def recognises(cls, options: SourceOptions) -> bool:
+        path = options.model
+        if path is None or not path.is_file() or saved_model_file(path):
+            return False
+        return path.suffix.lower() in cls.suffixes or is_graph(path)
+
+    @classmethod
+    def check_complete(cls, path: Path) -> None:
+        from ....formats.frozen_graph import FrozenGraph
+
+        FrozenGraph(path)
+
+    @classmethod
+    def describe(cls, path: Path, shown_as: str) -> tuple[dict[str, Any], list[str]]:
+        from .description import describe_graph
+
+        return describe_graph(path, shown_as)
+
+    def load(self) -> Loaded:
+        from .importing import import_frozen_graph
+
+        graph = self.open_weights()
+        facts = {"producer": graph.graph_def.versions.producer}
+        return Loaded(import_frozen_graph(graph, self.options), facts=facts)
+
+    def open_weights(self) -> FrozenGraph:
+        from ....formats.frozen_graph import FrozenGraph
+
+        return FrozenGraph(self.path)
+
+    def oracle(self, keys: Iterable[str], scratch: Path) -> Oracle:
+        from ....formats.frozen_graph import FrozenGraph
+        from ..oracle import graph_oracle
+        from .importing import importer_of
+
+        importer = importer_of(FrozenGraph(self.path, whole=True), self.options)
+        return graph_oracle(importer, self.options, scratch)
