@@ -5,7 +5,7 @@ BIN := $(VENV)/bin
 PIP ?= $(BIN)/python -m pip
 INSTALL := $(PIP) install --quiet --constraint constraints.txt
 
-.PHONY: demo test test-full lint bench protos clean
+.PHONY: demo test test-full test-lowest lint bench protos clean
 
 demo: $(VENV)/.product
 	$(BIN)/cellmill convert configs/tagger.yaml
@@ -20,6 +20,14 @@ test: $(VENV)/.test
 
 test-full: test
 	$(PYTEST) -m exhaustive $(ARGS)
+
+# Converts and runs models with the oldest version of each dependency that pyproject.toml allows.
+LOWEST := $(VENV)/lowest
+test-lowest: | $(BIN)/python
+	$(BIN)/python -m pip install --quiet uv
+	rm -rf $(LOWEST) && $(PYTHON) -m venv --without-pip $(LOWEST)
+	$(BIN)/uv pip install --quiet --python $(LOWEST) --resolution lowest-direct --editable '.[s3,serve]'
+	$(LOWEST)/bin/python tests/lowest.py
 
 # The folders install under the name cellmill, so the checkers need to find them under it too.
 lint: $(VENV)/.lint

@@ -3,10 +3,12 @@
 from __future__ import annotations
 
 from collections import Counter
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
 from ..graph.ir import Cell, Graph, Node, Value
+from .program import FunctionPlan
 from .reader import Bundle
 
 
@@ -42,6 +44,19 @@ def _describe_cell(cell: Cell) -> dict[str, Any]:
     }
 
 
+def _unnamed(plan: FunctionPlan) -> FunctionPlan:
+    return replace(plan, component="", variants=tuple(map(_unnamed, plan.variants)))
+
+
+def _same_as(bundle: Bundle) -> dict[str, str]:
+    """Each signature that is another one under a second name, as a Keras export's `serve` is."""
+    first: dict[str, str] = {}
+    names = sorted(bundle.functions, key=lambda name: name != "serving_default")
+    plans = {name: repr(_unnamed(bundle.functions[name]).to_json()) for name in names}
+    same = {name: first.setdefault(plan, name) for name, plan in plans.items()}
+    return {} if bundle.manifest.takes_sentences else {a: b for a, b in same.items() if a != b}
+
+
 def describe_bundle(path: Path, *, check: bool = False) -> dict[str, Any]:
     bundle = Bundle(path, check=check)
     manifest, stored = bundle.manifest, bundle.manifest.to_json()
@@ -63,6 +78,7 @@ def describe_bundle(path: Path, *, check: bool = False) -> dict[str, Any]:
     return {
         **{key: stored[key] for key in (*copied, "verification")},
         "version": bundle.version,
+        "same_as": _same_as(bundle),
         "sizes": dict(sizes),
         "variables": [
             {"name": v["source"] or name, **{k: v[k] for k in ("dtype", "shape", "size", "origin")}}
