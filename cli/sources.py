@@ -7,10 +7,10 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
-from ..bundle.manifest import CURRENT, MANIFEST, is_bundle
+from ..bundle.manifest import is_bundle
 from ..pipeline.locations import is_url
 from ..pipeline.sources.follow import Follower, naming
-from ..runtime.remote import RemotePath, fetch
+from ..runtime.remote import RemotePath, fetch, holds_bundle
 
 _log = logging.getLogger("cellmill")
 
@@ -24,7 +24,7 @@ def local_source(location: str) -> Iterator[tuple[Path, str]]:
         if is_bundle(place):
             yield place, str(place)
             return
-    elif any((place / name).is_file() for name in (MANIFEST, CURRENT)):
+    elif holds_bundle(place):
         yield fetch(location), location
         return
     follower = Follower(has_model=False, has_checkpoint=False)
