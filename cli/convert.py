@@ -51,7 +51,7 @@ def command(
     no_publish: bool,
     as_json: bool,
 ) -> None:
-    """Convert, verify and publish the models of some configs, or one model folder."""
+    """Convert, verify and publish the models of some configs, or one model."""
     if find_spec("pydantic") is None or find_spec("yaml") is None:
         raise ConfigError(
             "this install has cellmill's runtime alone. To convert, install all of it"
@@ -104,6 +104,8 @@ def _config_for(target: str, output: str | None) -> str | dict[str, Any]:
     path, model_suffixes = Path(target).expanduser(), table.SUFFIXES + _OTHER_MODEL_SUFFIXES
     suffix = path.suffix.lower()
     is_model = path.is_dir() or "://" in target or path.name.lower().endswith(model_suffixes)
+    if not is_model and suffix not in _CONFIG_SUFFIXES and path.is_file():
+        is_model = table.front_end_of(path) is not None  # known by its contents
     if not is_model and (suffix in _CONFIG_SUFFIXES or path.is_file() or output is None):
         return target
     if output is None:

@@ -9,10 +9,11 @@ from ..formats.recognise import explain_foreign
 from .dragnn.source import DragnnSource
 from .interface import Source
 from .options import SourceOptions
+from .stablehlo.source import JaxExportSource
 from .tensorflow.source import SavedModelSource
 
-# A DRAGNN export is also a SavedModel, so it comes first.
-FRONT_ENDS: tuple[type[Source], ...] = (DragnnSource, SavedModelSource)
+# A DRAGNN export is also a SavedModel, so it comes before that.
+FRONT_ENDS: tuple[type[Source], ...] = (JaxExportSource, DragnnSource, SavedModelSource)
 
 SUFFIXES = tuple(suffix for front_end in FRONT_ENDS for suffix in front_end.suffixes)
 MARKERS = frozenset(name for front_end in FRONT_ENDS for name in front_end.markers)
