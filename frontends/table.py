@@ -10,10 +10,17 @@ from .dragnn.source import DragnnSource
 from .interface import Source
 from .options import SourceOptions
 from .stablehlo.source import JaxExportSource
+from .tensorflow.frozen.source import FrozenGraphSource
 from .tensorflow.source import SavedModelSource
 
-# A DRAGNN export is also a SavedModel, so it comes before that.
-FRONT_ENDS: tuple[type[Source], ...] = (JaxExportSource, DragnnSource, SavedModelSource)
+# A DRAGNN export is also a SavedModel, so it comes before that. Frozen graphs come last: that
+# front end takes any .pb file, to say what is wrong with it.
+FRONT_ENDS: tuple[type[Source], ...] = (
+    JaxExportSource,
+    DragnnSource,
+    SavedModelSource,
+    FrozenGraphSource,
+)
 
 SUFFIXES = tuple(suffix for front_end in FRONT_ENDS for suffix in front_end.suffixes)
 MARKERS = frozenset(name for front_end in FRONT_ENDS for name in front_end.markers)
