@@ -58,6 +58,10 @@ class Verification(TypedDict):
     atol: float
     artifacts: dict[str, dict[str, str]]  # by back end and target: "executed", or "not executed"
     comparisons: list[dict[str, Any]]
+    # Its strength, which older bundles do not record.
+    compared_with: NotRequired[list[str]]
+    exercised: NotRequired[float]  # the share of the weights that are in exercised tensors
+    untested: NotRequired[list[str]]  # the layers of the other tensors
     notes: NotRequired[list[str]]
     problems: NotRequired[list[str]]
 

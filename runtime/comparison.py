@@ -10,11 +10,12 @@ from ..graph import dtypes
 from ..graph.dtypes import Array
 
 _CHUNK = 1 << 20
+UNBOUNDED = 1e300  # JSON has no infinity
 
 
 @dataclass(frozen=True)
 class Difference:
-    """The worst errors over the elements that are finite on both sides."""
+    """The worst errors. A NaN or an infinity that does not match counts as `UNBOUNDED`."""
 
     absolute: float = 0.0
     relative: float = 0.0
@@ -24,23 +25,28 @@ class Difference:
 def _matches(
     actual: Array, expected: Array, rtol: float, atol: float
 ) -> tuple[Array, float, float]:
-    name = dtypes.name_of(expected.dtype)
+    name, same = dtypes.name_of(expected.dtype), None
     if name not in dtypes.FLOATS and expected.dtype.kind != "c":
-        return np.asarray(actual == expected), 0.0, 0.0
+        same = np.asarray(actual == expected)
+        if same.all() or name == "string":
+            return same, float(not same.all()), float(not same.all())
     wide = np.complex128 if expected.dtype.kind == "c" else np.float64
     actual, expected = actual.astype(wide), expected.astype(wide)
     finite = np.isfinite(actual) & np.isfinite(expected)
     error, scale = np.abs(actual[finite] - expected[finite]), np.abs(expected[finite])
     relative = error[scale > 0] / scale[scale > 0]
-    close = np.isclose(actual, expected, rtol, atol, equal_nan=True)
-    return close, float(error.max(initial=0)), min(float(relative.max(initial=0)), 1e300)
+    close = np.isclose(actual, expected, rtol, atol, equal_nan=True) if same is None else same
+    if not close[~finite].all():
+        return close, UNBOUNDED, UNBOUNDED
+    absolute, share = (min(float(x.max(initial=0)), UNBOUNDED) for x in (error, relative))
+    return close, absolute, share
 
 
 def compare(actual: Array, expected: Array, rtol: float, atol: float) -> Difference:
     """An element matches within `atol + rtol * |expected|`, or as the same NaN or infinity."""
     types = [f"{dtypes.name_of(x.dtype)}{list(x.shape)}" for x in (actual, expected)]
     if types[0] != types[1]:
-        return Difference(problem=f"is {types[0]}, not {types[1]}")
+        return Difference(UNBOUNDED, UNBOUNDED, f"is {types[0]}, not {types[1]}")
     absolute = relative = 0.0
     wrong, example = 0, ""
     ours, theirs = actual.reshape(-1), expected.reshape(-1)
@@ -56,6 +62,7 @@ def compare(actual: Array, expected: Array, rtol: float, atol: float) -> Differe
         wrong += int(close.size - np.count_nonzero(close))
     if not wrong:
         return Difference(absolute, relative)
-    worst_text = f", by up to {absolute:.3g}" if absolute else ""
+    is_text = expected.dtype == object
+    worst_text = f", by up to {absolute:.3g}" if 0 < absolute < UNBOUNDED and not is_text else ""
     problem = f"differs in {wrong} of {ours.size} elements{worst_text}: {example}"
     return Difference(absolute, relative, problem)

@@ -42,6 +42,11 @@ def read_vector(folder: Path, cell: str) -> tuple[Call, float, float]:
 
 
 def check_vector(folder: Path, cell: str, executable: Executable, backend: str) -> None:
+    if not (folder / "vectors" / f"{cell}.json").exists():
+        raise VerificationError(
+            f"{folder}: the {backend} code of {cell} has not run on such a machine, and has no "
+            "test vector. Use another back end, or convert the model here"
+        )
     call, rtol, atol = read_vector(folder, cell)
     heading = f"{folder}: the {backend} code of {cell} fails its test vector on this machine"
     try:

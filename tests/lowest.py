@@ -31,7 +31,9 @@ def main(folder):
 
     header = ",".join(f"{name}_{index}" for index in range(len(rows[0])))
     np.savetxt(folder / "in.csv", rows, delimiter=",", header=header, comments="")
-    cellmill("run", folder / "dense", "--input", folder / "in.csv", "--output", folder / "o.parquet")
+    cellmill(
+        "run", folder / "dense", "--input", folder / "in.csv", "--output", folder / "o.parquet"
+    )
     found = parquet.read_table(folder / "o.parquet")[output].to_pylist()
     np.testing.assert_allclose(found, expected, atol=1e-5)
 

@@ -11,7 +11,9 @@ from ...backends.reference.interpreter import Interpreter
 from ...base.errors import InputError
 from ...bundle.reader import Bundle
 from ...frontends.interface import import_plugins
+from ...graph import dtypes
 from ...graph.dtypes import Array
+from ...graph.host.random import fixed_draws
 from ...runtime.callers import State
 from ...runtime.executables import load_stored, recompile
 from ...runtime.function import FunctionRunner
@@ -55,13 +57,18 @@ def compiled_cells(bundle: Bundle, backend: str | None = None) -> list[str]:
     for plan in bundle.functions.values():
         backends = bundle.manifest.components[plan.component].backends
         if backend in backends or (backends and backend is None):
-            cells += plan.compiled_cells
+            cells += [segment.cell for segment in plan.all_segments if not segment.on_host]
     return list(dict.fromkeys(cells))
 
 
 def _output_names(bundle: Bundle, cell: str) -> tuple[str, list[str]]:
     """How to speak of a cell and its outputs: by its function's names, where it has them."""
-    name, plan = next((n, p) for n, p in bundle.functions.items() if cell in p.compiled_cells)
+    name, plan = next(
+        (name, plan)
+        for name, function in bundle.functions.items()
+        for plan in (function, *function.variants)
+        if cell in plan.compiled_cells
+    )
     named = dict(
         zip(plan.results, [*plan.outputs, *(f"state {s}" for s in plan.states)], strict=True)
     )
@@ -74,7 +81,7 @@ def _output_names(bundle: Bundle, cell: str) -> tuple[str, list[str]]:
     return f"{cell} of {name!r}", [named.get(first + i, f"value {i}") for i in range(count)]
 
 
-def _run_trials(
+def run_trials(
     bundle: Bundle,
     name: str,
     cells: dict[str, Executable],
@@ -91,6 +98,8 @@ def _run_trials(
             outcome.findings.problems.append(f"{subject} on {name} refuses {trial.label}: {error}")
             continue
         actual, wanted = (dict(zip(names, xs, strict=True)) for xs in (results, trial.call.outputs))
+        if trial.floats_only:
+            wanted = {k: x for k, x in wanted.items() if dtypes.name_of(x.dtype) in dtypes.FLOATS}
         if not outcome.findings.record(subject, name, REFERENCE, trial.label, actual, wanted):
             outcome.failed_trials.append(index)
 
@@ -104,7 +113,7 @@ def _run_samples(
             plan,
             [
                 cells.get(s.cell) or Interpreter(bundle.cell(s.cell), bundle.variable)
-                for s in plan.segments
+                for s in plan.all_segments
             ],
             exam.backend.name,
         )
@@ -157,7 +166,8 @@ def execute(exam: Exam) -> Outcome:
     bundle = Bundle(exam.folder, check=False)
     outcome = Outcome(Findings(exam.options.verify.rtol, exam.options.verify.atol))
     for name, cells in _builds(bundle, exam, outcome).items():
-        _run_trials(bundle, name, cells, exam.trials, outcome)
+        run_trials(bundle, name, cells, exam.trials, outcome)
         if exam.expectations or exam.options.verify.cases:
-            _run_samples(bundle, name, cells, exam, outcome.findings)
+            with fixed_draws(0):
+                _run_samples(bundle, name, cells, exam, outcome.findings)
     return outcome

@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Mapping, Sequence
+import math
+from collections.abc import Hashable, Iterator, Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, Literal
@@ -11,28 +13,47 @@ import numpy as np
 
 from ...base.errors import ConfigError, InputError, ModelError
 from ...base.names import alias_of, natural_order
+from ...bundle.program import FunctionPlan
 from ...bundle.reader import Bundle
 from ...formats.messages import parse_binary
 from ...formats.records import read_records
 from ...formats.tensors import tensor_from_proto
 from ...graph import dtypes
 from ...graph.dtypes import Array
-from ...runtime.cases import read_case
+from ...runtime.cases import read_case, read_examples
 from ...runtime.signature import arguments, as_array, with_signature
+from ..options import Examples
 
 # TensorFlow Serving refuses a warm-up file with more.
 _MAX_WARMUP_RECORDS = 1000
+# Of the gate's data, which may be large, the first rows are taken.
+_MOST_ROWS = 1000
+_MOST_ELEMENTS = 1 << 19
 
 
 @dataclass(frozen=True)
 class Sample:
     """One call of a function. Samples of one origin run in order and carry their state."""
 
-    origin: Literal["case", "warm-up", "generated"]
+    origin: Literal["case", "gate", "warm-up", "generated"]
     label: str
     function: str
     inputs: list[Array]
     expected: dict[str, Array] = field(default_factory=dict)
+
+    @property
+    def is_real(self) -> bool:
+        """Whether its inputs are like those to come. Warm-up requests are often made up."""
+        return self.origin in ("case", "gate")
+
+
+def alike_functions(bundle: Bundle) -> list[list[str]]:
+    """The signatures, grouped where they are the same program."""
+    alike: dict[Hashable, list[str]] = {}
+    for name, plan in bundle.functions.items():
+        names = tuple(plan.inputs), tuple(plan.outputs), tuple(plan.defaults)
+        alike.setdefault((plan.segments, plan.results, names), []).append(name)
+    return list(alike.values())
 
 
 def case_samples(bundle: Bundle, paths: Sequence[Path], aliases: Mapping[str, str]) -> list[Sample]:
@@ -49,6 +70,30 @@ def case_samples(bundle: Bundle, paths: Sequence[Path], aliases: Mapping[str, st
         except (InputError, ValueError) as error:
             raise ConfigError(f"{path}: {with_signature(error, case.signature, plan)}") from error
         samples.append(Sample("case", path.name, case.signature, inputs, expected))
+    return samples
+
+
+def _first_rows(plan: FunctionPlan, inputs: list[Array]) -> list[Array]:
+    """Cuts the inputs short, if those with a free size all have the same one first."""
+    shapes = [value.shape for value in plan.inputs.values()]
+    firsts = {shape[0] for shape in shapes if shape and not isinstance(shape[0], int)}
+    if len(firsts) != 1 or any(firsts.intersection(shape[1:]) for shape in shapes):
+        return inputs
+    are_rows = [bool(firsts.intersection(shape[:1])) for shape in shapes]
+    width = sum(math.prod(x.shape[1:]) for x, cut in zip(inputs, are_rows, strict=True) if cut)
+    count = min(_MOST_ROWS, max(2, _MOST_ELEMENTS // max(1, width)))
+    return [x[:count] if cut and x.ndim else x for x, cut in zip(inputs, are_rows, strict=True)]
+
+
+def gate_samples(bundle: Bundle, files: Sequence[Examples]) -> list[Sample]:
+    """Data that does not fit is left for the gate to refuse, with its own advice."""
+    samples = []
+    for each in dict.fromkeys(files):
+        if found := read_examples(bundle, each.signature, each.path, each.label):
+            name, plan = found[0], bundle.functions[found[0]]
+            with suppress(InputError):
+                inputs = _first_rows(plan, arguments(plan, found[1]))
+                samples.append(Sample("gate", f"the gate's {each.path.name}", name, inputs))
     return samples
 
 

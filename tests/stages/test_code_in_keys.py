@@ -10,7 +10,7 @@ from shared_data import ROOT, TAGGER
 from cellmill.pipeline import convert
 from cellmill.stages import catalog
 from cellmill.stages import compile as compile_stage
-from cellmill.stages.verification import stage as verify_stage
+from cellmill.stages.verification import rounds
 
 LAYERS = ("stages", "frontends", "runtime", "backends", "bundle", "specs", "graph", "formats")
 
@@ -38,7 +38,7 @@ def test_every_function_that_a_stage_calls_is_in_its_key(kind, tmp_path, monkeyp
         uncovered.update((stage.function, str(path)) for path in ours - covered)
 
     monkeypatch.setattr(catalog.Stage, "run", traced)
-    for module in (compile_stage, verify_stage):  # so that the trace sees XLA's work too
+    for module in (compile_stage, rounds):  # so that the trace sees XLA's work too
         monkeypatch.setattr(module, "call_isolated", lambda function, *rest: function(*rest))
     model = TAGGER if kind == "tagger" else export(tmp_path / "model", seed=1)
     xla = "none" if kind == "tagger" else "all"

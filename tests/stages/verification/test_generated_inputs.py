@@ -26,7 +26,7 @@ def saved(model, inputs, y, folder):
 
 def test_inputs_that_magnify_rounding_give_way_to_others_with_a_note(tmp_path):
     model = FlatModel()
-    x = model.input("x", [None, 64])
+    x = model.math("Square", model.input("x", [None, 64]))
     whole, half = (model.math("Exp", with_number(model, "Mul", x, n)) for n in (15, 7.5))
     y = model.math("Sub", whole, model.math("Square", half))
     result = convert_model(saved(model, ["x"], y, tmp_path), tmp_path / "out")

@@ -163,7 +163,7 @@ def test_a_dragnn_models_cases_are_conllu(tmp_path):
     )
     result = convert_model(TAGGER, tmp_path / "out", verify=case(["DT", "NN", "."]))
     rows = [row for row in verification(result)["comparisons"] if row["against"] == "verify.cases"]
-    assert [row["backend"].split()[0] for row in rows] == ["reference", "myelin"]
+    assert {row["backend"].split()[0] for row in rows} == {"reference", "myelin"}
 
 
 def test_warm_up_requests_are_run(model, tmp_path):

@@ -7,11 +7,11 @@ from itertools import cycle, islice
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from ...base.errors import FormatError
-from ...specs.lexicons import read_term_map, resource_path
+from ....base.errors import FormatError
+from ....specs.lexicons import read_term_map, resource_path
 
 if TYPE_CHECKING:
-    from ...protos.dragnn_pb2 import MasterSpec
+    from ....protos.dragnn_pb2 import MasterSpec
 
 _LENGTHS = (1, 2, 3, 5, 6, 6, 7, 7, 8, 8, 9)
 _FALLBACK = ("The", "3", "well-read", "cats", "said", '"', "Привет", '"', ".")

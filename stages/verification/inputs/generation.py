@@ -2,36 +2,24 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from typing import NamedTuple
+from functools import cached_property
+from typing import Any
 
 import numpy as np
 
-from ...backends.interface import Variables
-from ...graph import dtypes, primitives, sizes
-from ...graph.dtypes import Array
-from ...graph.ir import Cell, Graph, Value
-from ...graph.sizes import Dim
+from ....backends.interface import Variables
+from ....graph import dtypes, primitives, sizes
+from ....graph.dtypes import Array
+from ....graph.ir import Cell, Graph, Value
+from ....graph.sizes import Dim
 from .examples import example_maker
+from .styles import Style
+from .vocabularies import Key
 
-
-class _Style(NamedTuple):
-    centre: float  # of floats
-    spread: float
-    share: float = 0.0  # of an integer's range that is used
-    fill: int | None = None  # every integer, index and boolean
-
-
-_VARIED = (
-    _Style(0, 1, 1.0),
-    _Style(0.55, 0.45, 0.5),
-    _Style(0, 0.1),
-    _Style(0.05, 0.04),
-    _Style(0.55, 0.45, fill=1),
-    _Style(0, 1, fill=0),
-)
-_STYLES = (*_VARIED * 3, *(_Style(1, 0, fill=1), _Style(0, 0, fill=0)) * 2)
-ATTEMPTS = len(_STYLES)
+_PADDING = 0.15  # the share of ids that are 0, which most models mask
+_KNOWN = 0.85  # the share of terms that are in their vocabulary
 
 _KEEPS_VALUES = primitives.ELEMENTWISE | {
     "reshape",
@@ -70,55 +58,73 @@ def index_limits(cell: Cell, slots: Sequence[int], values: Mapping[str, int]) ->
 
 
 class Generator:
-    """One attempt at inputs. Later attempts are tamer, for models that refuse the first."""
+    """One attempt at inputs, in one style."""
 
-    def __init__(self, attempt: int, cells: Sequence[Cell], variables: Variables) -> None:
-        self._random = np.random.default_rng(attempt)
-        self._attempt = attempt
-        self._cells, self._variables = cells, variables
+    def __init__(
+        self,
+        style: Style,
+        cells: Sequence[Cell],
+        variables: Variables,
+        vocabularies: Mapping[Key, Sequence[Any]],
+    ) -> None:
+        self._random, self._style = np.random.default_rng(style.seed), style
+        self._cells, self._variables, self._vocabularies = cells, variables, vocabularies
         self._kinds: set[str] = set()
 
     @property
     def is_plain(self) -> bool:
         """Whether the arrays so far repeat one number. Zeros, say, may test no weight at all."""
-        style = _STYLES[self._attempt]
         if "float" in self._kinds:
-            return not style.spread
-        return style.fill is not None and "string" not in self._kinds
+            return not self._style.spread
+        return self._style.fill is not None and "string" not in self._kinds
 
-    def array(self, value: Value, values: Mapping[str, int], limit: int | None) -> Array:
+    def noise(self, shape: tuple[int, ...]) -> Array:
+        style = self._style
+        return np.asarray(style.centre + style.spread * self._random.uniform(-1, 1, shape))
+
+    def array(self, slot: int, value: Value, values: Mapping[str, int], limit: int | None) -> Array:
         shape, dtype = sizes.evaluate_shape(value.shape, values), dtypes.to_numpy(value.dtype)
-        centre, spread, share, fill = _STYLES[self._attempt]
+        share, fill = self._style.share, self._style.fill
         if value.dtype == "string":
             self._kinds.add("string")
-            return self._strings(shape)
+            return self._strings(slot, shape)
         if value.dtype == "bool":
             return np.asarray(self._random.random(shape) < (0.7 if fill is None else fill))
         if limit is None and value.dtype not in dtypes.INTEGERS:
             self._kinds.add("float")
-            numbers = centre + spread * self._random.uniform(-1, 1, (2, *shape))
-            return np.asarray(
-                numbers[0] + 1j * numbers[1] if dtype.kind == "c" else numbers[0], dtype
-            )
+            imaginary = 1j * self.noise(shape) if dtype.kind == "c" else 0
+            return np.asarray(self.noise(shape) + imaginary, dtype)
         if fill is not None:
             return np.full(shape, fill, dtype)
+        is_padded = limit is not None and len(shape) > 1 and math.prod(shape[1:]) > 1
         if limit is None:
             # An integer that indexes no table is a pixel, or else often a length.
-            limit = 128 if dtype.itemsize == 1 else min(values.values(), default=4) + 1
+            limit = 256 if dtype.itemsize == 1 else min(values.values(), default=4) + 1
         if value.dtype in dtypes.INTEGERS:
             limit = min(limit, int(np.iinfo(dtype).max))
-        high = max(1, min(limit, 2), int(limit * share))
-        return np.asarray(self._random.integers(0, high, shape)).astype(dtype)
+        numbers = self._random.integers(0, max(1, min(limit, 2), int(limit * share)), shape)
+        if is_padded:
+            numbers *= self._random.random(shape) > _PADDING
+        if slot in self._vocabularies and share:
+            known = self._random.choice(self._vocabularies[slot], shape)
+            numbers = np.where(self._random.random(shape) < _KNOWN, known, numbers)
+        return np.asarray(numbers).astype(dtype)
 
+    @cached_property
     def _words(self) -> list[bytes]:
         tables = [n for c in self._cells for n, v in c.variables.items() if v.dtype == "string"]
-        return [word for name in tables for word in self._variables(name).reshape(-1)[:200]]
+        words = [word for name in tables for word in self._variables(name).reshape(-1)[:200]]
+        return [*words, b"unknown", b"42"]
 
-    def _strings(self, shape: tuple[int, ...]) -> Array:
-        words = [*self._words(), b"unknown", b"42"]
+    def _term(self, key: Key, others: Sequence[Any]) -> Any:
+        """Most often one from the key's own vocabulary, if it has one."""
+        is_known = key in self._vocabularies and self._random.random() < _KNOWN
+        terms = self._vocabularies[key] if is_known else others
+        return terms[int(self._random.integers(len(terms)))]
 
+    def _strings(self, slot: int, shape: tuple[int, ...]) -> Array:
         def word() -> bytes:
-            return words[self._random.integers(len(words))]
+            return bytes(self._term(slot, self._words))
 
         makers: list[Callable[[], bytes]] = [
             lambda: b" ".join(word() for _ in range(self._random.choice([1, 1, 5]))),
@@ -126,7 +132,8 @@ class Generator:
             lambda: str(self._random.integers(10)).encode(),
             bytes,
         ]
-        if example := example_maker(self._cells, self._random, word, self._attempt):
+        seed = self._style.seed
+        if example := example_maker(self._cells, self._random, self._term, self._words, seed):
             makers = [example]
-        make = makers[self._attempt % len(makers)]
-        return np.array([make() for _ in range(int(np.prod(shape)))], object).reshape(shape)
+        make = makers[seed % len(makers)]
+        return np.array([make() for _ in range(math.prod(shape))], object).reshape(shape)

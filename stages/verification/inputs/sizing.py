@@ -4,9 +4,9 @@ from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
 
-from ...graph import sizes
-from ...graph.ir import Cell, Constraint
-from ...graph.sizes import Dim
+from ....graph import sizes
+from ....graph.ir import Cell, Constraint
+from ....graph.sizes import Dim
 
 _MAX_TRIES = 20_000
 # Generated inputs grow only while the largest value in the cell stays below this.

@@ -1,0 +1,43 @@
+"""Reads the scale of a model's inputs from the weights of its first layer.
+
+A layer that was trained on raw features, or had a normalisation folded in, has small weights for
+the large features, and a bias that cancels their mean.
+"""
+
+from __future__ import annotations
+
+from typing import NamedTuple
+
+import numpy as np
+
+from ....graph.dtypes import Array
+
+_ORDINARY = 5  # weights within this factor of the usual size say nothing about the inputs
+_SATURATING_BIAS = 3
+_MOST_WEIGHTS = 1 << 21
+
+
+class Scaling(NamedTuple):
+    """Of each feature."""
+
+    centre: Array
+    spread: Array
+
+
+def scaling_of(weights: Array, gain: Array, bias: Array, by_feature: bool) -> Scaling | None:
+    """The inputs for which `(x @ weights) * gain + bias` is near 1. A filter has taps first."""
+    if not 0 < weights.size <= _MOST_WEIGHTS:
+        return None
+    taps = weights.astype(np.float64).reshape(-1, *weights.shape[-2:]) * gain
+    if not np.isfinite(taps).all() or not np.isfinite(bias).all():
+        return None
+    power = np.square(taps).mean((0, 2)) * len(taps) * taps.shape[1]
+    if not by_feature:
+        power = np.full_like(power, power.mean())
+    # Weights that have decayed to nothing belong to a feature that does not matter.
+    spread = np.where(power > 1e-16 * power.max(), power, 1) ** -0.5
+    spread = np.where((spread > _ORDINARY) | (spread < 1 / _ORDINARY), spread, 1)
+    centre = np.zeros_like(spread)
+    if np.square(bias).mean() > _SATURATING_BIAS**2:
+        centre = spread * np.linalg.lstsq(taps.sum(0).T * spread, -bias, rcond=1e-4)[0]
+    return Scaling(centre, spread)

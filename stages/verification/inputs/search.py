@@ -1,0 +1,178 @@
+"""Looks for generated inputs that the model takes, and then for ones that test all its weights."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Sequence
+from dataclasses import replace
+from enum import IntEnum
+from itertools import cycle
+
+from ....base.errors import VerificationError
+from ....bundle.program import FunctionPlan
+from ....graph.dtypes import Array
+from ....runtime.callers import State
+from ..samples import Sample, alike_functions, is_free_of_nan
+from ..strength.witness import Conditions, Seen
+from ..truth import Truth
+from .attempts import Attempt, Attempts
+from .styles import FIRST, FURTHER, SWITCHED
+
+_MOST_ANNOTATION_CALLS = 12  # of each cell, roughly
+# The work that further calls of one function may take: a second or less, for float32 weights.
+_BUDGET = 200_000_000
+_NARROW_BUDGET = 2_000_000_000
+_NARROW_CALLS = 16
+
+
+class UnstableError(VerificationError):
+    """Every input that is worth testing on magnifies rounding beyond the tolerance."""
+
+
+class _Fitness(IntEnum):
+    """How good a test some calls are."""
+
+    UNUSABLE = 0
+    GIVES_NAN = 1
+    PLAIN = 2
+    GOOD = 3
+
+
+class Search:
+    """With `screened`, inputs are kept only where they do not magnify rounding."""
+
+    def __init__(self, truth: Truth, screened: bool) -> None:
+        self.uncalled: list[str] = []  # signatures for which no valid inputs were found
+        self.plain: list[str] = []  # those whose only inputs repeat one number
+        self._truth, self._bundle, self._screened = truth, truth.bundle, screened
+        self._state = State(truth.bundle.variable)
+
+    def _is_stable(self, calls: Iterable[Seen]) -> bool:
+        return all(self._truth.is_stable(seen.cell, seen.call) for seen in calls)
+
+    def _fitness(self, calls: Sequence[Seen], is_plain: bool = False) -> _Fitness:
+        # Plain inputs would pass the screen just because they compute next to nothing.
+        if self._screened and (is_plain or not self._is_stable(calls)):
+            return _Fitness.UNUSABLE
+        if not all(is_free_of_nan(seen.call.outputs) for seen in calls):
+            return _Fitness.GIVES_NAN
+        return _Fitness.PLAIN if is_plain else _Fitness.GOOD
+
+    def _first(self, attempts: Attempts) -> tuple[Attempt | None, _Fitness]:
+        best, fittest = None, _Fitness.UNUSABLE
+        is_whole = self._truth.options.tensorflow is not None  # it will get the same inputs
+        for attempt in filter(None, (attempts.make(s, is_whole=is_whole) for s in FIRST)):
+            if (fitness := self._fitness(attempt.calls, attempt.is_plain)) > fittest:
+                best, fittest = attempt, fitness
+            if fitness == _Fitness.GOOD:
+                break
+        return best, fittest
+
+    def _attempts(self, plan: FunctionPlan, large: bool) -> Attempts:
+        runner = self._truth.runner(replace(plan, variants=()))
+
+        def call(inputs: list[Array], _: object) -> list[Array]:
+            return runner.call([*inputs, *self._state.values(plan.states)])
+
+        return Attempts(self._truth, plan, large, call)
+
+    def _keep(self, function: str, attempt: Attempt, kind: str) -> None:
+        plan, label = self._bundle.functions[function], f"generated {kind} inputs of {function!r}"
+        self._state.update(plan.states, attempt.results[len(plan.outputs) :])
+        self._truth.keep(label, attempt.calls)
+        self._truth.samples.append(Sample("generated", label, function, attempt.inputs))
+
+    def _generate(self, function: str) -> _Fitness:
+        plan, fittest = self._bundle.functions[function], _Fitness.UNUSABLE
+        last: tuple[Attempts, Attempt] | None = None
+        for kind in ("small", "large"):
+            attempts = self._attempts(plan, large=kind == "large")
+            attempt, fitness = self._first(attempts)
+            if attempt:
+                self._keep(function, attempt, kind)
+                last, fittest = (attempts, attempt), max(fittest, fitness)
+        if last:
+            self._strengthen(*last, f"further generated inputs of {function!r}")
+        if last and plan.draws:  # an input may switch the draws on
+            for attempt in filter(None, map(last[0].make, SWITCHED)):
+                if self._is_stable(attempt.calls):
+                    self._keep(function, attempt, "further")
+        for variant in plan.variants:
+            attempt, _ = self._first(self._attempts(replace(variant, defaults=plan.defaults), True))
+            if attempt:
+                self._keep(function, attempt, "unequal")
+        return fittest
+
+    def _strengthen(self, attempts: Attempts, first: Attempt, label: str) -> None:
+        """Adds calls that exercise untested weights, and more of all kinds for narrow weights."""
+        truth, coverage = self._truth, self._truth.coverage
+        cells, kept = {seen.cell for seen in first.calls}, [first.style]
+        calls = (_NARROW_BUDGET if truth.is_narrow else _BUDGET) // max(1, first.work)
+        for style in FURTHER[: max(calls, 4 * truth.is_narrow)]:
+            if not any(coverage.untested[cell] for cell in cells):
+                break
+            attempt = attempts.make(style, keeps_defaults=style.fill is None)
+            gains = (
+                [s for s in attempt.calls if coverage.gain(s.cell, s.effects)] if attempt else []
+            )
+            if gains and self._is_stable(gains):
+                truth.keep(label, gains)
+                kept.append(style)
+        if truth.is_narrow and any(coverage.unreached[cell] for cell in cells):
+            for seed, style in zip(range(min(calls, _NARROW_CALLS)), cycle(kept)):
+                attempt = attempts.make(style._replace(seed=style.seed + 60 * (1 + seed)))
+                if attempt and self._fitness(attempt.calls):
+                    truth.keep(label, attempt.calls, floats_only=True)
+
+    def add_calls(self) -> None:
+        """Calls each signature, or one among those that are the same program."""
+        for names in alike_functions(self._bundle):
+            is_given = any(sample.function in names for sample in self._truth.samples)
+            fittest = self._generate(names[0])
+            if not is_given and fittest == _Fitness.UNUSABLE:
+                self.uncalled += names
+            if not is_given and fittest == _Fitness.PLAIN:
+                self.plain += names
+
+    def add_annotations(self) -> None:
+        """Some of the calls that a DRAGNN model makes on sentences drawn from its lexicons."""
+        from ....runtime.dragnn.annotator import Annotator
+        from .sentences import sample_sentences
+
+        truth, spec, folder = self._truth, self._bundle.master_spec, self._bundle.folder
+        annotator = Annotator(spec, folder, truth.runners)
+        sentences = sample_sentences(spec, folder)
+        truth.log.start(Conditions(lambda _: None))
+        annotator.annotate(sentences)
+        annotator.annotate(sentences[-1:])
+        logged = truth.log.calls
+        for name, witness in truth.witnesses.items():
+            calls = [seen for seen in logged if seen.cell == name]
+            # An odd stride meets both the shifts and the arcs of a parser.
+            for index, seen in enumerate(calls[:: len(calls) // _MOST_ANNOTATION_CALLS | 1]):
+                if truth.scrutiny(name):
+                    truth.log.start(Conditions(truth.scrutiny))
+                    witness.run(seen.call.inputs, seen.call.sizes)
+                    (seen,) = truth.log.calls
+                if self._fitness([seen]):
+                    truth.keep(f"generated call {index} of {name}", [seen])
+
+    def cover(self, cells: Sequence[str]) -> None:
+        """Feeds directly each of these cells that no generated call gave anything to compute."""
+        for name in cells:
+            mine = [trial for trial in self._truth.trials if trial.cell == name]
+            if not any(trial.generated and all(trial.call.sizes.values()) for trial in mine):
+                self._feed(name)
+            if not any(trial.cell == name for trial in self._truth.trials):
+                raise (UnstableError if self._screened else VerificationError)(
+                    f"no valid inputs were found for {name}, so it cannot be verified. "
+                    "Give real inputs in verify.cases"
+                )
+
+    def _feed(self, name: str) -> None:
+        label = f"generated inputs of {name}"
+        for large in (False, True):
+            attempts = Attempts.of_cell(self._truth, name, large)
+            if attempt := self._first(attempts)[0]:
+                self._truth.keep(label, attempt.calls)
+                if large:
+                    self._strengthen(attempts, attempt, label)

@@ -1,0 +1,155 @@
+"""One pass of verification: gathers the truth, and holds every back end to it."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import Any
+
+from ...backends.interface import Backend, Compiler
+from ...backends.table import COMPILERS, REFERENCE
+from ...base.errors import ConfigError
+from ...base.isolation import call_isolated
+from ...bundle.reader import Bundle
+from ...frontends.interface import Source
+from ...graph.host.random import fixed_draws
+from ..options import Options
+from .diagnosis import first_difference
+from .execution import Exam, Expectation, compiled_cells, execute
+from .findings import Findings
+from .inputs.search import Search, UnstableError
+from .randomness import drawn_results, refuse_drawn
+from .samples import case_samples, gate_samples, warmup_samples
+from .truth import Trial, Truth
+
+# For a back end that compiles anew for each shape, though all shapes run the same program.
+_MAX_SHAPES = 2
+
+
+def _size(trial: Trial) -> int:
+    return sum(array.size for array in (*trial.call.inputs, *trial.call.outputs))
+
+
+def _few_shapes(trials: Sequence[Trial]) -> list[Trial]:
+    """Per cell, the trials of its largest generated shape and of a few given ones."""
+    shapes: dict[tuple[str, bool], list[Any]] = {}
+    kept = []
+    for trial in sorted(trials, key=_size, reverse=True):
+        seen = shapes.setdefault((trial.cell, trial.generated), [])
+        if trial.call.sizes not in seen and len(seen) < (1 if trial.generated else _MAX_SHAPES):
+            seen.append(trial.call.sizes)
+        if trial.call.sizes in seen and not trial.floats_only:
+            kept.append(trial)
+    return kept
+
+
+class Round:
+    """With `screened`, it generates only inputs that do not magnify rounding."""
+
+    def __init__(
+        self, bundle: Bundle, options: Options, source: Source, is_narrow: bool, screened: bool
+    ) -> None:
+        self._bundle, self._options, self._source = bundle, options, source
+        self.notes: list[str] = []
+        self.truth = Truth(bundle, options.verify, is_narrow)
+        self.findings = Findings(options.verify.rtol, options.verify.atol)
+        self.artifacts: dict[str, dict[str, str]] = {}
+        self._failed: list[tuple[Backend, Trial]] = []
+        with fixed_draws(0):
+            self._gather(screened)
+        expectations = self._expectations()
+        for backend in (REFERENCE, *COMPILERS.values()):
+            is_there = backend is REFERENCE or compiled_cells(bundle, backend.name)
+            if is_there and not self.findings.problems:
+                self._examine(backend, expectations)
+
+    def _gather(self, screened: bool) -> None:
+        bundle, truth, verify = self._bundle, self.truth, self._options.verify
+        search, aliases = Search(truth, screened), self._options.source.aliases
+        if bundle.manifest.takes_sentences:
+            search.add_annotations()
+        else:
+            truth.add(case_samples(bundle, verify.cases, aliases))
+            truth.add(gate_samples(bundle, verify.examples))
+            if self._source.warmup:
+                truth.add(warmup_samples(bundle, self._source.warmup, aliases, self.notes))
+            search.add_calls()
+        if search.uncalled:
+            names = ", ".join(map(repr, search.uncalled))
+            problem = f"no valid inputs could be generated for {names}"
+            if verify.tensorflow is not None:
+                error = UnstableError if screened else ConfigError
+                raise error(f"verify.tensorflow: {problem}. Give some in verify.cases")
+            self.notes.append(
+                f"{problem}, so only the compiled parts were run. Give some in verify.cases"
+            )
+        if search.plain:
+            self.notes.append(
+                f"{', '.join(map(repr, search.plain))} took only generated inputs that repeat one "
+                "number, which test little. Give real ones in verify.cases"
+            )
+        search.cover(compiled_cells(bundle))
+
+    def _expectations(self) -> list[Expectation]:
+        """The samples whose results are known from outside, and those that lead to them."""
+        bundle, samples, python = self._bundle, self.truth.samples, self._options.verify.tensorflow
+        drawn = drawn_results(bundle, samples)
+        if self._options.source.random != "allow":
+            refuse_drawn(bundle, samples, drawn)
+        elif names := dict.fromkeys(name for found in drawn for name in found):
+            self.notes.append(
+                f"random numbers change {', '.join(map(repr, names))}, so that is compared only "
+                "with the reference, on equal draws"
+            )
+        truths = [{"verify.cases": sample.expected} for sample in samples]
+        if python is not None:
+            from .tensorflow_oracle import tensorflow_results
+
+            version, results = tensorflow_results(python, bundle, self._source, samples)
+            for known, result in zip(truths, results, strict=True):
+                known[f"TensorFlow {version}"] = result
+        found = []
+        for sample, known, unsure in zip(samples, truths, drawn, strict=True):
+            sure = {
+                by: {n: x for n, x in xs.items() if n not in unsure} for by, xs in known.items()
+            }
+            if python is not None or sample.origin == "case":
+                found.append(Expectation(sample, {by: xs for by, xs in sure.items() if xs}))
+        return found
+
+    def _examine(self, backend: Backend, expectations: Sequence[Expectation]) -> None:
+        trials = self.truth.trials
+        trials = _few_shapes(trials) if backend.compiles_each_shape else trials
+        exam = Exam(self._bundle.folder, backend, self._options, trials, expectations)
+        outcome = call_isolated(execute, exam) if backend.needs_own_process else execute(exam)
+        self.findings.merge(outcome.findings)
+        self.artifacts |= {backend.name: outcome.artifacts} if outcome.artifacts else {}
+        self._failed += [(backend, trials[index]) for index in outcome.failed_trials]
+
+    def may_be_rounding(self) -> bool:
+        """Whether there are faults, and generated inputs magnify rounding as much."""
+
+        def is_suspect(trial: Trial) -> bool:
+            return trial.generated and not self.truth.is_stable(trial.cell, trial.call)
+
+        if self._failed:
+            return all(is_suspect(trial) for _, trial in self._failed)
+        return bool(self.findings.problems) and any(map(is_suspect, self.truth.trials))
+
+    def first_difference(self) -> str | None:
+        """Where the first trial that failed goes wrong."""
+        backend, trial = self._failed[0] if self._failed else (None, None)
+        if not isinstance(backend, Compiler) or trial is None:
+            return None
+        arguments = self._bundle.folder, backend, trial, self._options.verify
+        if backend.needs_own_process:
+            return call_isolated(first_difference, *arguments)
+        return first_difference(*arguments)
+
+    def vector(self, cell: str) -> Trial | None:
+        """The smallest generated trial that computes something. Given ones may be private."""
+        trials = [t for t in self.truth.trials if t.cell == cell and t.generated]
+        return min(
+            (trial for trial in trials if not trial.floats_only),
+            key=lambda trial: (not all(trial.call.sizes.values()), _size(trial)),
+            default=None,
+        )

@@ -1,0 +1,1 @@
+"""Measures which weights a comparison would notice, if they were wrong."""
