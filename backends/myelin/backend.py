@@ -24,6 +24,7 @@ if TYPE_CHECKING:
 class MyelinOptions(CompileOptions):
     weights: WeightType = "float32"
     targets: tuple[str, ...] = ()  # empty: `targets.default_targets`
+    slim: bool = False  # whether the bundle keeps only the weights that this code reads
 
 
 class Myelin(Compiler[MyelinOptions]):
