@@ -1,4 +1,4 @@
-"""Runs cellmill beside tf2onnx, ONNX Runtime and TensorFlow, and prints Markdown tables."""
+"""Runs cellmill beside tf2onnx, ONNX Runtime, OpenVINO and TensorFlow, and prints tables."""
 
 from __future__ import annotations
 
@@ -19,6 +19,11 @@ from .harness import ROOT, Bench, Failure, print_table, progress
 
 # The module and function of each part, and its further arguments.
 PARTS: dict[str, tuple[Any, ...]] = {
+    "large": ("large", "run", "single"),
+    "large-threads": ("large", "run", "threads"),
+    "large-batch": ("large", "run", "batch"),
+    "large-batch-threads": ("large", "run", "batch-threads"),
+    "generate": ("large", "run_generation"),
     "roofline": ("roofline", "run"),
     "step": ("lstm", "run_steps"),
     "sequence": ("lstm", "run_sequences"),
@@ -28,7 +33,7 @@ PARTS: dict[str, tuple[Any, ...]] = {
     "threads": ("latency", "run", 64, 2),
     "startup": ("processes", "run_startup"),
     "convert": ("processes", "run_conversion"),
-    "large": ("scaling", "run_large"),
+    "heavy": ("scaling", "run_heavy"),
     "growth": ("scaling", "run_growth"),
     "checkpoints": ("checkpoints", "run"),
     "dragnn": ("dragnn", "run"),
@@ -39,11 +44,12 @@ def _arguments() -> argparse.Namespace:
     parser = argparse.ArgumentParser("python -m benchmarks", description=__doc__)
     add, shared = parser.add_argument, os.environ.get("CELLMILL_SHARED", ROOT.parent / "shared")
     add("--parts", nargs="+", choices=PARTS, default=list(PARTS), help="default: all")
-    add("--models", nargs="+", default=[], metavar="PATTERN", help="zoo models, such as 'k3_*'")
+    add("--models", nargs="+", default=[], metavar="PATTERN", help="such as 'k3_*' or minilm")
     add("--shared", type=Path, default=shared, help="the folder that holds models/zoo")
-    add("--cache", type=Path, default=ROOT / "build" / "benchmarks", help="about 4 GB")
+    add("--cache", type=Path, default=ROOT / "build" / "benchmarks", help="about 15 GB")
     add("--rounds", type=int, default=9, help="turns that each contestant gets")
     add("--cpu-time", action="store_true", help="for a busy machine: do not use the wall clock")
+    add("--no-tf2onnx", action="store_true", help="use only the ONNX files in the cache")
     add("--no-tensorflow", action="store_true", help="leave out TensorFlow's own latency")
     return parser.parse_args()
 
@@ -52,7 +58,16 @@ def _machine() -> str:
     cpu_info = Path("/proc/cpuinfo")
     lines = cpu_info.read_text().splitlines() if cpu_info.exists() else []
     names = [line.partition(":")[2].strip() for line in lines if line.startswith("model name")]
-    wanted = {"cellmill", "llvmlite", "numpy", "jax", "onnxruntime", "tf2onnx", "tensorflow"}
+    wanted = {
+        "cellmill",
+        "llvmlite",
+        "numpy",
+        "jax",
+        "onnxruntime",
+        "openvino",
+        "tf2onnx",
+        "tensorflow",
+    }
     found = {each.name: each.version for each in importlib.metadata.distributions()}
     versions = ", ".join(f"{name} {found[name]}" for name in sorted(wanted & found.keys()))
     return (
@@ -74,6 +89,7 @@ def main() -> int:
             arguments.rounds,
             arguments.cpu_time,
             not arguments.no_tensorflow,
+            not arguments.no_tf2onnx,
         )
         for part in arguments.parts:
             (module, function, *rest), start = PARTS[part], time.perf_counter()

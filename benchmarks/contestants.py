@@ -14,7 +14,7 @@ import numpy as np
 from .harness import Bench, Call, Command, Failure, check_outputs, progress
 
 Arrays = Mapping[str, Any]
-CELLMILL, ONNX, TENSORFLOW = "cellmill", "ONNX Runtime", "TensorFlow"
+CELLMILL, ONNX, OPENVINO, TENSORFLOW = "cellmill", "ONNX Runtime", "OpenVINO", "TensorFlow"
 
 
 def cellmill_command(source: Path, output: Path, *options: str) -> Command:
@@ -46,6 +46,8 @@ def onnx_of(bench: Bench, name: str, source: Path, signature: str, tags: str) ->
     path = bench.cache / "onnx" / f"{name}.onnx"
     refusal = path.with_suffix(".failed")
     if not path.exists() and not refusal.exists():
+        if not bench.tf2onnx:
+            raise Failure("tf2onnx was not run")
         progress(f"tf2onnx: {name}")
         path.parent.mkdir(parents=True, exist_ok=True)
         try:
@@ -83,6 +85,42 @@ def run_onnx(session: Any, inputs: Arrays) -> tuple[Call, Arrays]:
         return call, dict(zip(names, call(), strict=True))
     except Exception as error:
         raise Failure(f"ONNX Runtime cannot run the conversion: {error}") from error
+
+
+def openvino_of(bench: Bench, name: str, source: Path) -> Path:
+    """OpenVINO's own form of a SavedModel, in float32. It is kept between runs."""
+    import openvino
+
+    path = bench.cache / "openvino" / f"{name}.xml"
+    if not path.exists():
+        progress(f"OpenVINO: {name}")
+        try:
+            openvino.save_model(openvino.Core().read_model(source), path, compress_to_fp16=False)
+        except RuntimeError as error:
+            raise Failure(f"OpenVINO cannot read the model: {error}") from error
+    return path
+
+
+def run_openvino(model: Path, inputs: Arrays, threads: int) -> tuple[Call, Arrays]:
+    """The call, and its outputs. OpenVINO is told the shapes, which makes it faster."""
+    import openvino
+
+    core = openvino.Core()
+    settings = {
+        "PERFORMANCE_HINT": "LATENCY",
+        "INFERENCE_NUM_THREADS": threads,
+        "INFERENCE_PRECISION_HINT": "f32",
+        "KV_CACHE_PRECISION": "f32",
+        "ENABLE_CPU_PINNING": False,
+    }
+    try:
+        read = core.read_model(model)
+        read.reshape({name: list(array.shape) for name, array in inputs.items()})
+        request = core.compile_model(read, "CPU", settings).create_infer_request()
+        call = partial(request.infer, dict(inputs), share_inputs=True)
+        return call, {name: array for port, array in call().items() for name in port.names}
+    except RuntimeError as error:
+        raise Failure(f"OpenVINO cannot run the model: {error}") from error
 
 
 @cache

@@ -46,6 +46,7 @@ class Bench:
     rounds: int
     cpu_time: bool
     tensorflow: bool
+    tf2onnx: bool  # whether it may run: the largest models take it over 11 GB
     verdicts: list[list[str]] = field(default_factory=list)
 
     def judge(self, work: str, target: str, measured: str, met: bool) -> None:
@@ -68,7 +69,7 @@ class Bench:
                 once = timed(call, 5)
             counts[name], slowest = max(1, int(_ROUND_SECONDS / once)), max(slowest, once)
         samples: dict[str, list[float]] = {name: [] for name in calls}
-        for _ in range(self.rounds if slowest < 0.1 else 3 if slowest < 1 else 1):
+        for _ in range(self.rounds if slowest < 0.1 else min(self.rounds, 5) if slowest < 1 else 1):
             for name, call in calls.items():
                 if threads > 1:
                     time.sleep(_SETTLE_SECONDS)
@@ -111,15 +112,19 @@ def median_cost(costs: Sequence[Cost]) -> Cost:
     return Cost(*map(statistics.median, zip(*costs, strict=True)))
 
 
-def check_outputs(what: str, actual: Mapping[str, Any], expected: Mapping[str, Any]) -> None:
+def check_outputs(
+    what: str, actual: Mapping[str, Any], expected: Mapping[str, Any], rounding: float = 0
+) -> None:
+    """A value may be off by 1e-3 and by 1e-3 of itself, or by `rounding` of the largest."""
     for name, wanted in expected.items():
         given = np.asarray(actual[name])
         if given.shape != wanted.shape:
             raise Failure(f"{what}: {name} has the shape {given.shape}, not {wanted.shape}")
-        if wanted.dtype.kind in "OS":
+        if wanted.dtype.kind in "OSiub":
             right = given.tolist() == wanted.tolist()
         else:
-            right = np.allclose(given, wanted, rtol=1e-3, atol=1e-3)
+            atol = max(1e-3, rounding * np.abs(wanted).max()) if rounding else 1e-3
+            right = np.allclose(given, wanted, rtol=1e-3, atol=atol)
         if not right:
             raise Failure(f"{what}: {name} has wrong values")
 

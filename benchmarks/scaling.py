@@ -1,4 +1,4 @@
-"""Large models, and how time grows with nodes, weights and steps."""
+"""Gigabytes of weights, and how time grows with nodes, weights and steps."""
 
 from __future__ import annotations
 
@@ -25,7 +25,7 @@ def _convert(bench: Bench, source: Path, *options: str, private: bool = False) -
     return cost
 
 
-def run_large(bench: Bench) -> None:
+def run_heavy(bench: Bench) -> None:
     (source,) = generated(bench, "heavy-3072")
     files = sorted(path for path in source.rglob("*") if path.is_file())
     hasher = ["sha256sum"] if shutil.which("sha256sum") else ["shasum", "-a", "256"]

@@ -31,7 +31,7 @@ class ZooModel:
         return path
 
 
-def _read(folder: Path) -> ZooModel:
+def read_model(folder: Path) -> ZooModel:
     from cellmill.formats.saved_model.reader import read_saved_model
 
     cases = sorted((folder / "cases").glob("*.npz"))
@@ -54,7 +54,7 @@ def zoo(bench: Bench) -> list[ZooModel]:
     chosen = [path for path in folders if any(fnmatch(path.name, p) for p in patterns)]
     if not chosen:
         raise Failure(f"{bench.shared / 'models' / 'zoo'} has no model like {' '.join(patterns)}")
-    return [_read(folder) for folder in chosen]
+    return [read_model(folder) for folder in chosen]
 
 
 def convertible(bench: Bench) -> tuple[list[ZooModel], dict[str, str]]:
