@@ -7,7 +7,7 @@ from __future__ import annotations
 
 import math
 import struct
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Hashable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 from typing import NamedTuple, TypeAlias
@@ -83,7 +83,8 @@ class Module:
         self.target = target
         self.lanes = target.vector_bytes // 4  # of float32
         self.library: dict[str, str] = {}  # the definitions from `mathlib`, by symbol
-        self.blocks: dict[tuple[str, int, int | None, bool], str] = {}  # see `codegen.tiles`
+        self.blocks: dict[Hashable, str] = {}  # see `codegen.tiles`
+        self.streams = False  # whether the weights are too many to stay in a core's caches
         self._names: dict[str | bytes, str] = {}
         self._parts: list[str] = []
 
@@ -360,3 +361,7 @@ class Function:
 
     def write(self, pointer: str, x: Vector) -> None:
         self.do(f"store {x}, ptr {pointer}, align 1")
+
+    def prefetch(self, pointer: str, level: int) -> None:
+        """Asks for a line in the cache of this level. The address need not be valid."""
+        self.do(f"call void @llvm.prefetch.p0(ptr {pointer}, i32 0, i32 {4 - level}, i32 1)")

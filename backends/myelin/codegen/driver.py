@@ -106,6 +106,7 @@ class Program:
         self._first["output"] = self._first["input"] + len(cell.graph.inputs)
         self._first["variable"] = self._first["output"] + len(cell.graph.outputs)
         every = list(steps.walk(block))
+        self.module.streams = products.weights_stream(every)
         self.is_long = len(every) > _MANY_STEPS
         loops = [step for step in every if isinstance(step, steps.Loop)]
         self.chunks = {loop.chunk for loop in loops}

@@ -9,7 +9,7 @@ from ..passes.batches import Batches
 from ..writer import Function, Index, Module
 from .kernel import PARALLEL_WORK
 from .sized import Sized
-from .tiles import BLOCK_ROWS
+from .tiles import BLOCK_ROWS, STREAMING_ROWS
 
 # The arena for a part of a batch should fit the second-level cache, beside some weights.
 _CACHE_BYTES = 256 * 1024
@@ -77,8 +77,9 @@ class _Cutter(Sized):
         workers = self.choose(enough, threads, 1)
         share = self._ceiling(self.samples, workers)
         cache = self.mul(_CACHE_BYTES, self.choose(enough, 1, threads))
+        rows = STREAMING_ROWS if self.module.streams else BLOCK_ROWS
         fits = self._quotient(cache, self._arena_for(1))
-        parts = self._quotient(share, self.maximum(fits, self._samples_for(BLOCK_ROWS)))
+        parts = self._quotient(share, self.maximum(fits, self._samples_for(rows)))
         part = self._ceiling(share, parts)
         room = self.add(self._arena_for(part), self._head)
         for place, value in enumerate((workers, share, part, room)):

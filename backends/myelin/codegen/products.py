@@ -3,25 +3,49 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 
-from ....graph import sizes
+from ....graph import dtypes, sizes
 from ..abi import PANEL
-from ..schedule.steps import Product
+from ..schedule.steps import Product, Step
 from ..writer import SCALARS, Index, Vector, i64
 from .kernel import TURN, Axis, Kernel, Point, is_multiple, is_repeatable, merge_axes, views_of
-from .tiles import BLOCK_COLUMNS, BLOCK_ROWS, SPARE_ROWS, Operands, block_function
+from .tiles import (
+    BLOCK_COLUMNS,
+    BLOCK_ROWS,
+    SPARE_ROWS,
+    STREAMING_ROWS,
+    Form,
+    Operands,
+    Piece,
+    call_block,
+    tile_columns,
+)
 
-# A longer depth is summed in pieces, so that rounding errors do not pile up.
+# A depth of more than two pieces is summed in pieces, so that rounding errors do not pile up.
 _DEPTH_PIECE = 2048
+# Weights that stream come in shorter pieces. Those of one tile fill this much of the first cache.
+_PIECE_BYTES = 24 << 10
+# With less depth, the weights of a block stay in the first-level cache.
+_STREAMING_DEPTH = 96
+# The packed weights of a cell stream if they have more bytes than this.
+_CACHED_BYTES = 3 << 20
 # An epilogue up to this cost does two vectors at a time.
 _CHEAP_EPILOGUE = 6
-# The last block takes this many more rows, which alone would read all weights again. It is a
-# multiple of every tile's height, so that none writes beyond the buffer.
-_EXTRA_ROWS = 24
-_MOST_ROWS = BLOCK_ROWS + _EXTRA_ROWS
 # This many weights fit any first-level cache.
 _CACHED_WEIGHTS = 6000
+_BLOCK_PANELS = BLOCK_COLUMNS // PANEL
+
+
+def weights_stream(steps: Iterable[Step]) -> bool:
+    """Whether the products among these steps have more weights than a core's caches hold."""
+    total = 0
+    for step in steps:
+        if isinstance(step, Product):
+            count = sizes.product((*step.depth, step.shape[-1]))
+            if isinstance(count, int):
+                total += count * dtypes.to_numpy(step.right.dtype).itemsize
+    return total > _CACHED_BYTES
 
 
 def _rows(
@@ -49,14 +73,17 @@ class _Product:
         self.kernel, self.step = kernel, step
         self.row_places = range(step.batch_rank, len(step.shape) - 1)
         self.rows = sizes.product(step.shape[step.batch_rank : -1])
-        blocks = sizes.ceildiv(self.rows - _EXTRA_ROWS, BLOCK_ROWS)
-        self.row_blocks = sizes.maximum(blocks, sizes.minimum(self.rows, 1))
         self.taps = math.prod(sizes.evaluate_shape(step.depth[:-1], {}))
-        self.pointers = kernel.early(f"alloca [{_MOST_ROWS + SPARE_ROWS} x ptr]")
-        self.result = self._buffer()
-
-    def _buffer(self) -> str:
-        return self.kernel.early(f"alloca [{_MOST_ROWS * BLOCK_COLUMNS} x float], align 64")
+        deep = sizes.bounds(sizes.product(step.depth))[1] >= _STREAMING_DEPTH
+        self.streams = kernel.module.streams and deep and step.right.strides[-2] == PANEL
+        self.block_rows = STREAMING_ROWS if self.streams else BLOCK_ROWS
+        # The last block takes up to half as many more rows, which alone would read all weights
+        # again. That is a multiple of every tile's height, so that none writes beyond the buffer.
+        self.most_rows = self.block_rows * 3 // 2
+        blocks = sizes.ceildiv(self.rows - self.block_rows // 2, self.block_rows)
+        self.row_blocks = sizes.maximum(blocks, sizes.minimum(self.rows, 1))
+        self.pointers = kernel.early(f"alloca [{self.most_rows + SPARE_ROWS} x ptr]")
+        self.result = kernel.early(f"alloca [{self.most_rows * BLOCK_COLUMNS} x float], align 64")
 
     def _offsets(self) -> str:
         """A table of where each run of the depth begins in a row."""
@@ -85,15 +112,15 @@ class _Product:
         last = kernel.read(kernel.address(self.pointers, kernel.sub(count, 1)), "int64")
         kernel.write(kernel.address(self.pointers, count), kernel.splat(last, SPARE_ROWS))
 
-    def _call(self, operands: Operands, count: Index, column: Index) -> None:
+    def _call(self, operands: Operands, count: Index, column: Index, piece: Piece) -> None:
         """Computes the block that begins at `column`."""
-        kernel, dtype, columns = self.kernel, self.step.right.dtype, self.step.shape[-1]
-        even = is_multiple(self.step.depth[-1], 2)
-        known = count if isinstance(count, int) else None
+        kernel, columns = self.kernel, self.step.shape[-1]
+        pieces = self.streams or self._piece_length() is not None
+        stride = 2 if is_multiple(self.step.depth[-1], 2) else 1
+        form = Form(self.step.right.dtype, stride, pieces, self.streams)
 
         def call(width: int, arguments: Operands) -> None:
-            function = block_function(kernel.module, dtype, width, known, even)
-            kernel.do(f"call void {function}({arguments}, i64 {count})")
+            call_block(kernel, form, width, arguments, count, piece)
 
         if not isinstance(columns, int):
             width = kernel.minimum(kernel.sub(kernel.dim(columns), column), BLOCK_COLUMNS)
@@ -109,30 +136,45 @@ class _Product:
                 with kernel.when(kernel.compare(test, column, columns - BLOCK_COLUMNS)):
                     call(width, operands)
 
+    def _piece_length(self) -> int | None:
+        """How much of a run one call of the block function takes, unless it takes all runs."""
+        run = self.step.depth[-1]
+        longest = sizes.bounds(run)[1]
+        most = _PIECE_BYTES // (4 * tile_columns(self.kernel.module))
+        if self.streams and longest >= _STREAMING_DEPTH and longest * self.taps > most * 3 // 2:
+            if not isinstance(run, int):
+                return most
+            return -(-run // (-(-run // most) * PANEL)) * PANEL
+        return _DEPTH_PIECE if self.taps == 1 and longest > 2 * _DEPTH_PIECE else None
+
     def _multiply(self, operands: Operands, count: Index, column: Index) -> None:
-        kernel = self.kernel
-        if self.taps > 1 or sizes.bounds(self.step.depth[-1])[1] <= 2 * _DEPTH_PIECE:
-            self._call(operands, count, column)
+        kernel, length = self.kernel, self._piece_length()
+        # The elements from this block's weights to the next one's. After the last comes the first.
+        more = kernel.compare(
+            "slt", kernel.add(column, BLOCK_COLUMNS), kernel.dim(self.step.shape[-1])
+        )
+        panels = kernel.sub(0, kernel.divmod(column, PANEL)[0])
+        onward = kernel.mul(kernel.choose(more, _BLOCK_PANELS, panels), operands.panel_stride)
+        if length is None:
+            self._call(operands, count, column, Piece("false", onward))
             return
-        offset, piece = kernel.early("alloca i64"), self._buffer()
-        with kernel.loop(0, operands.run, _DEPTH_PIECE, entered=True) as loop:
-            later = kernel.compare("ne", loop.index, 0)
-            kernel.do(f"store i64 {loop.index}, ptr {offset}")
-            skipped = kernel.mul(loop.index, operands.depth_stride)
-            arguments = operands._replace(
-                offsets=offset,
-                run=kernel.minimum(kernel.sub(operands.run, loop.index), _DEPTH_PIECE),
-                right=kernel.address(operands.right, skipped, SCALARS[self.step.right.dtype]),
-                result=kernel.pure(f"select i1 {later}, ptr {piece}, ptr {self.result}"),
+        offset = kernel.early("alloca i64")
+        with (
+            kernel.loop(0, self.taps) as tap,
+            kernel.loop(0, operands.run, length, entered=True) as loop,
+        ):
+            start = kernel.add(kernel.read_word(operands.offsets, tap.index), loop.index)
+            kernel.do(f"store i64 {start}, ptr {offset}")
+            done = kernel.add(kernel.mul(tap.index, operands.run), loop.index)
+            run = kernel.minimum(kernel.sub(operands.run, loop.index), length)
+            skipped = kernel.mul(done, operands.depth_stride)
+            right = kernel.address(operands.right, skipped, SCALARS[self.step.right.dtype])
+            last = kernel.compare("eq", kernel.add(done, run), kernel.mul(self.taps, operands.run))
+            following = kernel.choose(
+                last, kernel.sub(onward, skipped), kernel.mul(run, operands.depth_stride)
             )
-            self._call(arguments, count, column)
-            with (
-                kernel.when(later),
-                kernel.loop(0, kernel.mul(count, BLOCK_COLUMNS), PANEL) as each,
-            ):
-                places = [kernel.address(x, each.index, "float") for x in (self.result, piece)]
-                parts = [kernel.read(place, "float32", PANEL) for place in places]
-                kernel.write(places[0], kernel.apply("add", *parts))
+            arguments = operands._replace(offsets=offset, taps=1, run=run, right=right)
+            self._call(arguments, count, column, Piece(kernel.compare("ne", done, 0), following))
 
     def _finish(self, batch: Point, first: Index, count: Index, column: Index) -> None:
         kernel, step, lanes = self.kernel, self.step, self.kernel.module.lanes
@@ -144,6 +186,11 @@ class _Product:
         kernel.may_repeat = is_repeatable(step) and not 0 < last < lanes
         if sum(store.value.cost for store in step.stores) <= _CHEAP_EPILOGUE:
             lanes = kernel.widest(columns, views_of(step.stores), 2)
+        elif kernel.module.streams:
+            # A long chain of dependent instructions runs faster beside a few more like it.
+            lanes = kernel.widest(
+                columns, views_of(step.stores), kernel.module.target.registers // 8
+            )
         for row, start in _rows(kernel, batch, axes, first, count):
             line = kernel.sub(kernel.mul(row, BLOCK_COLUMNS), column)
             for point in kernel.along(start, columns, lanes, part):
@@ -159,7 +206,7 @@ class _Product:
         if not sizes.is_nonnegative(run - 1):
             zeros = Vector("zeroinitializer", "float32", PANEL)
             empty = kernel.compare("eq", kernel.dim(run), 0)
-            with kernel.when(empty), kernel.loop(0, _MOST_ROWS * BLOCK_COLUMNS, PANEL) as loop:
+            with kernel.when(empty), kernel.loop(0, self.most_rows * BLOCK_COLUMNS, PANEL) as loop:
                 kernel.write(kernel.address(self.result, loop.index, "float"), zeros)
 
     def _ordered(self, task: Index, begin: Index, end: Index) -> Index:
@@ -171,7 +218,7 @@ class _Product:
         if columns <= BLOCK_COLUMNS or columns * depth <= _CACHED_WEIGHTS:
             return task
         odd = kernel.pure(f"trunc i64 {kernel.dim(TURN)} to i1")
-        few = kernel.compare("sle", kernel.dim(self.rows), _MOST_ROWS)
+        few = kernel.compare("sle", kernel.dim(self.rows), self.most_rows)
         mirrored = kernel.sub(kernel.add(begin, end), kernel.add(task, 1))
         return kernel.choose(kernel.pure(f"and i1 {odd}, {few}"), mirrored, task)
 
@@ -181,12 +228,12 @@ class _Product:
         rest = kernel.sub(kernel.dim(self.rows), first)
         if self.row_blocks == 1:
             return rest
-        return kernel.choose(kernel.compare("sle", rest, _MOST_ROWS), rest, BLOCK_ROWS)
+        return kernel.choose(kernel.compare("sle", rest, self.most_rows), rest, self.block_rows)
 
     def _operands(self, offsets: str, batch: Point, column_block: Index) -> Operands:
         kernel, right = self.kernel, self.step.right
         depth_stride, panel_stride = map(kernel.dim, right.strides[-2:])
-        panels = kernel.mul(kernel.mul(column_block, BLOCK_COLUMNS // PANEL), panel_stride)
+        panels = kernel.mul(kernel.mul(column_block, _BLOCK_PANELS), panel_stride)
         start = kernel.element(right, kernel.add(kernel.offset(right, batch), panels))
         left = self.pointers, offsets, self.taps, kernel.dim(self.step.depth[-1])
         return Operands(*left, start, depth_stride, panel_stride, self.result)
@@ -206,7 +253,7 @@ class _Product:
             task = kernel.unravel(Point({}), axes, self._ordered(loop.index, begin, end)).indices
             matrix, row_block, column_block = (task.get(place, 0) for place in range(len(counts)))
             batch = kernel.unravel(Point({}), batch_axes, matrix)
-            first = kernel.mul(row_block, BLOCK_ROWS)
+            first = kernel.mul(row_block, self.block_rows)
             count, column = self._count(first), kernel.mul(column_block, BLOCK_COLUMNS)
             new_rows = (kernel.compare("eq", column, 0), kernel.compare("eq", loop.index, begin))
             with kernel.when(kernel.pure(f"or i1 {', '.join(new_rows)}")):

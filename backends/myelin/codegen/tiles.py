@@ -10,17 +10,22 @@ from __future__ import annotations
 from contextlib import nullcontext
 from typing import NamedTuple
 
+from ....graph import dtypes
 from ..abi import PANEL
-from ..writer import SCALARS, Index, Module, Vector
+from ..writer import SCALARS, Function, Index, Module, Vector
 from .arithmetic import Arithmetic
 
 BLOCK_ROWS = 48
+# Weights that come from memory must serve more rows, or the arithmetic waits for them.
+STREAMING_ROWS = 96
 BLOCK_COLUMNS = 64
 # A tile may read this many row pointers beyond the last row, so the caller repeats that one.
 SPARE_ROWS = 8
 # Two units with a latency of four cycles each need this many independent sums.
 _CHAINS = 8
 _UNROLL = 4
+# How far ahead a single row fetches its weights.
+_EARLY_BYTES = 1536
 _TALL, _SHORT = 6, 4
 # The rows that go to short tiles, by the remainder of all rows among tall ones.
 _SHORT_ROWS = (0, 7, 8, 3, 4, 0)
@@ -47,24 +52,61 @@ _PARAMETERS = Operands(*(f"%{name}" for name in Operands._fields))
 _SIGNATURE = f"{_PARAMETERS}, i64 %count"
 
 
+class Form(NamedTuple):
+    """What a block function is specialised for."""
+
+    dtype: str  # of the right operand
+    stride: int  # depths in one trip of a tile, for fewer branches. It divides all runs.
+    pieces: bool = False  # it has the further arguments of `Piece`
+    # The right operand is packed, and too large for the nearest caches, so it is fetched ahead of
+    # its use. This needs `pieces`.
+    streams: bool = False
+
+    @property
+    def signature(self) -> str:
+        return _SIGNATURE + f", {_PIECE}" * self.pieces
+
+
+class Piece(NamedTuple):
+    """Where a block's depth stands among the pieces of a longer one."""
+
+    adds: str  # whether the result holds the sums of earlier pieces
+    following: Index  # elements from the right operand to that of the next call
+
+    def __str__(self) -> str:
+        return f"i1 {self.adds}, i64 {self.following}"
+
+
+_PIECE = Piece("%adds", "%following")
+
+
 class _Tile(Arithmetic):
     """Keeps `height` by `columns` sums in registers for the whole depth, for `%count` rows."""
 
-    def __init__(self, module: Module, dtype: str, height: int, columns: int, even: bool) -> None:
+    def __init__(self, module: Module, form: Form, height: int, columns: int) -> None:
         super().__init__(module)
-        self._dtype, self._height = dtype, height
+        self._form, self._dtype, self._height = form, form.dtype, height
+        self._depth_stride: Index = PANEL if form.streams else "%depth_stride"
+        self._bytes = dtypes.to_numpy(form.dtype).itemsize
+        self._ahead: list[str] = []  # where it begins to fetch
+        self._pace: Index = 0  # the bytes that it moves on by with each depth
         self._widths = [min(PANEL, columns - start) for start in range(0, columns, PANEL)]
         self._rows: list[str] = []
-        self._stride = 2 if even and height > 1 else 1  # depths in one trip, for fewer branches
+        self._stride = form.stride if height > 1 or form.streams else 1
         # With too few sums to fill the pipeline, consecutive depths get sums of their own.
         self._unroll = _UNROLL if height * columns * _UNROLL <= _CHAINS * module.lanes else 1
 
+    def _panels(self, depth: Index) -> list[str]:
+        element = SCALARS[self._dtype]
+        base = self.address("%right", self.mul(depth, self._depth_stride), element)
+        panels = range(len(self._widths))
+        return [self.address(base, self.mul(panel, "%panel_stride"), element) for panel in panels]
+
     def _multiply(self, sums: list[Vector], left: Index, depth: Index) -> list[Vector]:
-        element, weights = SCALARS[self._dtype], []
-        base = self.address("%right", self.mul(depth, "%depth_stride"), element)
-        for panel, width in enumerate(self._widths):
-            pointer = self.address(base, self.mul(panel, "%panel_stride"), element)
-            weights.append(self.cast(self.read(pointer, self._dtype, width), "float32"))
+        weights = [
+            self.cast(self.read(pointer, self._dtype, width), "float32")
+            for pointer, width in zip(self._panels(depth), self._widths, strict=True)
+        ]
         results: list[Vector] = []
         for row in self._rows:
             factor = self.read(self.address(row, left, "float"), "float32")
@@ -72,6 +114,13 @@ class _Tile(Arithmetic):
                 spread = self.splat(factor, weight.lanes)
                 results.append(self.call("@llvm.fmuladd", spread, weight, sums[len(results)]))
         return results
+
+    def _fetch(self, depth: Index, count: int) -> None:
+        """Asks for weights that later trips need, in a trip over `count` depths."""
+        for turn in range(0, count, 4 // self._bytes) if self._height == 1 else [0]:
+            passed = self.mul(self.add(depth, turn), self._pace)
+            for start in self._ahead:
+                self.prefetch(self.address(start, passed, "i8"), 1 if self._height == 1 else 2)
 
     def _sweep(
         self, sums: list[Vector], tap: Index, start: Index, stop: Index, unroll: int
@@ -82,6 +131,9 @@ class _Tile(Arithmetic):
         plain = self._unroll == 1
         step = self._stride if plain else unroll
         with self.loop(start, stop, step, sums[: unroll * count], entered=plain) as loop:
+            if self._ahead:
+                # Amid the arithmetic, these would make LLVM move its sums about.
+                self._fetch(self.add(first, loop.index), step)
             for turn in range(step):
                 at, own = self.add(loop.index, turn), turn % unroll * count
                 loop.values[own : own + count] = self._multiply(
@@ -89,7 +141,26 @@ class _Tile(Arithmetic):
                 )
         return loop.values + sums[unroll * count :]
 
+    def _aim(self, first: Index) -> None:
+        """Chooses what the tile fetches. One row fetches its own weights, a little early.
+
+        Tiles of several rows share the next block's: a section each, of one panel if they are tall.
+        """
+        self._pace = PANEL * self._bytes
+        if self._height == 1:
+            self._ahead = [self.address(panel, _EARLY_BYTES, "i8") for panel in self._panels(0)]
+            return
+        sharing = len(self._widths) if self._height > _SHORT else 1
+        section, panel = self.divmod(self.divmod(first, self._height)[0], sharing)
+        sections = self.maximum(self.divmod("%count", self._height * sharing)[0], 1)
+        self._pace = self.divmod(self._pace, sections)[0]
+        start = self.mul(self.add("%following", self.mul(panel, "%panel_stride")), self._bytes)
+        start = self.add(start, self.mul(self.mul(section, self._pace), self.mul("%taps", "%run")))
+        self._ahead = [self.address(each, start, "i8") for each in self._panels(0)[::sharing]]
+
     def _compute(self, first: Index) -> None:
+        if self._form.streams:
+            self._aim(first)
         places = (self.address("%rows", self.add(first, row)) for row in range(self._height))
         self._rows = [self.get(f"load ptr, ptr {place}") for place in places]
         zeros = [Vector("zeroinitializer", "float32", w) for _ in self._rows for w in self._widths]
@@ -100,44 +171,59 @@ class _Tile(Arithmetic):
                 taps.values = self._sweep(taps.values, taps.index, 0, whole, self._unroll)
             taps.values = self._sweep(taps.values, taps.index, whole, "%run", 1)
         result = self.address("%result", self.mul(first, BLOCK_COLUMNS), "float")
+        totals = {}
         for place in range(len(zeros)):
             total, *others = taps.values[place :: len(zeros)]
             for other in others:
                 total = self.apply("add", total, other)
             row, panel = divmod(place, len(self._widths))
-            self.write(self.address(result, row * BLOCK_COLUMNS + panel * PANEL, "float"), total)
+            totals[self.address(result, row * BLOCK_COLUMNS + panel * PANEL, "float")] = total
+        for adds in (True, False) if self._form.pieces else (False,):
+            test = f"icmp eq i1 %adds, {int(adds)}"
+            with self.when(self.pure(test)) if self._form.pieces else nullcontext():
+                for pointer, total in totals.items():
+                    if adds:
+                        total = self.apply("add", total, self.read(pointer, "float32", total.lanes))
+                    self.write(pointer, total)
 
     def define(self) -> str:
         with self.loop(0, "%count" if self._height > 1 else 1, self._height, entered=True) as loop:
             self._compute(loop.index)
-        return self.module.function("tile", "void", _SIGNATURE, self.body("ret void"))
+        return self.module.function("tile", "void", self._form.signature, self.body("ret void"))
+
+
+def _capacity(module: Module) -> int:
+    """The sums that a tile holds. A quarter of the registers is left for the operands."""
+    return module.target.registers * 3 // 4 * module.lanes
+
+
+def tile_columns(module: Module) -> int:
+    return min(BLOCK_COLUMNS, _capacity(module) // _TALL)
 
 
 class _Block(Arithmetic):
-    def __init__(self, module: Module, dtype: str, columns: int, even: bool) -> None:
+    def __init__(self, module: Module, form: Form, columns: int) -> None:
         super().__init__(module)
-        self._dtype, self._even = dtype, even
+        self._form = form
         self._columns = -(-columns // module.lanes) * module.lanes
-        # A quarter of the registers is left for the operands.
-        self._capacity = module.target.registers * 3 // 4 * module.lanes
 
     def _run(self, height: int, column: int, width: int, first: Index, count: Index) -> None:
         """Runs tiles over `count` rows, which begin at `first`, unless there are none."""
         if count == 0:
             return
         width = min(width, self._columns - column)
-        tile = _Tile(self.module, self._dtype, height, width, self._even).define()
+        tile = _Tile(self.module, self._form, height, width).define()
         panel, within = divmod(column, PANEL)
         offset = self.add(self.mul(panel, "%panel_stride"), within)
         operands = _PARAMETERS._replace(
             rows=self.address("%rows", first),
-            right=self.address("%right", offset, SCALARS[self._dtype]),
+            right=self.address("%right", offset, SCALARS[self._form.dtype]),
             result=self.address(
                 "%result", self.add(self.mul(first, BLOCK_COLUMNS), column), "float"
             ),
         )
         with nullcontext() if isinstance(count, int) else self.when(self.compare("ne", count, 0)):
-            self.do(f"call void {tile}({operands}, i64 {count})")
+            self.do(f"call void {tile}({operands}, i64 {count}{f', {_PIECE}' * self._form.pieces})")
 
     def _several(self, count: Index) -> None:
         if self._columns == self.module.lanes:
@@ -152,13 +238,13 @@ class _Block(Arithmetic):
             rest = self.read_word(table, extra)
         rest = self.minimum(rest, count)
         most = self.sub(count, rest)
-        width = min(BLOCK_COLUMNS, self._capacity // _TALL)
+        width = tile_columns(self.module)
         for column in range(0, self._columns, width):
             self._run(_TALL, column, width, 0, most)
             self._run(_SHORT, column, width, most, rest)
 
     def _single(self) -> None:
-        width = min(BLOCK_COLUMNS, self._capacity * 2 // 3)
+        width = min(BLOCK_COLUMNS, _capacity(self.module) * 2 // 3)
         for column in range(0, self._columns, width):
             self._run(1, column, width, 0, 1)
 
@@ -172,15 +258,15 @@ class _Block(Arithmetic):
             self._single()
         else:
             self._several(rows)
-        return self.module.function("block", "void", _SIGNATURE, self.body("ret void"))
+        return self.module.function("block", "void", self._form.signature, self.body("ret void"))
 
 
-def block_function(module: Module, dtype: str, columns: int, rows: int | None, even: bool) -> str:
-    """A function of `Operands` and a count of rows, which is `rows` if that is known.
-
-    `even` promises that the length of the runs is even.
-    """
-    key = dtype, columns, rows, even
+def call_block(
+    code: Function, form: Form, columns: int, operands: Operands, rows: Index, piece: Piece
+) -> None:
+    """Multiplies `rows` rows by `columns` columns. Only a form with pieces reads `piece`."""
+    module, known = code.module, rows if isinstance(rows, int) else None
+    key = form, columns, known
     if key not in module.blocks:
-        module.blocks[key] = _Block(module, dtype, columns, even).define(rows)
-    return module.blocks[key]
+        module.blocks[key] = _Block(module, form, columns).define(known)
+    code.do(f"call void {module.blocks[key]}({operands}, i64 {rows}{f', {piece}' * form.pieces})")

@@ -6,6 +6,7 @@ from myelin_cells import Sketch, compiled
 from native_code import LEVELS_HERE
 
 from cellmill.backends.myelin import compiler, targets
+from cellmill.backends.myelin.codegen import products
 from cellmill.graph import sizes
 
 
@@ -21,6 +22,18 @@ def test_products_of_any_number_of_rows(level):
         for depth, columns in [(33, 150), (7, 5), (20, 1), (1, 24), (0, 3), (4200, 17)]
     ]
     b.agrees(outputs, *over("n", *range(11), 47, 49, 71, 72, 73, 121), targets=[level])
+
+
+@pytest.mark.parametrize("level", LEVELS_HERE)
+def test_products_whose_weights_come_from_memory(level, monkeypatch):
+    monkeypatch.setattr(products, "_CACHED_BYTES", 0)
+    b = Sketch()
+    outputs = [
+        b.unary("tanh", b.matmul(b.x("n", 700), b.w(700, 128))),
+        b.matmul(b.x("n", 601), b.w(601, 7)),
+        b.conv(b.x(1, "n", 3, 100), b.w(3, 3, 100, 64), [1, 1], [1, 1], [(1, 1), (0, 0)]),
+    ]
+    b.agrees(outputs, *over("n", 1, 2, 7, 97, 143, 144, 145, 241), targets=[level])
 
 
 @pytest.mark.parametrize("rows", [1, 2, 5, 9, 50])
