@@ -87,6 +87,12 @@ class Round:
                 f"{', '.join(map(repr, search.plain))} took only generated inputs that repeat one "
                 "number, which test little. Give real ones in verify.cases"
             )
+        for name, setting in search.switches.items():
+            values = " and ".join(f"{key} is {x.item()}" for key, x in setting.items())
+            self.notes.append(
+                f"{name!r} can draw random numbers. It was verified where {values}, "
+                "which makes its results independent of them"
+            )
         search.cover(compiled_cells(bundle))
 
     def _expectations(self) -> list[Expectation]:

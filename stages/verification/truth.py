@@ -51,15 +51,15 @@ class Truth:
             name: Witness(name, bundle.cell(name), bundle.variable, self.log)
             for name in dict.fromkeys(s.cell for s in segments if not s.on_host)
         }
+        self._hosts = {
+            name: self.log.on_host(bundle.cell(name), bundle.variable)
+            for name in {s.cell for s in segments if s.on_host}
+        }
         self.coverage = Coverage(bundle, self.witnesses)
         self.runners = {name: self.runner(plan) for name, plan in bundle.functions.items()}
 
     def runner(self, plan: FunctionPlan) -> FunctionRunner:
-        bundle = self.bundle
-        cells = [
-            self.witnesses.get(s.cell) or Interpreter(bundle.cell(s.cell), bundle.variable)
-            for s in plan.all_segments
-        ]
+        cells = [self.witnesses.get(s.cell) or self._hosts[s.cell] for s in plan.all_segments]
         return FunctionRunner(plan, cells, REFERENCE.name)
 
     def scrutiny(self, cell: str) -> Scrutiny | None:
@@ -93,7 +93,7 @@ class Truth:
                 if sample.origin == "gate":  # the gate itself says what is wrong with its data
                     continue
                 raise ConfigError(f"the model refuses {sample.label}: {error}") from error
-            for cell, call, effects, _ in self.log.calls:
+            for cell, call, effects in self.log.calls:
                 self.trials.append(Trial(cell, sample.label, False, call))
                 before = coverage.lacking(cell)
                 coverage.add(cell, effects, sample.is_real)

@@ -66,7 +66,7 @@ class Subject:
         distinct = {names[0] for names in alike_functions(bundle)}
         self._cases = [s for s in case_samples(bundle, cases, {}) if s.function in distinct]
         segments = [s for plan in bundle.functions.values() for s in plan.all_segments]
-        self._right = {
+        self.right = {
             s.cell: Interpreter(bundle.cell(s.cell), bundle.variable)
             if s.on_host
             else self._native(s.cell, bundle.variable)
@@ -123,7 +123,7 @@ class Subject:
 
     def changes_cases(self, wrong):
         """Whether some output is no longer TensorFlow's."""
-        state, cells = State(self.bundle.variable), self._right | wrong
+        state, cells = State(self.bundle.variable), self.right | wrong
         for case in self._cases:
             plan = self.bundle.functions[case.function]
             runner = FunctionRunner(plan, [cells[s.cell] for s in plan.all_segments], "mutant")

@@ -20,8 +20,9 @@ from .calibration import Calibration
 from .generation import Generator, index_limits
 from .sizing import choose_sizes
 from .styles import Style
-from .vocabularies import vocabularies
+from .terms import terms_of
 
+_PATIENCE = 1e9
 _COUNTS = dtypes.INTEGERS - {"int8", "uint8"}  # those are pixels
 
 
@@ -33,10 +34,7 @@ class Attempt(NamedTuple):
     results: list[Array]
     calls: list[Seen]
     is_plain: bool
-
-    @property
-    def work(self) -> int:
-        return sum(seen.work for seen in self.calls)
+    work: int
 
 
 class _Role(Enum):
@@ -82,7 +80,7 @@ class Attempts:
         for cell, segment in zip(self._cells, plan.segments, strict=True):
             for slot, limit in index_limits(cell, segment.inputs, self._sizes or {}).items():
                 self._limits[slot] = min(limit, self._limits.get(slot, limit))
-        self._vocabularies = vocabularies(bundle, plan)
+        self._terms = terms_of(bundle, plan)
         self._calibrations: dict[str, Calibration] = {}
 
     @classmethod
@@ -141,7 +139,7 @@ class Attempts:
         truth, values = self._truth, self._sizes
         if values is None:
             return None
-        generator = Generator(style, self._cells, truth.bundle.variable, self._vocabularies)
+        generator = Generator(style, self._cells, truth.bundle.variable, self._terms)
         defaults = self._plan.defaults if keeps_defaults else {}
         inputs = [
             defaults[name]
@@ -154,12 +152,13 @@ class Attempts:
         def adjust(cell: str, operands: Sequence[Array], sizes: Sizes) -> list[Array]:
             return self._calibrate(cell, operands, sizes, next(roles), generator)
 
-        is_speculative = style.calibrated or style.spread > 1
-        truth.log.start(
-            Conditions(truth.scrutiny, adjust if style.calibrated else None, is_speculative)
-        )
+        # A loop that is long on any input gets its time in the later, tamer styles.
+        patience = _PATIENCE * (1 if style.calibrated or style.spread > 1 else 30)
+        truth.log.start(Conditions(truth.scrutiny, adjust if style.calibrated else None, patience))
         try:
             results = self._call(inputs, dict(values))
         except InputError:
             return None
-        return Attempt(style, inputs, results, truth.log.calls, generator.is_plain)
+        return Attempt(
+            style, inputs, results, truth.log.calls, generator.is_plain, truth.log.meter.work
+        )

@@ -16,10 +16,9 @@ from ....graph.ir import Cell, Graph, Value
 from ....graph.sizes import Dim
 from .examples import example_maker
 from .styles import Style
-from .vocabularies import Key
+from .terms import Key, Terms
 
 _PADDING = 0.15  # the share of ids that are 0, which most models mask
-_KNOWN = 0.85  # the share of terms that are in their vocabulary
 
 _KEEPS_VALUES = primitives.ELEMENTWISE | {
     "reshape",
@@ -65,10 +64,10 @@ class Generator:
         style: Style,
         cells: Sequence[Cell],
         variables: Variables,
-        vocabularies: Mapping[Key, Sequence[Any]],
+        terms: Mapping[Key, Terms],
     ) -> None:
         self._random, self._style = np.random.default_rng(style.seed), style
-        self._cells, self._variables, self._vocabularies = cells, variables, vocabularies
+        self._cells, self._variables, self._terms = cells, variables, terms
         self._kinds: set[str] = set()
 
     @property
@@ -105,9 +104,10 @@ class Generator:
         numbers = self._random.integers(0, max(1, min(limit, 2), int(limit * share)), shape)
         if is_padded:
             numbers *= self._random.random(shape) > _PADDING
-        if slot in self._vocabularies and share:
-            known = self._random.choice(self._vocabularies[slot], shape)
-            numbers = np.where(self._random.random(shape) < _KNOWN, known, numbers)
+        if slot in self._terms and share:
+            known, chance = self._terms[slot]
+            is_known = self._random.random(shape) < chance
+            numbers = np.where(is_known, self._random.choice(known, shape), numbers)
         return np.asarray(numbers).astype(dtype)
 
     @cached_property
@@ -117,9 +117,9 @@ class Generator:
         return [*words, b"unknown", b"42"]
 
     def _term(self, key: Key, others: Sequence[Any]) -> Any:
-        """Most often one from the key's own vocabulary, if it has one."""
-        is_known = key in self._vocabularies and self._random.random() < _KNOWN
-        terms = self._vocabularies[key] if is_known else others
+        """Most often one of the key's own terms, if it has some."""
+        is_known = key in self._terms and self._random.random() < self._terms[key].share
+        terms = self._terms[key].values if is_known else others
         return terms[int(self._random.integers(len(terms)))]
 
     def _strings(self, slot: int, shape: tuple[int, ...]) -> Array:
@@ -133,7 +133,9 @@ class Generator:
             bytes,
         ]
         seed = self._style.seed
-        if example := example_maker(self._cells, self._random, self._term, self._words, seed):
+        if slot in self._terms and self._terms[slot].share == 1:
+            makers = [word]
+        elif example := example_maker(self._cells, self._random, self._term, self._words, seed):
             makers = [example]
         make = makers[seed % len(makers)]
         return np.array([make() for _ in range(math.prod(shape))], object).reshape(shape)

@@ -5,27 +5,39 @@ from __future__ import annotations
 from collections.abc import Iterable, Sequence
 from dataclasses import replace
 from enum import IntEnum
-from itertools import cycle
+from itertools import cycle, islice, product
+
+import numpy as np
 
 from ....base.errors import VerificationError
 from ....bundle.program import FunctionPlan
+from ....graph import dtypes
 from ....graph.dtypes import Array
 from ....runtime.callers import State
+from ..randomness import drawn_results
 from ..samples import Sample, alike_functions, is_free_of_nan
 from ..strength.witness import Conditions, Seen
 from ..truth import Truth
 from .attempts import Attempt, Attempts
-from .styles import FIRST, FURTHER, SWITCHED
+from .styles import FIRST, FURTHER
 
 _MOST_ANNOTATION_CALLS = 12  # of each cell, roughly
 # The work that further calls of one function may take: a second or less, for float32 weights.
 _BUDGET = 200_000_000
 _NARROW_BUDGET = 2_000_000_000
 _NARROW_CALLS = 16
+_MOST_SETTINGS = 8
 
 
 class UnstableError(VerificationError):
     """Every input that is worth testing on magnifies rounding beyond the tolerance."""
+
+
+def _varies(results: Sequence[Array]) -> bool:
+    """Dropping everything switches dropout off too, and leaves every row the same."""
+    return any(
+        x.ndim and x.size and (x != (x[0] if len(x) > 1 else x.flat[0])).any() for x in results
+    )
 
 
 class _Fitness(IntEnum):
@@ -43,6 +55,7 @@ class Search:
     def __init__(self, truth: Truth, screened: bool) -> None:
         self.uncalled: list[str] = []  # signatures for which no valid inputs were found
         self.plain: list[str] = []  # those whose only inputs repeat one number
+        self.switches: dict[str, dict[str, Array]] = {}  # by signature: what keeps draws off
         self._truth, self._bundle, self._screened = truth, truth.bundle, screened
         self._state = State(truth.bundle.variable)
 
@@ -81,8 +94,37 @@ class Search:
         self._truth.keep(label, attempt.calls)
         self._truth.samples.append(Sample("generated", label, function, attempt.inputs))
 
+    def _without_chance(self, function: str) -> dict[str, Array]:
+        """Values of its scalar inputs, such as a flag or a rate, that switch the draws off."""
+        plan = self._bundle.functions[function]
+        free = {name: value for name, value in plan.inputs.items() if name not in plan.defaults}
+        scalars = {
+            name: value
+            for name, value in free.items()
+            if set(value.shape) <= {1} and value.dtype in dtypes.FLOATS | {"bool"}
+        }
+        if not scalars or len(scalars) == len(free):  # zeros alone would silence any model
+            return {}
+        for numbers in islice(product((0, 1), repeat=len(scalars)), _MOST_SETTINGS):
+            setting = {
+                name: np.full(value.fixed_shape, number, dtypes.to_numpy(value.dtype))
+                for (name, value), number in zip(scalars.items(), numbers, strict=True)
+            }
+            attempts = self._attempts(replace(plan, defaults={**plan.defaults, **setting}), True)
+            attempt = next(filter(None, map(attempts.make, FIRST)), None)
+            if attempt and is_free_of_nan(attempt.results) and _varies(attempt.results):
+                sample = Sample("generated", "", function, attempt.inputs)
+                if drawn_results(self._bundle, [sample]) == [[]]:
+                    return setting
+        return {}
+
     def _generate(self, function: str) -> _Fitness:
         plan, fittest = self._bundle.functions[function], _Fitness.UNUSABLE
+        if plan.draws and (setting := self._without_chance(function)):
+            plan, self.switches[function] = (
+                replace(plan, defaults={**plan.defaults, **setting}),
+                setting,
+            )
         last: tuple[Attempts, Attempt] | None = None
         for kind in ("small", "large"):
             attempts = self._attempts(plan, large=kind == "large")
@@ -92,10 +134,6 @@ class Search:
                 last, fittest = (attempts, attempt), max(fittest, fitness)
         if last:
             self._strengthen(*last, f"further generated inputs of {function!r}")
-        if last and plan.draws:  # an input may switch the draws on
-            for attempt in filter(None, map(last[0].make, SWITCHED)):
-                if self._is_stable(attempt.calls):
-                    self._keep(function, attempt, "further")
         for variant in plan.variants:
             attempt, _ = self._first(self._attempts(replace(variant, defaults=plan.defaults), True))
             if attempt:

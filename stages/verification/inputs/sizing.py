@@ -24,7 +24,7 @@ def _holds(constraint: Constraint, values: dict[str, int]) -> bool:
     return difference == 0 if constraint.relation == "==" else difference >= 0
 
 
-def _search(
+def sizes_near(
     names: Sequence[str], wanted: Sequence[int], constraints: Sequence[Constraint]
 ) -> dict[str, int] | None:
     """Backtracks over the symbols in order, testing each constraint once it has all its own."""
@@ -67,9 +67,9 @@ def choose_sizes(
     found = None
     for first in (13, 7, 2) if large else (1,):
         wanted = [first + 2 * large * index for index in range(len(names))]
-        found = _search(names, wanted, [*constraints, *filled])
+        found = sizes_near(names, wanted, [*constraints, *filled])
         if found is None:
-            found = _search(names, wanted, constraints)
+            found = sizes_near(names, wanted, constraints)
         if found is None or all(sizes.evaluate(n, found) <= _MAX_ELEMENTS for n in counts):
             break
     return found

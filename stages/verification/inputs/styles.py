@@ -49,6 +49,3 @@ FURTHER = _numbered(
     Style(128, 127, 1.0),
     Style(2000, 2000, 1.0),
 )
-
-# Every flag off, and every flag on.
-SWITCHED = FURTHER[:2]
