@@ -1,4 +1,4 @@
-"""Uses each dependency once, as a user would. `make test-lowest` runs it with the oldest versions."""
+"""Converts and runs models as a user would. `make test-lowest` runs it on the oldest versions."""
 
 import json
 import subprocess
