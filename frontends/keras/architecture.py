@@ -1,0 +1,234 @@
+"""A model's JSON as layers and calls, alike for every version of Keras."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Callable, Iterator, Mapping
+from dataclasses import dataclass, field, replace
+from typing import Any
+
+import numpy as np
+
+from ...base.errors import ModelError
+from ...graph import dtypes
+
+MAX_NESTING = 48
+NETWORKS = ("Functional", "Model")
+# The keys of a config that may hold other layers.
+_NESTING_KEYS = (
+    *("layers", "layer", "backward_layer", "cell", "cells", "activation", "recurrent_activation"),
+)
+_KERAS_MODULE = re.compile(r"(keras|tf_keras|keras_core|tensorflow)(\.|$)")
+
+
+@dataclass(frozen=True)
+class Ref:
+    """One result of one call of a layer."""
+
+    layer: str
+    call: int
+    result: int
+
+
+@dataclass(frozen=True)
+class Call:
+    args: list[Any]
+    kwargs: dict[str, Any]
+
+    @property
+    def refs(self) -> list[Ref]:
+        return [leaf for leaf in leaves([self.args, self.kwargs]) if isinstance(leaf, Ref)]
+
+
+@dataclass(frozen=True, eq=False)
+class Spec:
+    """A layer, model or op as the file describes it."""
+
+    class_name: str
+    name: str
+    config: dict[str, Any]
+    module: str | None = None  # None if the file does not say, as no `.h5` does
+    calls: list[Call] = field(default_factory=list)  # in the network around it
+    build_shape: Any = None
+
+    @property
+    def is_foreign(self) -> bool:
+        """Whether the file says that the class is not Keras's own."""
+        return self.module is not None and not _KERAS_MODULE.match(self.module)
+
+    @property
+    def is_network(self) -> bool:
+        return self.class_name in NETWORKS and not self.is_foreign
+
+    def nested(self) -> Iterator[Spec]:
+        """The layers in its config. Of a network, those that its outputs need."""
+        if self.is_network:
+            yield from dict.fromkeys(layer for layer, _ in schedule(self.config))
+        else:
+            yield from (leaf for leaf in leaves(self.config) if isinstance(leaf, Spec))
+
+
+def leaves(nest: Any) -> list[Any]:
+    """The items of nested lists and dicts, in Keras's order: dicts by sorted key."""
+    if isinstance(nest, Mapping):
+        nest = [nest[key] for key in sorted(nest)]
+    if not isinstance(nest, list | tuple):
+        return [nest]
+    return [leaf for item in nest for leaf in leaves(item)]
+
+
+def mapped(change: Callable[[Any], Any], nest: Any) -> Any:
+    if isinstance(nest, Mapping):
+        return {key: mapped(change, item) for key, item in nest.items()}
+    if isinstance(nest, list | tuple):
+        return type(nest)(mapped(change, item) for item in nest)
+    return change(nest)
+
+
+def _plain(data: Any) -> Any:
+    """JSON with the tuples, arrays, slices and tensors that Keras wraps in dicts unwrapped."""
+    if isinstance(data, list | tuple):
+        return type(data)(map(_plain, data))
+    if not isinstance(data, dict):
+        return data
+    inner = data.get("config", data.get("items"))
+    match data.get("class_name"):
+        case "__tuple__" | "TensorShape" if inner is not None:
+            return tuple(_plain(inner["value"] if isinstance(inner, dict) else inner))
+        case "__numpy__" | "__tensor__" if inner["dtype"] in dtypes.COMPILED:
+            return np.array(inner["value"], dtypes.to_numpy(inner["dtype"]))
+        case "__numpy__" | "__tensor__" | "__bytes__":
+            return inner["value"]
+        case "__slice__":
+            return _plain(inner)  # start, stop and step, as Keras 2 writes a slice
+        case "__ellipsis__":
+            return ...
+        case "__keras_tensor__":
+            return Ref(*inner["keras_history"])
+    if data.get("type") == "ndarray" and data.keys() == {"type", "value"}:  # Keras 2.0
+        return data["value"]
+    return {key: _plain(item) for key, item in data.items()}
+
+
+def _is_ref(data: Any, lengths: tuple[int, ...] = (3,)) -> bool:
+    if not isinstance(data, list | tuple) or len(data) not in lengths:
+        return False
+    return isinstance(data[0], str) and isinstance(data[1], int)
+
+
+def _with_refs(data: Any, found: Callable[[Any], Any], lengths: tuple[int, ...] = (3,)) -> Any:
+    if _is_ref(data, lengths):
+        return found(data)
+    if isinstance(data, dict):
+        return {key: _with_refs(item, found, lengths) for key, item in data.items()}
+    if isinstance(data, list | tuple):
+        return type(data)(_with_refs(item, found, lengths) for item in data)
+    return data
+
+
+def _call(node: Any, *, keeps_lists: bool) -> Call:
+    if isinstance(node, dict) and node.keys() == {"args", "kwargs"}:
+        return Call(list(node["args"]), node["kwargs"])
+    # Keras 2 writes each tensor of the first argument as [layer, call, result, other arguments].
+    kwargs: dict[str, Any] = {}
+
+    def first(item: Any) -> Any:
+        kwargs.update(_with_refs(item[3], lambda ref: Ref(*ref)) if item[3:] and item[3] else {})
+        return item[2] if item[0] == "_CONSTANT_VALUE" else Ref(*item[:3])
+
+    argument = _with_refs(node, first, (3, 4))
+    is_single = isinstance(argument, list) and len(argument) == 1 and not keeps_lists
+    return Call([argument[0] if is_single else argument], kwargs)
+
+
+def _renumbered(config: dict[str, Any], generation: int) -> None:
+    """Makes every `Ref` count calls from 0. Keras may count a nested model's own graph as one."""
+    layers = config["layers"]
+    refs = [ref for layer in layers for call in layer.calls for ref in call.refs]
+    skipped: dict[str, int] = {}
+    for layer in layers:
+        if "layers" in layer.config and (generation == 2 or layer.is_network):
+            used = [r for r in (*refs, *leaves(config["output_layers"])) if r.layer == layer.name]
+            last = max((ref.call for ref in used), default=0)
+            skipped[layer.name] = int(generation == 3 or last >= len(layer.calls))
+
+    def counted(ref: Any) -> Any:
+        if not isinstance(ref, Ref):
+            return ref
+        return replace(ref, call=max(ref.call - skipped.get(ref.layer, 0), 0))
+
+    config["output_layers"] = mapped(counted, config["output_layers"])
+    for layer in layers if generation == 2 else ():
+        layer.calls[:] = [Call(*mapped(counted, [c.args, c.kwargs])) for c in layer.calls]
+
+
+def _is_layer(data: Any) -> bool:
+    if not isinstance(data, dict) or data.get("class_name") in (None, "function", "__lambda__"):
+        return False
+    return isinstance(data.get("config"), dict | list)
+
+
+def _spec(data: Any, generation: int, depth: int) -> Spec:
+    if depth > MAX_NESTING:
+        raise ModelError(f"its layers are nested more than {MAX_NESTING} deep")
+    # Until 2.2.2, the config of a Sequential model is the list of its layers.
+    config = {"layers": data["config"]} if isinstance(data["config"], list) else {**data["config"]}
+
+    def nested(item: Any) -> Any:
+        return _spec(item, generation, depth + 1) if _is_layer(item) else item
+
+    for key in config.keys() & _NESTING_KEYS:
+        item = config[key]
+        config[key] = list(map(nested, item)) if isinstance(item, list | tuple) else nested(item)
+    package, _, class_name = data["class_name"].rpartition(">")
+    module = (data["module"] or "") if "module" in data else None
+    if package and module is None and class_name != "CustomScaleLayer":
+        module = ""
+    keeps_lists = class_name in ("TFOpLambda", "SlicingOpLambda")
+    spec = Spec(
+        class_name,
+        str(data.get("name") or config.get("name") or ""),
+        config,
+        module,
+        [_call(node, keeps_lists=keeps_lists) for node in data.get("inbound_nodes", ())],
+        (data.get("build_config") or {}).get("input_shape") or config.get("build_input_shape"),
+    )
+    if spec.is_network:
+        for side in ("input_layers", "output_layers"):
+            config[side] = _with_refs(config[side], lambda ref: Ref(*ref))
+        _renumbered(config, generation)
+    return spec
+
+
+def read_spec(data: Any, generation: int) -> Spec:
+    """`generation` is 2 or 3, the major version of the Keras that wrote it."""
+    return _spec(_plain(data), generation, 0)
+
+
+def schedule(network: Mapping[str, Any]) -> list[tuple[Spec, int]]:
+    """The calls that a network's outputs need, each after those that it reads.
+
+    The order follows the connections alone, so it does not change with the layers' names.
+    """
+    layers = {layer.name: layer for layer in network["layers"]}
+    done = {(ref.layer, 0) for ref in leaves(network["input_layers"])}
+    entered: set[tuple[str, int]] = set()
+    order: list[tuple[Spec, int]] = []
+    pending = [(ref.layer, ref.call) for ref in reversed(leaves(network["output_layers"]))]
+    while pending:
+        name, call = now = pending[-1]
+        if now in done or ((name, 0) in done and layers[name].class_name == "InputLayer"):
+            pending.pop()
+            continue
+        if name not in layers or not 0 <= call < len(layers[name].calls):
+            raise ModelError(f"it reads call {call} of the layer {name!r}, which is not there")
+        needed = [(ref.layer, ref.call) for ref in reversed(layers[name].calls[call].refs)]
+        if now not in entered:
+            entered.add(now)
+            if any(each in entered and each not in done for each in needed):
+                raise ModelError(f"the layer {name!r} depends on itself")
+            pending += needed
+            continue
+        done.add(pending.pop())
+        order.append((layers[name], call))
+    return order

@@ -1,0 +1,132 @@
+"""Finds the stored array of each weight that the layers asked for. None may be left over."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Sequence
+
+from ...base.errors import ModelError, listed, printable
+from ...graph import dtypes
+from ...graph.model import Variable
+from .files.hdf5 import Stored
+from .files.reader import KerasFile, key_of
+from .instances import Instance, Weight
+
+# Names that every version gives to the same thing. They tell apart weights of one shape.
+_ROLES = frozenset({"kernel", "bias", "gamma", "beta", "moving_mean", "moving_variance"})
+_TRAINING_STATE = re.compile(r"(^|/)(\w*metrics|optimizer|\w*seed_generator)(/|$)")
+_MAX_LISTED = 20
+
+Pairs = list[tuple[Weight, Stored]]
+
+
+def _fit(weights: Sequence[Weight], arrays: Sequence[Stored]) -> bool:
+    def fits(weight: Weight, stored: Stored) -> bool:
+        role = re.sub(r"(_\d+)*(:\d+)?$", "", stored.key.rpartition("/")[2])
+        is_other = role != weight.name and {role, weight.name} <= _ROLES
+        kinds = dtypes.FLOATS if weight.dtype in dtypes.FLOATS else dtypes.COMPILED
+        return stored.shape == weight.shape and stored.dtype in kinds and not is_other
+
+    return len(weights) == len(arrays) and all(map(fits, weights, arrays))
+
+
+def _mismatch(layer: Instance, weights: Sequence[Weight], arrays: Sequence[Stored]) -> str:
+    needed = ", ".join(f"{each.name} {list(each.shape)}" for each in weights[:_MAX_LISTED])
+    found = ", ".join(f"{each.dtype}{list(each.shape)}" for each in arrays[:_MAX_LISTED])
+    return (
+        f"{layer.spec.name or layer.place} ({layer.spec.class_name}) needs "
+        f"{needed or 'no weights'}, but the file has {found or 'none'}"
+    )
+
+
+def _own(layer: Instance) -> list[Weight]:
+    return sorted(layer.weights.values(), key=lambda weight: not weight.trainable)
+
+
+def _by_place(model: Instance, file: KerasFile, problems: list[str]) -> Pairs:
+    pairs: Pairs = []
+    layers = dict.fromkeys(model.walk())
+    for layer in (layer for layer in layers if layer.is_called):
+        stored = file.places.get(layer.place, {})
+        arrays = [stored[name] for name in sorted(stored, key=lambda name: (len(name), name))]
+        if layer.spec.class_name == "SpectralNormalization":
+            arrays = arrays[-1:]  # it may repeat the kernel of the layer inside
+        if _fit(weights := _own(layer), arrays):
+            pairs += zip(weights, arrays, strict=True)
+        else:
+            problems.append(_mismatch(layer, weights, arrays))
+    known = {layer.place for layer in layers}
+    idle = tuple(f"{layer.place}/" for layer in layers if not layer.is_called)
+    problems += [
+        f"no layer reads the weights at {place!r}"
+        for place, stored in file.places.items()
+        if stored and place not in known and not place.startswith(idle)
+        if not _TRAINING_STATE.search(place)
+        if place.startswith("layers/") or "layers" not in model.spec.config
+    ]
+    return pairs
+
+
+def _split(layer: Instance) -> tuple[list[Weight], list[Weight]]:
+    """Keras 2's trainable weights of a layer, and its others."""
+    trained = [weight for weight in layer.weights.values() if weight.trainable]
+    fixed = [weight for weight in layer.weights.values() if not weight.trainable]
+    for child in layer.children.values():
+        more_trained, more_fixed = _split(child)
+        trained, fixed = trained + more_trained, fixed + more_fixed
+    return (trained, fixed) if layer.trainable else ([], trained + fixed)
+
+
+def _orders(layer: Instance, generation: int) -> list[list[Weight]]:
+    """The order of a layer's list by the flags in its config, and then others that Keras has used.
+
+    A list has the trainable weights first, so freezing a nested layer moves its weights.
+    """
+    owned = [(inner, weight) for inner in layer.walk() for weight in _own(inner)]
+    as_made = [weight for _, weight in owned]
+    if generation == 2:
+        trained, fixed = _split(layer)
+    else:
+        trained = [w for inner, w in owned if layer.trainable and inner.trainable and w.trainable]
+        fixed = as_made
+    unfrozen = sorted(as_made, key=lambda weight: not weight.trainable)
+    return [list(dict.fromkeys(order)) for order in (trained + fixed, as_made, unfrozen)]
+
+
+def _by_list(model: Instance, file: KerasFile, generation: int, problems: list[str]) -> Pairs:
+    assert file.lists is not None
+    lists = {name: arrays for name, arrays in file.lists.items() if arrays}
+    layers = [layer for layer in model.children.values() if any(x.weights for x in layer.walk())]
+    for idle in (layer for layer in model.children.values() if not layer.is_called):
+        lists.pop(idle.spec.name, None)
+    if len(lists) != len(layers):
+        # Only to name them: Keras matches the lists by order, since a rebuilt model has new names.
+        names = {layer.spec.name for layer in layers}
+        problems.append(
+            f"the model has {len(layers)} layers with weights, but the file has {len(lists)}. "
+            f"These are on one side only: {sorted(names ^ lists.keys())[:_MAX_LISTED]}"
+        )
+        return []
+    pairs: Pairs = []
+    is_own = file.architecture is not None and {x.spec.name for x in layers} == lists.keys()
+    for layer, (name, arrays) in zip(layers, lists.items(), strict=True):
+        arrays = lists[layer.spec.name if is_own and model.spec.is_network else name]
+        orders = _orders(layer, generation)
+        if order := next((order for order in orders if _fit(order, arrays)), None):
+            pairs += zip(order, arrays, strict=True)
+        else:
+            problems.append(_mismatch(layer, orders[0], arrays))
+    return pairs
+
+
+def bind(model: Instance, file: KerasFile, generation: int) -> dict[str, Variable]:
+    """The variables of the cell. `generation` is that of the Keras that wrote the weights."""
+    problems: list[str] = []
+    if file.lists is None:
+        pairs = _by_place(model, file, problems)
+    else:
+        pairs = _by_list(model, file, generation, problems)
+    if problems:
+        heading = f"{file.path}: the weights do not fit the model:"
+        raise ModelError(listed(heading, map(printable, problems), _MAX_LISTED))
+    return {w.variable: Variable(w.dtype, w.shape, key_of(stored, w.dtype)) for w, stored in pairs}

@@ -1,0 +1,115 @@
+"""What several families of layers share, among it the way to TensorFlow's ops."""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Sequence
+from typing import Any, cast
+
+import numpy as np
+
+from ...graph import dtypes
+from ...graph.builder import Builder
+from ...graph.ir import Value
+from ...graph.sizes import Dim
+from ..tensorflow.op import Op
+from ..tensorflow.ops.formulas import move_axis, rsqrt, square
+from ..tensorflow.registry import OneOf, registered_ops
+from .architecture import leaves
+from .layer import Layer
+from .registry import Handler
+
+# None stands for the default of the Keras that reads the file.
+DATA_FORMAT = OneOf("channels_last", "channels_first", None)
+EPSILON = 1e-7  # keras.config.epsilon()
+
+
+def tf_op(b: Builder, name: str, *inputs: Any, **attrs: Any) -> Any:
+    """Converts a TensorFlow op. An input is a value, an array, a size, or a list of sizes."""
+
+    def value(x: Any) -> Value:
+        if isinstance(x, list | tuple):
+            return b.size_vector(x)
+        return b.constant(x) if isinstance(x, np.ndarray) else b.operand(x, "int64")
+
+    entry = registered_ops()[name]
+    # Only ops on variables, tables and functions need a tracer.
+    return entry.handler(
+        Op(name, {**entry.defaults, **attrs}, [*map(value, inputs)], b, cast(Any, None))
+    )
+
+
+def einsum(b: Builder, equation: str, *operands: Value) -> Value:
+    result: Value = tf_op(b, "Einsum", *operands, equation=equation.replace(" ", ""))
+    return result
+
+
+def keeps_mask(handler: Handler) -> Handler:
+    """Gives a layer's result the mask of its first input."""
+
+    @functools.wraps(handler)
+    def convert(layer: Layer, x: Any, *args: Any, **kwargs: Any) -> Value:
+        return layer.masked(handler(layer, x, *args, **kwargs), layer.mask(leaves(x)[0]))
+
+    return convert
+
+
+def floats(layer: Layer, x: Value) -> Value:
+    return layer.b.cast(x, layer.dtype)
+
+
+def truth(b: Builder, x: Value) -> Value:
+    return b.cast(x, "bool")
+
+
+def promoted(b: Builder, values: Sequence[Value]) -> list[Value]:
+    """The values in one type. As in Keras, any float outranks any integer."""
+    kinds = {x.dtype for x in values}
+    kinds = (kinds & dtypes.FLOATS) or kinds
+    if len(kinds) > 1:
+        kinds = {dtypes.name_of(np.result_type(*map(dtypes.to_numpy, kinds)))}
+    return [b.cast(x, *kinds) for x in values]
+
+
+def per_axis(setting: Any, count: int) -> list[Any]:
+    """A setting that is given once for all spatial axes, or once for each."""
+    items = list(setting) if isinstance(setting, list | tuple) else [setting] * count
+    if len(items) != count:
+        raise ValueError(f"{setting} is not for {count} axes")
+    return items
+
+
+def spatial_rank(layer: Layer) -> int:
+    """The 2 of Conv2D."""
+    return next(int(letter) for letter in layer.instance.spec.class_name if letter.isdigit())
+
+
+def is_channels_first(layer: Layer) -> bool:
+    return layer.config.get("data_format") == "channels_first"
+
+
+def channels_last(layer: Layer, x: Value, rank: int) -> Value:
+    """The input of a layer with `rank` spatial axes, with its channels last."""
+    return move_axis(layer.b, x, -rank - 1, -1) if is_channels_first(layer) else x
+
+
+def as_configured(layer: Layer, y: Value, rank: int) -> Value:
+    return move_axis(layer.b, y, -1, -rank - 1) if is_channels_first(layer) else y
+
+
+def require_rank(layer: Layer, x: Value, *ranks: int) -> None:
+    if x.rank not in ranks:
+        layer.refuse(f"its input must have {' or '.join(map(str, ranks))} axes, but is {x}")
+
+
+def repeat(b: Builder, x: Value, axis: int, count: Dim) -> Value:
+    """Repeats each element along an axis."""
+    axis %= x.rank
+    before, after = x.shape[:axis], x.shape[axis + 1 :]
+    spread = b.broadcast(b.expand_dims(x, axis + 1), [*before, x.shape[axis], count, *after])
+    return b.reshape(spread, [*before, x.shape[axis] * count, *after])
+
+
+def unit_length(b: Builder, x: Value, axes: Sequence[int], least_square: float) -> Value:
+    total = b.reduce("add", square(b, x), axes, keepdims=True)
+    return b.mul(x, rsqrt(b, b.maximum(total, least_square)))

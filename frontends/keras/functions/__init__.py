@@ -1,0 +1,1 @@
+"""The functions that a model may call between layers: those of `tf` and of `keras.ops`."""

@@ -1,0 +1,162 @@
+"""Recurrent cells: one step of a recurrent layer. With no states, a cell starts from zeros."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import Any
+
+from ....graph.ir import Value
+from ....graph.sizes import Dim
+from ...tensorflow.registry import OneOf
+from ..activations import activate
+from ..architecture import leaves
+from ..formulas import DATA_FORMAT, as_configured, channels_last, floats, spatial_rank
+from ..layer import Layer
+from ..registry import register_layer
+from .convolution import convolve, geometry
+from .core import refuse_random
+
+Step = tuple[Value, list[Any]]
+
+TRAINING_KEYS = "dropout recurrent_dropout unit_forget_bias implementation"
+SIMPLE: dict[str, Any] = {"activation": "tanh", "use_bias": True}
+LSTM: dict[str, Any] = {**SIMPLE, "recurrent_activation": "sigmoid"}
+GRU: dict[str, Any] = {**LSTM, "reset_after": False}  # files without the key predate the choice
+CONV_LSTM: dict[str, Any] = {
+    **LSTM,
+    "strides": 1,
+    "padding": OneOf("valid", "same"),
+    "data_format": DATA_FORMAT,
+    "dilation_rate": 1,
+}
+
+
+def _states(layer: Layer, given: Any, shape: Sequence[Dim], count: int) -> list[Value]:
+    if layer.training and (layer.config.get("dropout") or layer.config.get("recurrent_dropout")):
+        refuse_random(layer)
+    if given is None:
+        return [layer.b.full(shape, 0, layer.dtype)] * count
+    if len(leaves(given)) != count:
+        layer.refuse(f"it needs {count} states, but is given {len(leaves(given))}")
+    return [layer.b.coerce(state, shape, "a recurrent state") for state in leaves(given)]
+
+
+def _gates(layer: Layer, x: Value, count: int) -> list[Value]:
+    width = x.shape[-1] // count
+    return [layer.b.slice_axis(x, -1, index * width, width) for index in range(count)]
+
+
+def _kernels(layer: Layer, x: Value, gates: int) -> tuple[Value, Value]:
+    b, units, depth = layer.b, layer.config["units"], x.shape[-1]
+    kernels = [
+        layer.weight("kernel", [depth, gates * units]),
+        layer.weight("recurrent_kernel", [units, gates * units]),
+    ]
+    if layer.instance.spec.class_name.startswith("CuDNN"):
+        # The elements of each gate's matrix lie in column-major order.
+        kernels = [
+            b.concat(
+                [b.transpose(b.reshape(g, g.shape[::-1]), [1, 0]) for g in _gates(layer, k, gates)],
+                1,
+            )
+            for k in kernels
+        ]
+    return kernels[0], kernels[1]
+
+
+def _total(layer: Layer, x: Value, hidden: Value, gates: int) -> Value:
+    """Two products, so that a loop can hoist the first."""
+    b, (kernel, recurrent) = layer.b, _kernels(layer, x, gates)
+    total = b.matmul(floats(layer, x), kernel)
+    if layer.instance.spec.class_name.startswith("CuDNN"):
+        halves = b.reshape(layer.weight("bias", [2 * total.shape[-1]]), [2, -1])
+        total = b.add(total, b.reduce("add", halves, [0]))
+    elif layer.config["use_bias"]:
+        total = b.add(total, layer.weight("bias", total.shape[-1:]))
+    return b.add(total, b.matmul(hidden, recurrent))
+
+
+@register_layer("SimpleRNNCell", f"units {TRAINING_KEYS}", **SIMPLE)
+def _simple_cell(layer: Layer, inputs: Value, states: Any) -> Step:
+    (hidden,) = _states(layer, states, [inputs.shape[0], layer.config["units"]], 1)
+    hidden = activate(layer, _total(layer, inputs, hidden, 1))
+    return hidden, [hidden]
+
+
+def _lstm_update(layer: Layer, gates: Sequence[Value], cell: Value) -> Step:
+    b = layer.b
+    write, forget, read = (activate(layer, gates[i], "recurrent_activation") for i in (0, 1, 3))
+    cell = b.add(b.mul(forget, cell), b.mul(write, activate(layer, gates[2])))
+    hidden = b.mul(read, activate(layer, cell))
+    return hidden, [hidden, cell]
+
+
+@register_layer("LSTMCell CuDNNLSTMCell", f"units {TRAINING_KEYS}", **LSTM)
+def _lstm_cell(layer: Layer, inputs: Value, states: Any) -> Step:
+    hidden, cell = _states(layer, states, [inputs.shape[0], layer.config["units"]], 2)
+    return _lstm_update(layer, _gates(layer, _total(layer, inputs, hidden, 4), 4), cell)
+
+
+@register_layer("GRUCell", f"units {TRAINING_KEYS}", **GRU)
+@register_layer("CuDNNGRUCell", "units", **GRU | {"reset_after": True})
+def _gru_cell(layer: Layer, inputs: Value, states: Any) -> Step:
+    b, units, resets_after = layer.b, layer.config["units"], layer.config["reset_after"]
+    (hidden,) = _states(layer, states, [inputs.shape[0], units], 1)
+    kernel, recurrent = _kernels(layer, inputs, 3)
+    from_input = b.matmul(floats(layer, inputs), kernel)
+    from_state = b.matmul(hidden, b.slice_axis(recurrent, 1, 0, (2 + resets_after) * units))
+    if layer.config["use_bias"] and resets_after:
+        is_flat = layer.instance.spec.class_name.startswith("CuDNN")
+        bias = b.reshape(layer.weight("bias", [6 * units] if is_flat else [2, 3 * units]), [2, -1])
+        from_input = b.add(from_input, b.index(bias, 0, 0))
+        from_state = b.add(from_state, b.index(bias, 0, 1))
+    elif layer.config["use_bias"]:
+        from_input = b.add(from_input, layer.weight("bias", [3 * units]))
+    new, old = _gates(layer, from_input, 3), _gates(layer, from_state, 2 + resets_after)
+    keep, reset = (activate(layer, b.add(new[i], old[i]), "recurrent_activation") for i in (0, 1))
+    if resets_after:
+        remembered = b.mul(reset, old[2])
+    else:
+        remembered = b.matmul(b.mul(reset, hidden), _gates(layer, recurrent, 3)[2])
+    candidate = activate(layer, b.add(new[2], remembered))
+    hidden = b.add(b.mul(keep, hidden), b.mul(b.sub(1, keep), candidate))
+    return hidden, [hidden]
+
+
+@register_layer(
+    "ConvLSTM1DCell ConvLSTM2DCell ConvLSTM3DCell",
+    f"filters kernel_size {TRAINING_KEYS}",
+    **CONV_LSTM,
+)
+def _conv_lstm_cell(layer: Layer, inputs: Value, states: Any) -> Step:
+    b, config, rank = layer.b, layer.config, spatial_rank(layer)
+    x, filters = channels_last(layer, floats(layer, inputs), rank), config["filters"]
+    window, strides, dilations = geometry(layer)
+    kernel = layer.weight("kernel", [*window, x.shape[-1], 4 * filters])
+    recurrent = layer.weight("recurrent_kernel", [*window, filters, 4 * filters])
+    total = convolve(b, x, kernel, strides, dilations, config["padding"])
+    total = b.add(total, layer.weight("bias", [4 * filters])) if config["use_bias"] else total
+    hidden, cell = _states(
+        layer, states, as_configured(layer, _gates(layer, total, 4)[0], rank).shape, 2
+    )
+    ones = [1] * rank
+    total = b.add(
+        total, convolve(b, channels_last(layer, hidden, rank), recurrent, ones, ones, "same")
+    )
+    return _lstm_update(
+        layer, [as_configured(layer, g, rank) for g in _gates(layer, total, 4)], cell
+    )
+
+
+@register_layer("StackedRNNCells", "cells")
+def _stacked_cells(layer: Layer, inputs: Value, states: Any) -> Step:
+    remaining, following = leaves(states), []
+    for place, spec in enumerate(layer.config["cells"]):
+        cell = layer.sublayer(f"cells/{place}", spec)
+        output, own = cell(inputs, None)
+        if states is not None:
+            count = len(leaves(own))
+            (output, own), remaining = cell(inputs, remaining[:count]), remaining[count:]
+        inputs = output
+        following.append(own)
+    return inputs, following

@@ -1,0 +1,68 @@
+"""Preprocessing of numbers: scaling, standardising and binning."""
+
+from __future__ import annotations
+
+import numpy as np
+
+from ....graph.ir import Value
+from ...tensorflow.registry import OneOf
+from ..formulas import EPSILON, floats, tf_op
+from ..layer import Layer
+from ..registry import register_layer
+from .categorical import MODES, encoded, output_type
+from .normalisation import kept_axes, spread
+
+
+def _masked_in_keras_3(layer: Layer, y: Value, x: Value) -> Value:
+    return layer.masked(y, layer.mask(x) if layer.tracer.generation == 3 else None)
+
+
+@register_layer("Rescaling", "scale", offset=0.0)
+def _rescaling(layer: Layer, inputs: Value) -> Value:
+    b = layer.b
+    scale, offset = (b.constant(layer.config[key], layer.dtype) for key in ("scale", "offset"))
+    if scale.rank and inputs.rank > 2:
+        # With channels first, Keras goes by a global setting that the file does not hold.
+        scale = b.broadcast(scale, inputs.shape[-scale.rank :])
+    y = b.mul(floats(layer, inputs), scale)
+    return _masked_in_keras_3(
+        layer, b.add(y, offset) if np.any(layer.config["offset"]) else y, inputs
+    )
+
+
+@register_layer("Normalization", axis=-1, mean=None, variance=None, invert=False)
+def _normalization(layer: Layer, inputs: Value) -> Value:
+    b, config, x = layer.b, layer.config, floats(layer, inputs)
+    axes = [] if config["axis"] is None else kept_axes(layer, x)
+    shape = [x.shape[axis] for axis in axes]
+    if config["mean"] is None:
+        moments = [layer.weight(name, shape, trainable=False) for name in ("mean", "variance")]
+        layer.tracer.weight(layer.instance, "count", "int64", [], trainable=False)
+    else:
+        given = {key: np.asarray(config[key], layer.dtype) for key in ("mean", "variance")}
+        moments = [layer.tracer.table(layer.instance, *pair) for pair in given.items()]
+        moments = [b.reshape(m, m.shape[-len(axes) :] if axes else []) for m in moments]
+    centre, variance = (spread(b, b.broadcast(m, shape), x, axes) for m in moments)
+    deviation = b.maximum(b.unary("sqrt", variance), EPSILON)
+    y = (
+        b.add(b.mul(x, deviation), centre)
+        if config["invert"]
+        else b.div(b.sub(x, centre), deviation)
+    )
+    return _masked_in_keras_3(layer, y, inputs)
+
+
+@register_layer(
+    "Discretization",
+    "num_bins epsilon",
+    bin_boundaries=None,
+    output_mode=MODES,
+    sparse=OneOf(False),
+)
+def _discretization(layer: Layer, inputs: Value) -> Value:
+    if layer.config["bin_boundaries"] is None:
+        layer.refuse("its config has no bin_boundaries. Build it with those that adapt() found")
+    boundaries = np.asarray(layer.config["bin_boundaries"], "float32").tolist()
+    bins = tf_op(layer.b, "Bucketize", inputs, boundaries=boundaries)
+    is_narrow = layer.tracer.generation == 3 and layer.config["output_mode"] == "int"
+    return encoded(layer, bins, len(boundaries) + 1, "int32" if is_narrow else output_type(layer))

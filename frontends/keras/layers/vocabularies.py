@@ -1,0 +1,237 @@
+"""Layers with a vocabulary: lookups of strings and integers, and the vectorisation of text."""
+
+from __future__ import annotations
+
+import re
+import string
+from collections.abc import Sequence
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+
+from ....graph import dtypes, sizes
+from ....graph.builder import Builder
+from ....graph.dtypes import Array
+from ....graph.ir import Value
+from ...tensorflow.ops.formulas import flatten, pad_axis
+from ...tensorflow.registry import OneOf
+from ..formulas import tf_op
+from ..layer import Layer
+from ..registry import register_layer
+from .categorical import MODES, encoded, equals, hashed, output_type
+
+_VOCABULARY: dict[str, Any] = {
+    "max_tokens": None,
+    "vocabulary": None,
+    "vocabulary_size": None,
+    "has_input_vocabulary": None,
+    "idf_weights": None,
+    "output_mode": OneOf(*MODES.choices, "tf_idf"),
+    "pad_to_max_tokens": False,
+    "sparse": OneOf(False),
+    "encoding": OneOf("utf-8", None),
+}
+_LOOKUP: dict[str, Any] = {
+    "num_oov_indices": 1,
+    "mask_token": None,
+    "invert": False,
+    "salt": None,
+    "oov_method": OneOf("floormod", "farmhash"),
+    "vocabulary_dtype": OneOf("int64", "string"),
+}
+_PUNCTUATION = "[" + "".join(f"\\{mark}" for mark in string.punctuation) + "]"
+
+
+def _stored_words(layer: Layer) -> list[Any]:
+    given, tracer = layer.config["vocabulary"], layer.tracer
+    if given is not None and not isinstance(given, str):
+        return list(given)
+    files = (tracer.weights, tracer.model)
+    found = (file.asset(layer.instance.place, "vocabulary.txt") for file in files)
+    if (data := next((data for data in found if data is not None), None)) is None:
+        layer.refuse("the file does not hold its vocabulary. Save the model as a .keras file")
+    try:
+        text = data.decode()
+    except UnicodeDecodeError:
+        layer.refuse("its vocabulary.txt is not UTF-8. Save the model with PYTHONUTF8=1")
+    is_from_windows = text.count("\n") == text.count("\r\n")
+    return re.split("\r\n" if is_from_windows else "\n", text.rstrip("\r\n"))
+
+
+def _vocabulary(layer: Layer, dtype: str) -> tuple[Array, int]:
+    """The tokens, and the index of the first. The mask and the unknown tokens come before it."""
+    config = layer.config
+    words = [str(w) if dtype == "string" else int(w) for w in _stored_words(layer)]
+    has_mask = config["mask_token"] is not None and config["output_mode"] == "int"
+    special = [config["mask_token"]] * has_mask + [config["oov_token"]] * config["num_oov_indices"]
+    words = words[len(special) :] if words[: len(special)] == special else words
+    size = len(special) + len(words)
+    if len(set(words)) < len(words):
+        layer.refuse("its vocabulary has a token twice")
+    if config["vocabulary_size"] not in (None, size):
+        layer.refuse(f"its vocabulary must have {config['vocabulary_size']} tokens, but has {size}")
+    tokens = [w.encode() if isinstance(w, str) else w for w in words]
+    return np.array(tokens, dtypes.to_numpy(dtype)), len(special)
+
+
+def _find(layer: Layer, keys: Array, values: Array, x: Value, default: Any) -> Value:
+    b = layer.b
+    table = [
+        layer.tracer.table(layer.instance, *pair) for pair in (("keys", keys), ("values", values))
+    ]
+    dtype, queries = table[1].dtype, flatten(b, x)
+    default = b.constant(default.encode() if isinstance(default, str) else default, dtype)
+    (found,) = b.host("tables.find", [*table, queries, default], [(dtype, queries.shape)])
+    return b.reshape(found, x.shape)
+
+
+def _indices(layer: Layer, x: Value) -> tuple[Value, int]:
+    """The index of each token, and the width of an encoding of them."""
+    b, config, (tokens, first) = layer.b, layer.config, _vocabulary(layer, x.dtype)
+    unknowns, end = config["num_oov_indices"], first + len(tokens)
+    depth = config["max_tokens"] if config["pad_to_max_tokens"] else end
+    ids = _find(layer, tokens, np.arange(first, end), x, first - 1 if unknowns == 1 else -1)
+    if config["mask_token"] is not None:
+        masked = 0 if config["output_mode"] == "int" else depth
+        ids = b.select(equals(b, x, config["mask_token"]), masked, ids)
+    if unknowns == 0:
+        b.check(b.le(0, ids), "a token is not in the vocabulary")
+    elif unknowns > 1:
+        if x.dtype == "string" or config["oov_method"] == "farmhash":
+            buckets = hashed(b, x, unknowns, config["salt"])
+        else:
+            buckets = tf_op(b, "FloorMod", x, unknowns)
+        ids = b.select(b.lt(ids, 0), b.add(buckets, first - unknowns), ids)
+    return ids, depth
+
+
+def _encoding_type(layer: Layer) -> str:
+    if layer.config["output_mode"] == "tf_idf":
+        return "float32"
+    return output_type(layer) if layer.tracer.generation == 2 else "int64"
+
+
+def _weighted(layer: Layer, counts: Value) -> Value:
+    if layer.config["output_mode"] != "tf_idf":
+        return counts
+    if layer.tracer.weights.lists is not None:
+        layer.refuse("tf_idf is not supported in this format. Save the model as a .keras file")
+    return layer.b.mul(counts, layer.weight("idf_weights", counts.shape[-1:], trainable=False))
+
+
+@register_layer("StringLookup", oov_token="[UNK]", **_LOOKUP, **_VOCABULARY)
+@register_layer("IntegerLookup", oov_token=-1, **_LOOKUP, **_VOCABULARY)
+def _lookup(layer: Layer, inputs: Value) -> Value:
+    b, config = layer.b, layer.config
+    dtype = "string" if layer.instance.spec.class_name == "StringLookup" else "int64"
+    if (inputs.dtype == "string") != (dtype == "string" and not config["invert"]):
+        layer.refuse(f"it cannot look up {inputs}")
+    x = inputs if inputs.dtype == "string" else b.cast(inputs, "int64")
+    if not config["invert"]:
+        return _weighted(layer, encoded(layer, *_indices(layer, x), _encoding_type(layer)))
+    tokens, first = _vocabulary(layer, dtype)
+    keys = np.arange(first, first + len(tokens))
+    if (mask := config["mask_token"]) is not None:
+        mask = np.array([mask.encode() if dtype == "string" else mask], tokens.dtype)
+        keys, tokens = np.append(keys, 0), np.concatenate([tokens, mask])
+    return _find(layer, keys, tokens, x, config["oov_token"])
+
+
+def _split(b: Builder, texts: Value, how: str) -> tuple[Value, Value]:
+    """The tokens of a vector of texts, and where those of each text start and end."""
+    if how == "character":
+        decoded = tf_op(b, "UnicodeDecode", texts, input_encoding="UTF-8")
+        codes = decoded["char_values"]
+        singly = b.iota(codes.shape[0] + 1)
+        return tf_op(b, "UnicodeEncode", codes, singly, output_encoding="UTF-8"), decoded[
+            "row_splits"
+        ]
+    words = tf_op(b, "StringSplitV2", texts, b.constant(b"", "string"))
+    rows = b.index(words["indices"], 1, 0)
+    zeros, ones = b.full([texts.shape[0] + 1], 0, "int64"), b.full(rows.shape, 1, "int64")
+    return words["values"], b.cumulate("add", b.scatter(zeros, b.add(rows, 1), ones, "add"), 0)
+
+
+def _ngrams(
+    b: Builder, tokens: Value, splits: Value, widths: int | Sequence[int]
+) -> tuple[Value, Value]:
+    grams = tf_op(
+        b,
+        "StringNGrams",
+        tokens,
+        splits,
+        ngram_widths=tuple(range(1, widths + 1) if isinstance(widths, int) else widths),
+        separator=" ",
+        left_pad="",
+        right_pad="",
+        pad_width=0,
+        preserve_short_sequences=False,
+    )
+    return grams["ngrams"], grams["ngrams_splits"]
+
+
+def _standardised(b: Builder, x: Value, how: str | None) -> Value:
+    if how in ("lower", "lower_and_strip_punctuation"):
+        x = tf_op(b, "StringLower", x)
+    if how in ("strip_punctuation", "lower_and_strip_punctuation"):
+        x = tf_op(b, "StaticRegexReplace", x, pattern=_PUNCTUATION, rewrite="")
+    return x
+
+
+@register_layer(
+    "TextVectorization",
+    standardize=OneOf("lower_and_strip_punctuation", "lower", "strip_punctuation", None),
+    split=OneOf("whitespace", "character", None),
+    ngrams=None,
+    output_sequence_length=None,
+    ragged=OneOf(False),
+    **_VOCABULARY,
+)
+def _text_vectorization(layer: Layer, inputs: Value) -> Value:
+    b, config = layer.b, layer.config
+    if inputs.dtype != "string":
+        layer.refuse(f"its input must be strings, but is {inputs}")
+    fixed = {"num_oov_indices": 1, "mask_token": "", "oov_token": "[UNK]"}
+    lookup = replace(layer, config={**config, **fixed})
+    mode, length = config["output_mode"], config["output_sequence_length"]
+    x = _standardised(b, inputs, config["standardize"])
+    if config["split"] is None and config["ngrams"] is None:
+        y = encoded(layer, *_indices(lookup, x), _encoding_type(layer))
+        if mode == "int" and length is not None:
+            y = b.slice_axis(pad_axis(b, y, -1, 0, length), -1, 0, length)
+    else:
+        if config["split"] is None:
+            tokens, rows = flatten(b, x), x.shape[:-1]
+            splits = b.mul(b.iota(sizes.product(rows) + 1), x.shape[-1])
+        else:
+            rows = x.shape[:-1] if x.rank > 1 else x.shape
+            x = b.coerce(x, (*rows, 1), "splitting text") if x.rank > 1 else x
+            tokens, splits = _split(b, flatten(b, x), config["split"])
+        if config["ngrams"] is not None:
+            tokens, splits = _ngrams(b, tokens, splits, config["ngrams"])
+        y = _by_row(lookup, tokens, splits)
+        y = b.reshape(y, [*rows, y.shape[-1]])
+    if mode == "tf_idf":  # the file has the weights a second time, for the lookup inside
+        inner = layer.tracer.instances.child(
+            layer.instance, "lookup_layer", replace(layer.instance.spec, name="")
+        )
+        inner.is_called = True
+        layer.tracer.weight(inner, "idf_weights", "float32", y.shape[-1:], trainable=False)
+    return _weighted(layer, y)
+
+
+def _by_row(layer: Layer, tokens: Value, splits: Value) -> Value:
+    """Ragged rows of tokens as a matrix, of padded indices or of counts."""
+    b, mode, (ids, depth) = layer.b, layer.config["output_mode"], _indices(layer, tokens)
+    if mode == "one_hot":
+        layer.refuse("one_hot is not supported for text that is split")
+    if mode != "int":
+        settings = {"T": "float32", "binary_output": mode in ("multi_hot", "binary")}
+        counts = tf_op(b, "RaggedBincount", splits, ids, depth, np.zeros(0, "float32"), **settings)
+        return b.cast(counts, _encoding_type(layer))
+    shape = [-1, layer.config["output_sequence_length"] or -1]
+    y: Value = tf_op(
+        b, "RaggedTensorToTensor", shape, ids, 0, splits, row_partition_types=("ROW_SPLITS",)
+    )
+    return y

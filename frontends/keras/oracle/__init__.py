@@ -1,0 +1,36 @@
+"""Prepares a Keras file to be run by Keras itself, for `verify.tensorflow`."""
+
+from __future__ import annotations
+
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from ...interface import Oracle
+from ..files.reader import KerasFile
+from ..importer import SIGNATURE, generation_of
+
+if TYPE_CHECKING:
+    from ..source import KerasSource
+
+
+def _named_by_content(file: KerasFile, link: Path) -> str:
+    """Keras goes by a file's suffix, and cellmill by what it holds."""
+    suffix = {"archive": ".keras", "folder": "", "hdf5": ".h5", "json": ".json"}[file.form]
+    if file.form == "hdf5" and file.lists is None:
+        suffix = ".weights.h5"
+    link = link.with_name(link.name + suffix)
+    link.symlink_to(file.path)
+    return str(link)
+
+
+def keras_oracle(source: KerasSource, scratch: Path) -> Oracle:
+    file, checkpoint = KerasFile(source.model), source.checkpoint
+    function = source.load().model.functions[SIGNATURE]
+    settings = {
+        "generation": generation_of(file),
+        "model": _named_by_content(file, scratch / "model"),
+        "weights": checkpoint and _named_by_content(KerasFile(checkpoint), scratch / "newer"),
+        "inputs": list(function.inputs),
+        "outputs": list(function.outputs),
+    }
+    return Oracle(Path(__file__).with_name("script.py"), settings)
