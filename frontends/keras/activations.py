@@ -149,6 +149,8 @@ _TENSORFLOW_NAMES = {"softmax_v2": "softmax", "log_softmax_v2": "log_softmax", "
 
 
 def activation_name(given: Any) -> str:
+    if isinstance(given, Spec):
+        return given.class_name
     if isinstance(given, dict):
         given = given.get("config") if given.get("class_name") == "function" else "<lambda>"
     name = "linear" if given is None else str(given).rpartition(">")[2]
@@ -173,12 +175,11 @@ def is_known(given: Any) -> bool:
 def activate(layer: Layer, x: Value, key: str = "activation") -> Value:
     """Applies the activation that a key of the layer's config names. It may be a layer itself."""
     b, given = layer.b, layer.config.get(key)
+    name = activation_name(given)
+    if not isinstance(given, Spec) and users_entry(name):
+        given = Spec(name, "", {"dtype": layer.dtype}, "")
     if isinstance(given, Spec):
         y: Value = layer.sublayer(key, given)(x)
-        return y
-    name = activation_name(given)
-    if users_entry(name):
-        y = layer.sublayer(key, Spec(name, "", {"dtype": layer.dtype}, ""))(x)
         return y
     if name == "hard_sigmoid" and layer.tracer.generation == 2:
         return clamp(b, b.add(b.mul(x, 0.2), 0.5), 0, 1)  # Keras 3 changed the slope

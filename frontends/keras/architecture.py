@@ -91,7 +91,7 @@ def _plain(data: Any) -> Any:
         return type(data)(map(_plain, data))
     if not isinstance(data, dict):
         return data
-    inner = data.get("config", data.get("items"))
+    inner: Any = data.get("config", data.get("items"))
     match data.get("class_name"):
         case "__tuple__" | "TensorShape" if inner is not None:
             return tuple(_plain(inner["value"] if isinstance(inner, dict) else inner))

@@ -177,7 +177,8 @@ def _pad(
         return tf_op(b, "MirrorPad", x, amounts, mode=mode.upper())
     if mode.upper() != "CONSTANT":
         layer.refuse(f"the mode {mode} is not supported")
-    return b.pad(x, *amounts.T.tolist(), b.cast(tensor(b, constant_values or 0, x.dtype), x.dtype))
+    low, high = amounts.T.tolist()
+    return b.pad(x, low, high, b.cast(tensor(b, constant_values or 0, x.dtype), x.dtype))
 
 
 _ALL = {"start": None, "stop": None, "step": None}

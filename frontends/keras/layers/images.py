@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
+from typing import cast
 
 import numpy as np
 
@@ -32,14 +33,13 @@ def resize(
     b: Builder, x: Value, size: Sequence[Dim], method: str, antialias: bool = False
 ) -> Value:
     """As `tf.image.resize`, of a batch."""
-    y: Value
     if method in _RESIZE_OPS and not (antialias and method in _SMOOTHING):
-        y = tf_op(b, _RESIZE_OPS[method], x, list(size), half_pixel_centers=method != "area")
-        return y
+        centres = {} if method == "area" else {"half_pixel_centers": True}
+        return cast(Value, tf_op(b, _RESIZE_OPS[method], x, list(size), **centres))
     scale = b.div(b.size_vector(size, "float32"), b.size_vector(x.shape[1:3], "float32"))
     settings = {"kernel_type": _SMOOTHING.get(method, method), "antialias": antialias}
-    y = tf_op(b, "ScaleAndTranslate", x, list(size), scale, np.zeros(2, "float32"), **settings)
-    return y
+    shift = np.zeros(2, "float32")
+    return cast(Value, tf_op(b, "ScaleAndTranslate", x, list(size), scale, shift, **settings))
 
 
 def _on_batch(layer: Layer, x: Value, change: Callable[[Value], Value]) -> Value:
