@@ -8,6 +8,7 @@ from ..base.errors import ConfigError, ModelError, SourceNotReadyError
 from ..formats.recognise import explain_foreign
 from .dragnn.source import DragnnSource
 from .interface import Source
+from .keras.source import KerasSource
 from .options import SourceOptions
 from .stablehlo.source import JaxExportSource
 from .tensorflow.frozen.source import FrozenGraphSource
@@ -16,6 +17,7 @@ from .tensorflow.source import SavedModelSource
 # A DRAGNN export is also a SavedModel, so it comes before that. Frozen graphs come last: that
 # front end takes any .pb file, to say what is wrong with it.
 FRONT_ENDS: tuple[type[Source], ...] = (
+    KerasSource,
     JaxExportSource,
     DragnnSource,
     SavedModelSource,

@@ -7,20 +7,24 @@ from typing import TYPE_CHECKING
 from ..base.lazy import lazy_names
 
 if TYPE_CHECKING:
+    from ..frontends.keras.layer import Layer
+    from ..frontends.keras.registry import register_layer
     from ..frontends.tensorflow.op import Op
     from ..frontends.tensorflow.registry import OneOf, register_op
     from .host import host_function
 
-__all__ = ["OneOf", "Op", "host_function", "register_op"]
+__all__ = ["Layer", "OneOf", "Op", "host_function", "register_layer", "register_op"]
 
 _HOMES = {
+    "Layer": "..frontends.keras.layer",
     "OneOf": "..frontends.tensorflow.registry",
     "Op": "..frontends.tensorflow.op",
     "host_function": ".host",
+    "register_layer": "..frontends.keras.registry",
     "register_op": "..frontends.tensorflow.registry",
 }
 
 
-# The names for writing an op are public here, though they belong to the TensorFlow front end.
-# They are imported on first use, so this package does not depend on it.
+# The names for writing an op or a layer are public here, though they belong to front ends.
+# They are imported on first use, so this package does not depend on those.
 __getattr__ = lazy_names(__name__, _HOMES)
