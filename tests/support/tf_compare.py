@@ -66,6 +66,7 @@ class Converted:
         checkpoint = CheckpointReader(saved.checkpoint) if saved.checkpoint else None
         program = ProgramWriter(import_saved_model(saved, checkpoint, signatures=[signature]))
         self.plan, self.host_work = program.functions[signature], program.host_work[signature]
+        self.texts = list(program.cells)
         self._cells = {name: cell_from_json(json.loads(t)) for t, name in program.cells.items()}
         self._variables = {
             name: np.array(each.value if each.key is None else checkpoint.get_tensor(each.key))
@@ -77,7 +78,7 @@ class Converted:
     def _runner(self, backend):
         steps = [
             self._executable("reference" if segment.on_host else backend, self._cells[segment.cell])
-            for segment in self.plan.segments
+            for segment in self.plan.all_segments
         ]
         return FunctionRunner(self.plan, steps, backend)
 
@@ -87,13 +88,13 @@ class Converted:
         return {"myelin": compiled, "xla": exported}[backend](cell, self._variables)
 
     @classmethod
-    def of(cls, function, calls, *, keep=None, oracle=None, backends=BACKENDS):
+    def of(cls, function, calls, *, keep=None, oracle=None, backends=BACKENDS, specs=None):
         """Exports `function(**inputs) -> dict`. `keep` holds its variables, tables and layers.
 
         `oracle` stands in for a function that TensorFlow exports, but cannot run on a CPU.
         """
         traced = tf.function(lambda **inputs: _flattened(function(**inputs)), autograph=False)
-        signature = traced.get_concrete_function(**specs_of(calls))
+        signature = traced.get_concrete_function(**(specs or specs_of(calls)))
         root = tf.Module()
         root.kept = keep
         with tempfile.TemporaryDirectory() as folder:
