@@ -7,7 +7,7 @@ from functools import cached_property
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from ..base.errors import ConfigError
+from ..base.errors import ConfigError, ModelError
 from ..base.files import read_json
 from ..graph.dtypes import Array
 from ..graph.ir import Cell
@@ -55,6 +55,11 @@ class Bundle:
             )
 
     def variable(self, name: str) -> Array:
+        if name not in self.manifest.variables:
+            raise ModelError(
+                f"{self.folder}: is slim, and lacks the raw weights that this needs. Convert the "
+                "model without myelin.slim, or name this machine's level in myelin.targets"
+            )
         return self._store[name]
 
     def cell(self, name: str) -> Cell:

@@ -89,7 +89,7 @@ def _checked(bundle: Bundle, backend: Backend, cell: str, options: LoadOptions) 
 def backend_of(bundle: Bundle, component: str, wanted: str | None = None) -> Backend:
     """The back end that runs a component: the wanted one, or else the best that it has."""
     entry = bundle.manifest.components[component]
-    available = [*entry.backends, REFERENCE.name]
+    available = [name for name in (*entry.backends, REFERENCE.name) if name not in entry.refused]
     if wanted is not None and wanted not in available:
         reason = entry.refused.get(wanted, "it was not selected when the model was converted")
         raise ModelError(

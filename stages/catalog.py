@@ -11,7 +11,7 @@ from pathlib import Path
 from typing import Any
 
 from ..backends.interface import Compiler
-from ..backends.table import COMPILERS, XLA
+from ..backends.table import COMPILERS, MYELIN, XLA
 from ..base.errors import ConfigError
 from ..base.files import file_digest, files_under, json_digest, read_json
 from ..frontends.interface import Source
@@ -175,6 +175,7 @@ def _verify_reads(options: Options, source: Source, done: Done) -> Reads:
     settings = {
         "rtol": verify.rtol,
         "atol": verify.atol,
+        "slim": options.of(MYELIN).slim,
         "examples": [(e.signature, e.path.suffix, e.label) for e in verify.examples],
         "tensorflow": str(verify.tensorflow or ""),
         "runnable": [t for c in asked for t in c.targets(options.of(c)) if c.runs_here(t)],

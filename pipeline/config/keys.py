@@ -93,8 +93,9 @@ class MyelinConfig(Section):
         "float32", description="How the packed weights are stored."
     )
     targets: Annotated[Words, AfterValidator(_known_targets)] = Field(
-        (), description="Processors to compile for. Default: this machine's level."
+        (), description="Processors to compile for. Default: those of this machine's kind."
     )
+    slim: bool = Field(False, description="Publish only the weights that native code reads.")
 
 
 class XlaConfig(Section):
@@ -211,6 +212,16 @@ class Config(Section):
     work: LocalPath | None = Field(
         None, description="The folder for stage directories when output is a URL."
     )
+
+    @model_validator(mode="after")
+    def _slim_is_native_alone(self) -> Config:
+        if self.myelin.slim:
+            if not self.myelin.components:
+                raise ValueError("myelin.slim needs native code, but myelin.components is none")
+            if "components" in self.xla.model_fields_set and self.xla.components:
+                raise ValueError("myelin.slim leaves out the weights that xla reads; set xla: none")
+            self.__dict__["xla"] = self.xla.model_copy(update={"components": ()})
+        return self
 
     @model_validator(mode="after")
     def _work_needs_url(self) -> Config:

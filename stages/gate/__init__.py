@@ -43,10 +43,15 @@ class GateResult:
         self.report["checks"].append({"name": name, "status": status, "details": list(faults)})
 
 
+def _is_slim(manifest: Manifest) -> bool:
+    return any(REFERENCE.name in each.refused for each in manifest.components.values())
+
+
 def _nonfinite_weights(bundle: Bundle) -> Iterator[str]:
+    is_slim = _is_slim(bundle.manifest)  # then some weights are there only in their packed form
     for name, entry in bundle.manifest.variables.items():
         inexact = entry.dtype in dtypes.FLOATS or entry.dtype.startswith("complex")
-        if entry.origin == "packed" or not inexact:
+        if (entry.origin == "packed" and not is_slim) or not inexact:
             continue
         # Graphs use infinite constants on purpose, as masks and open-ended bounds.
         is_bad = np.isnan if entry.origin == "constant" else lambda x: ~np.isfinite(x)
@@ -101,7 +106,10 @@ def _default_breaks(old: Mapping[str, Any], new: Mapping[str, Any]) -> Iterator[
 def _predictions(folder: Path) -> frozenset[str]:
     from ...runtime.model import open_version
 
-    annotator = open_version(folder, REFERENCE.name).annotator
+    # A slim bundle lacks the reference, and no other needs its compiled code for this.
+    annotator = open_version(
+        folder, None if _is_slim(Manifest.read(folder)) else REFERENCE.name
+    ).annotator
     return annotator.predicts if annotator else frozenset()
 
 
