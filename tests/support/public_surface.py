@@ -28,6 +28,7 @@ BUILDER_METHODS = re.findall(r"`b\.(\w+)", (ROOT / "docs" / "extending.md").read
 INTERNAL = {
     "Attributes": {"refuse_unknown"},
     "Fingerprint": {"to_json"},
+    "Layer": {"instance", "masked_results", "tracer", "training"},
     "Network": {"faults", "weights"},
     "Op": {"contents", "item", "table", "tracer", "unavailable"},
     "Value": {"fixed_shape", "fixed_size"},
