@@ -4,25 +4,45 @@ from __future__ import annotations
 
 import hashlib
 import json
+from collections.abc import Iterable
 from dataclasses import replace
 from pathlib import Path
 
 from ..base.files import json_digest, write_json
 from ..graph import dtypes, host
 from ..graph.dtypes import Array
-from ..graph.ir import Cell, Node
+from ..graph.ir import Cell, Constraint, Graph, Node, Value, symbols_of
 from ..graph.model import Function, ImportedModel, Variable
-from ..graph.partition import Segment, partition
+from ..graph.partition import Plan, Segment, on_host, partition
 from ..graph.passes import simplify
 from ..graph.serialize import array_to_json, cell_to_json
+from ..graph.sizes import Dim, substitute, symbol
 from ..graph.validate import validate
 from .origins import write_origins
 from .program import FunctionPlan, SegmentPlan
 
+_PLAIN_NAMES = {
+    "extent": "a size that depends on the data",
+    "broadcast_extent": "the size that broadcasting gives",
+}
+
 
 def _work_name(node: Node) -> str:
     name: str = node.attrs["function"] if node.op == "host" else node.op
-    return "a size that depends on the data" if name == "extent" else name
+    return _PLAIN_NAMES.get(name, name)
+
+
+def _takes_the_same_shapes(main: FunctionPlan, graph: Graph, plan: Plan) -> bool:
+    """Whether a variant's inputs are as free as the main plan's, and no more."""
+
+    def freedom(inputs: Iterable[Value], constraints: Iterable[Constraint]) -> object:
+        inputs = list(inputs)
+        names: dict[str, Dim] = {n: symbol(f"n{i}") for i, n in enumerate(symbols_of(inputs))}
+        shapes = [[substitute(dim, names) for dim in value.shape] for value in inputs]
+        return shapes, {(substitute(c.left - c.right, names), c.relation) for c in constraints}
+
+    own = freedom(graph.inputs[: len(main.inputs)], plan.constraints)
+    return own == freedom(main.inputs.values(), main.constraints)
 
 
 class ProgramWriter:
@@ -30,7 +50,7 @@ class ProgramWriter:
 
     def __init__(self, model: ImportedModel) -> None:
         self._variables = dict(model.variables)
-        self._constants: dict[str, str] = {}
+        self._constants: dict[tuple[str, int], str] = {}
         self._counts = {"cell": 0, "host": 0}
         self.cells: dict[str, str] = {}  # JSON text: name
         self.uses: dict[str, list[Cell]] = {}  # by name; they differ only in their origins
@@ -41,13 +61,13 @@ class ProgramWriter:
             name: self._completed(plans[name], each) for name, each in model.functions.items()
         }
 
-    def _lift(self, array: Array) -> str:
+    def _lift(self, array: Array, copy: int) -> str:
         dtype = dtypes.name_of(array.dtype)
         if dtype == "string":
             digest = json_digest(array_to_json(array))
         else:
             digest = f"{dtype}{array.shape}{hashlib.sha256(array.tobytes()).hexdigest()}"
-        name = self._constants.setdefault(digest, f"constant/{len(self._constants)}")
+        name = self._constants.setdefault((digest, copy), f"constant/{len(self._constants)}")
         self._variables[name] = Variable(dtype, array.shape, value=array)
         return name
 
@@ -63,19 +83,23 @@ class ProgramWriter:
         return SegmentPlan(self.cells[text], segment.on_host, segment.inputs)
 
     def _completed(self, plan: FunctionPlan, function: Function) -> FunctionPlan:
-        variants = tuple(self._plan(function, cell) for cell in function.variants)
+        variants = tuple(self._plan(function, cell, plan) for cell in function.variants)
         draws = any(each.draws for each in (plan, *variants))
         return replace(plan, defaults=function.defaults, draws=draws, variants=variants)
 
-    def _plan(self, function: Function, source: Cell) -> FunctionPlan:
-        cell, is_variant = simplify(source, self._lift), source is not function.cell
+    def _plan(
+        self, function: Function, source: Cell, main: FunctionPlan | None = None
+    ) -> FunctionPlan:
+        cell = simplify(source, self._lift)
         plan, graph = partition(cell), cell.graph
+        if main is not None and _takes_the_same_shapes(main, graph, plan):
+            plan = on_host(cell)  # only rare data leads here, so compiling it would not pay
         for name in (*cell.variables, *function.states):
             self.reached[name] = self._variables[name]
         self.host_work.setdefault(function.component, set()).update(
             _work_name(node)
             for segment in plan.segments
-            if segment.on_host and not is_variant
+            if segment.on_host and main is None
             for node in segment.cell.graph.walk()
             if node.op not in ("constant", "variable", "size")
         )

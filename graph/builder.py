@@ -11,8 +11,9 @@ from typing import Any
 import numpy as np
 
 from . import dtypes, primitives, sizes
+from .broadcasting import Broadcaster
 from .dtypes import Array
-from .emitter import Emitter, ShapeError
+from .emitter import ShapeError
 from .ir import Graph, Value, types_of
 from .sizes import Dim, Size
 
@@ -30,16 +31,11 @@ def replaced(items: Sequence[Any], index: int, *new: Any) -> tuple[Any, ...]:
     return (*items[:index], *new, *items[index + 1 :])
 
 
-def _is_unit(dim: Dim, other: Dim) -> bool:
-    """Whether an axis is repeated to meet another. That of `x[:1]` is, though x may be empty."""
-    return dim == 1 or (isinstance(dim, Size) and other not in (dim, 1) and sizes.at_most(dim, 1))
-
-
 def _binary(op: str) -> Callable[[Builder, Operand, Operand], Value]:
     return lambda self, a, b: self.binary(op, a, b)
 
 
-class Builder(Emitter):
+class Builder(Broadcaster):
     # Sources
 
     def size(self, dim: Dim, dtype: str = "int64") -> Value:
@@ -71,16 +67,6 @@ class Builder(Emitter):
         if op in primitives.FLOAT_UNARY and x.dtype not in dtypes.FLOATS:
             raise ShapeError(f"{op} takes floats, not {x.dtype}")
         return self.emit(op, [x], x.dtype, x.shape)
-
-    def common_shape(self, *shapes: Sequence[Dim]) -> list[Dim]:
-        result: list[Dim] = [1] * max(map(len, shapes))
-        for shape in shapes:
-            for axis, dim in enumerate(shape, len(result) - len(shape)):
-                if _is_unit(result[axis], dim):
-                    result[axis] = dim
-                elif not _is_unit(dim, result[axis]):
-                    result[axis] = self.unify(result[axis], dim, "broadcasting")
-        return result
 
     def _pair(self, a: Operand, b: Operand) -> tuple[Value, Value]:
         dtype = next(x.dtype for x in (a, b) if isinstance(x, Value))
@@ -148,9 +134,13 @@ class Builder(Emitter):
         if x.rank > len(shape):
             raise ShapeError(f"cannot broadcast {x} to {list(shape)}")
         x = self._relabel(x, (1,) * (len(shape) - x.rank) + x.shape)
-        kept = [
-            1 if _is_unit(have, want) else want for have, want in zip(x.shape, shape, strict=True)
-        ]
+        kept = []
+        for axis, (have, want) in enumerate(zip(x.shape, shape, strict=True)):
+            before = self.size_to_repeat(have, want)
+            if before is None:
+                # Indices are clamped, so an axis of size 1 is repeated and any other is copied.
+                x = self.gather(x, self.iota(want), axis, checked=False)
+            kept.append(want if before is None else before)
         x = self.coerce(x, kept, "broadcasting")
         for dim in shape:
             self.require(dim, ">=", 0, "a shape")

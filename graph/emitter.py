@@ -11,6 +11,7 @@ import numpy as np
 
 from ..base.errors import ModelError
 from . import dtypes, folding, host, kernels, sizes
+from .denormals import Flushing
 from .dtypes import Array
 from .ir import Cell, Constraint, Graph, Node, Value
 from .sizes import Dim, Size
@@ -26,6 +27,10 @@ class ShapeError(ModelError):
     """Operands whose types or sizes can never fit together."""
 
 
+class Misfit(ShapeError):
+    """Sizes that no call can make fit. The model itself would fail, if it came this far."""
+
+
 @dataclass(frozen=True)
 class Linear:
     """The integer `scale * base + offset`."""
@@ -37,10 +42,20 @@ class Linear:
 
 @dataclass(frozen=True)
 class Mark:
-    """How many constraints and symbols there were at some time."""
+    """How many of each there were at some time."""
 
     constraints: int
     symbols: int
+    guesses: int
+    open_axes: int
+
+
+@dataclass(frozen=True)
+class Choices:
+    """How to decide what only a call can tell. `variants.py` builds a cell for each way."""
+
+    general: bool = False  # whether to do without guesses, at some cost in speed
+    unusual: frozenset[Dim] = frozenset()  # the sizes for which `is_one` gives the rarer answer
 
 
 def new_value(dtype: str, shape: Sequence[Dim]) -> Value:
@@ -50,7 +65,11 @@ def new_value(dtype: str, shape: Sequence[Dim]) -> Value:
 class Emitter:
     """Appends nodes to the innermost open graph. `Builder` adds the primitives."""
 
-    def __init__(self, origin: str = "") -> None:
+    def __init__(self, origin: str = "", choices: Choices | None = None) -> None:
+        self.choices = choices or Choices()
+        # What the model does not demand, but the usual cell does. A general one only lists them.
+        self.guesses: list[Constraint] = []
+        self.open_axes: list[Dim] = []  # the sizes that `is_one` could not decide
         self._origin = origin
         self._inputs: list[Value] = []
         self._scopes: list[list[Node]] = [[]]
@@ -63,7 +82,9 @@ class Emitter:
         self._counters: dict[Value, Dim] = {}
         self._followers: dict[Value, list[tuple[Size, Linear]]] = {}
         self._constraints: dict[tuple[Dim, str], Constraint] = {}
+        self._sealed: set[tuple[Dim, str]] = set()
         self._symbols = 0
+        self._outer_symbols: set[str] = set()  # of the inputs, or bound in the outermost graph
 
     @contextmanager
     def origin(self, layer: str) -> Iterator[None]:
@@ -74,7 +95,17 @@ class Emitter:
         finally:
             self._origin = outer
 
+    @contextmanager
+    def outermost(self) -> Iterator[None]:
+        """Adds nodes to the outermost graph, before the loops and branches that are open."""
+        scopes, self._scopes = self._scopes, self._scopes[:1]
+        try:
+            yield
+        finally:
+            self._scopes = scopes
+
     def input(self, dtype: str, shape: Sequence[Dim]) -> Value:
+        self._outer_symbols.update(sizes.symbols(shape))
         self._inputs.append(new_value(dtype, shape))
         return self._inputs[-1]
 
@@ -91,8 +122,16 @@ class Emitter:
         self._known[result] = array
         return result
 
+    def parameter(self, value: Any, dtype: str | None = None) -> Value:
+        """A constant that the model gives, and that a retraining may change, even as a scalar."""
+        result = self.constant(value, dtype)
+        self._producers[result].attrs["learned"] = True  # type: ignore[index]  # `passes` reads it
+        return result
+
     def append(self, node: Node) -> None:
         self._scopes[-1].append(node)
+        if len(self._scopes) == 1:
+            self._outer_symbols.update(node.attrs.get("binds", ()))
         self._producers.update(dict.fromkeys(node.outputs, node))
         if node.op == "constant" or (
             (node.op in kernels.COMPUTABLE or node.op == "host")
@@ -119,6 +158,8 @@ class Emitter:
         """
         node = Node(op, tuple(inputs), (new_value(dtype, shape),), attrs, self._origin)
         known = folding.fold(node, [self._known.get(value) for value in inputs])
+        if known is not None and folding.sees_wrapping(node) and self.may_have_wrapped(*inputs):
+            known = None
         if known is not None:
             if known.dtype.kind in "iub":
                 return self.constant(known)
@@ -164,7 +205,9 @@ class Emitter:
                 return None
             else:
                 factory = host.factory_of(node.attrs["function"])
-                results = factory(**dict(node.attrs["settings"]))(*operands)
+                function = factory(**dict(node.attrs["settings"]))
+                with Flushing():
+                    results = function(*operands)
             for output, array in zip(node.outputs, results, strict=True):
                 self._known[output] = np.asarray(array, dtypes.to_numpy(output.dtype))
         return self.constant_value(value)
@@ -181,6 +224,16 @@ class Emitter:
             return None
         dim: Dim | None = self._known[scalar].item()
         return dim
+
+    def may_have_wrapped(self, *values: Value) -> bool:
+        """Whether an int32 may differ from the size that it is known as, which never overflows."""
+        known = [self._known[v] for v in values if v.dtype == "int32" and v in self._known]
+        large = [d for x in known if x.dtype == object for d in x.flat if folding.is_large(d)]
+        for dim in large:
+            for left, right in ((2**31 - 1, dim), (dim, -(2**31))):
+                if not sizes.at_most(right, left):
+                    self.guess(left, ">=", right, "arithmetic on sizes in int32")
+        return bool(large) and self.choices.general
 
     def learn(self, scalar: Value, dim: Dim) -> None:
         """Records that an integer equals a size, until the innermost open graph ends."""
@@ -264,9 +317,36 @@ class Emitter:
             return
         low, high = sizes.bounds(left - right)
         if high < 0 or (relation == "==" and low > 0):
-            raise ShapeError(f"{reason} needs {left} {relation} {right}")
+            raise Misfit(f"{reason} needs {left} {relation} {right}")
         constraint = Constraint(left, relation, right, reason, self._origin)
         self._constraints.setdefault((left - right, relation), constraint)
+
+    def guess(self, left: Dim, relation: Literal["==", ">="], right: Dim, reason: str) -> None:
+        """Requires what most calls meet, though the model does not need it. See `Choices`."""
+        self.guesses.append(Constraint(left, relation, right, reason))
+        if not self.choices.general:
+            self.require(left, relation, right, reason)
+
+    def is_implied(self, constraint: Constraint) -> bool:
+        """Whether it plainly follows from the constraints so far."""
+        if constraint.relation == "==":
+            return self.same(constraint.left, constraint.right)
+        gap = self.resolve(constraint.left - constraint.right)
+        known = [self.resolve(d) for d, kind in self._constraints if kind == ">="]
+        return any(sizes.at_most(other, gap) for other in (0, *known))
+
+    def is_one(self, dim: Dim, reason: str) -> bool:
+        """Whether a size is 1, where a rank depends on that. Calls must then agree with it."""
+        simplest = self.resolve(dim)
+        answer = simplest != 0 and sizes.at_most(simplest, 1)
+        if isinstance(simplest, Size) and not sizes.at_most(2, simplest):
+            self.open_axes += [] if simplest in self.open_axes else [simplest]
+            answer ^= simplest in self.choices.unusual
+        if answer:
+            self.require(dim, "==", 1, reason)
+        else:
+            self.require(sizes.maximum(dim - 1, 1 - dim), ">=", 1, reason)
+        return answer
 
     def unify(self, left: Dim, right: Dim, reason: str) -> Dim:
         """Requires two sizes to be equal, and gives the simpler one."""
@@ -280,8 +360,8 @@ class Emitter:
         if not isinstance(dim, Size):
             return dim
         solved: dict[str, Dim] = {}
-        for constraint in self._constraints.values():
-            if constraint.relation != "==":
+        for key, constraint in self._constraints.items():
+            if constraint.relation != "==" or key in self._sealed:
                 continue
             left, right = (sizes.substitute(s, solved) for s in (constraint.left, constraint.right))
             for one, other in ((right, left), (left, right)):
@@ -301,19 +381,26 @@ class Emitter:
         )
 
     def mark(self) -> Mark:
-        return Mark(len(self._constraints), self._symbols)
+        return Mark(len(self._constraints), self._symbols, len(self.guesses), len(self.open_axes))
 
     def constraints_since(self, mark: Mark) -> list[Constraint]:
         return list(self._constraints.values())[mark.constraints :]
 
     def drop_constraints(self, which: Iterable[Constraint]) -> None:
         for each in which:
-            del self._constraints[each.left - each.right, each.relation]
+            key = each.left - each.right, each.relation
+            del self._constraints[key]
+            self._sealed.discard(key)
+
+    def seal(self, which: Iterable[Constraint]) -> None:
+        """Draws no more conclusions from constraints that are checked only if a branch runs."""
+        self._sealed.update((each.left - each.right, each.relation) for each in which)
 
     def roll_back(self, to: Mark) -> None:
         """Forgets the symbols and constraints of graphs that were built only as a trial."""
         self.drop_constraints(self.constraints_since(to))
         self._symbols = to.symbols
+        del self.guesses[to.guesses :], self.open_axes[to.open_axes :]
 
     # Graphs
 

@@ -24,6 +24,32 @@ _MOVES = {"broadcast", "reshape", "transpose", "slice", "concat", "gather"}
 _COUNTS = {"int32", "int64", "bool"}
 
 
+# These give the same low bits whether or not their operands have overflowed.
+_WRAPS_ALIKE = _MOVES | {"add", "sub", "mul", "neg", "select", "size"}
+# Times a count of a million, this factor leaves int32.
+_LARGE_FACTOR = 1 << 11
+# A size with such a factor is a hash, and no longer a size.
+_HASH_FACTORS = {"int32": 1 << 30, "int64": 1 << 44}
+
+
+def sees_wrapping(node: Node) -> bool:
+    """Whether a node's result would show that an operand has overflowed."""
+    return node.op not in _WRAPS_ALIKE and node.attrs.get("kind") not in ("add", "mul")
+
+
+def is_large(dim: Dim | None) -> bool:
+    """Whether a size can leave int32 though no tensor has more than a million elements."""
+    return isinstance(dim, sizes.Size) and any(
+        abs(factor) >= (_LARGE_FACTOR if atoms else 1 << 30) or len(set(atoms)) < len(atoms)
+        for atoms, factor in dim.terms
+    )
+
+
+def _is_hash(dim: Dim | None, dtype: str) -> bool:
+    terms = dim.terms if isinstance(dim, sizes.Size) else ()
+    return any(abs(factor) >= _HASH_FACTORS[dtype] for atoms, factor in terms if atoms)
+
+
 def _at_most(left: Dim, right: Dim) -> bool | None:
     if sizes.at_most(left, right):
         return True
@@ -135,6 +161,8 @@ def fold(node: Node, known: Sequence[Array | None]) -> Array | None:
         return None
     result = _symbolic(node, known)
     if result is None or (result.size and all(item is None for item in result.flat)):
+        return None
+    if node.op == "mul" and any(_is_hash(item, node.output.dtype) for item in result.flat):
         return None
     if all(isinstance(item, int) for item in result.flat):
         return result.astype(np.int64).astype(dtypes.to_numpy(node.output.dtype))

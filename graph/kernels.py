@@ -11,6 +11,7 @@ import numpy as np
 from numpy.lib.stride_tricks import sliding_window_view
 
 from . import dtypes, primitives
+from .denormals import Flushing
 from .dtypes import Array
 from .ir import Node
 from .sizes import evaluate, evaluate_shape, is_static
@@ -161,6 +162,12 @@ def _argsort(call: _Call, x: Array) -> Any:
     return x.shape[-1] - 1 - np.argsort(x[..., ::-1], kind="stable")[..., ::-1]
 
 
+def _product(a: Array, b: Array) -> Any:
+    # The threads of a BLAS library keep their own mode, so the result is flushed by this one.
+    result = a @ b
+    return np.multiply(result, 1, out=result) if result.dtype.kind == "f" else result
+
+
 def _windows(
     call: _Call, x: Array, window: Sequence[int], dilations: Sequence[int], fill: Any
 ) -> Any:
@@ -237,7 +244,7 @@ _STRUCTURED: dict[str, Callable[..., Any]] = {
         x, call.attrs["axis"], x.dtype
     ),
     "argsort": _argsort,
-    "matmul": lambda call, a, b: a @ b,
+    "matmul": lambda call, a, b: _product(a, b),
     "conv": _conv,
     "pool": _pool,
     "fft": _fft,
@@ -250,7 +257,8 @@ def prepare(node: Node, *, cast: bool = True) -> Kernel:
     """The function of a node in `COMPUTABLE`. Its results may be views of the operands.
 
     Without `cast` they keep the dtype that NumPy gave them, so arrays of sizes can be moved. The
-    caller silences NumPy's warnings, since overflow and NaN are results like any other.
+    caller silences NumPy's warnings, since overflow and NaN are results like any other, and
+    flushes denormals.
     """
     first, is_single = node.outputs[0], len(node.outputs) == 1
     dtype = dtypes.to_numpy(first.dtype) if cast else None
@@ -280,5 +288,5 @@ def compute(
     node: Node, operands: Sequence[Array], sizes: Mapping[str, int], *, cast: bool = True
 ) -> list[Array]:
     """The results of a node that is computed only once."""
-    with np.errstate(all="ignore"):
+    with np.errstate(all="ignore"), Flushing():
         return prepare(node, cast=cast)(operands, sizes)

@@ -110,6 +110,16 @@ def _with_sources(members: list[Node], sources: dict[Value, Node]) -> tuple[Node
     return tuple(nodes)
 
 
+def on_host(cell: Cell) -> Plan:
+    """The plan that compiles nothing."""
+    count, given = len(cell.graph.inputs), set(symbols_of(cell.graph.inputs))
+    return Plan(
+        (Segment(cell, True, tuple(range(count))),),
+        tuple(range(count, count + len(cell.graph.outputs))),
+        tuple(c for c in cell.constraints if given.issuperset(c.symbols)),
+    )
+
+
 def partition(cell: Cell) -> Plan:
     graph = _with_computed_outputs(cell.graph)
     sources = {node.output: node for node in graph.nodes if node.op in _SOURCES}

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import math
+from collections import Counter
 from collections.abc import Callable, Hashable, Sequence
 from dataclasses import replace
 from typing import Any
@@ -19,8 +21,12 @@ from .sizes import Dim, Size
 _MAX_INLINE_ELEMENTS = 1024
 
 
-def simplify(cell: Cell, lift: Callable[[Array], str]) -> Cell:
-    """Runs every pass. `lift` takes a constant that becomes a variable, and names it."""
+# Names the variable that a constant becomes. Equal ones share it, if the numbers are equal too.
+Lift = Callable[[Array, int], str]
+
+
+def simplify(cell: Cell, lift: Lift) -> Cell:
+    """Runs every pass."""
     cell = lift_constants(prune_cell(unify_sizes(cell)), lift)
     return renumber_symbols(prune_cell(Cell(merge_duplicates(cell.graph), cell.constraints)))
 
@@ -92,22 +98,35 @@ def renumber_symbols(cell: Cell) -> Cell:
     return _substituted(cell, values) if values else cell
 
 
-def lift_constants(cell: Cell, lift: Callable[[Array], str]) -> Cell:
+def _is_structural(scalar: Array) -> bool:
+    """Whether compilers can simplify with a number, which no training is likely to arrive at."""
+    return abs(float(scalar)) in (0, 1) or not math.isfinite(scalar)
+
+
+def lift_constants(cell: Cell, lift: Lift) -> Cell:
     """Turns constants that may have been learned into variables, so that they are in no key.
 
     Shapes and axes were consumed on import, so what is left of a float constant is only data.
+    A scalar counts if the model gave it (`Builder.parameter`), but not if it is part of a formula.
     """
     lifted: list[Node] = []
+    scalars: Counter[tuple[str, bytes]] = Counter()
 
     def rule(node: Node, nodes: list[Node]) -> Sequence[Value] | None:
         if node.op != "constant":
             return None
         value, dtype = node.attrs["value"], node.output.dtype
-        learned = dtype in dtypes.FLOATS and value.ndim > 0 and value.size > 0
-        large = dtype != "object" and value.size > _MAX_INLINE_ELEMENTS
-        if not learned and not large:
-            return None
-        lifted.append(replace(node, op="variable", attrs={"name": lift(value)}))
+        is_float, copy = dtype in dtypes.FLOATS and value.size > 0, 0
+        if is_float and not value.ndim and "learned" in node.attrs and not _is_structural(value):
+            # Scalars are often equal by chance, and the next training may part them.
+            scalars[dtype, value.tobytes()] += 1
+            copy = scalars[dtype, value.tobytes()]
+        elif not (is_float and value.ndim) and (
+            dtype == "object" or value.size <= _MAX_INLINE_ELEMENTS
+        ):
+            nodes.append(replace(node, attrs={"value": value}))
+            return node.outputs
+        lifted.append(replace(node, op="variable", attrs={"name": lift(value, copy)}))
         return node.outputs
 
     graph = rewrite(cell.graph, rule)

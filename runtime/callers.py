@@ -2,13 +2,13 @@
 
 from __future__ import annotations
 
-import threading
 from collections.abc import Callable, Iterable, Mapping
 from typing import Any
 
 from ..backends.interface import Variables
 from ..backends.table import BACKENDS
 from ..base.errors import InputError
+from ..base.locks import fork_safe_lock
 from ..graph.dtypes import Array
 from .function import FunctionRunner, Shapes
 from .signature import arguments, with_signature
@@ -30,7 +30,7 @@ class State:
     def __init__(self, initial: Variables) -> None:
         self._initial = initial
         self._current: dict[str, Array] = {}
-        self._lock = threading.Lock()
+        self._lock = fork_safe_lock()
 
     def reset(self) -> None:
         with self._lock:
@@ -102,6 +102,8 @@ class Caller:
             )
         except InputError as error:
             raise InputError(with_signature(error, self._name, runner.plan)) from error
+        except MemoryError as error:
+            raise InputError(f"inputs of these sizes need too much memory: {error}") from error
         if self._binds:
             self._keep_instance(arrays, results, spare)
         return dict(zip(runner.output_names, results, strict=True))

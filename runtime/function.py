@@ -68,7 +68,7 @@ class FunctionRunner:
         """Whether a call with these shapes runs one compiled cell and nothing else."""
         return (self._choose(shapes)[0][0] or self).is_one_cell
 
-    def _derive_sizes(self, shapes: Shapes) -> dict[str, int]:
+    def _sizes_shown(self, shapes: Shapes) -> dict[str, int]:
         sizes: dict[str, int] = {}
         for (name, value), shape in zip(self.arguments, shapes, strict=True):
             if len(shape) != value.rank:
@@ -90,6 +90,10 @@ class FunctionRunner:
                         f"the input {name!r} has the shape {list(shape)}, "
                         f"but axis {axis} must have size {wanted}{why}"
                     )
+        return sizes
+
+    def _derive_sizes(self, shapes: Shapes) -> dict[str, int]:
+        sizes = self._sizes_shown(shapes)
         for place, constraint in enumerate(self.plan.constraints):
             try:
                 constraint.check(sizes)
@@ -112,8 +116,8 @@ class FunctionRunner:
         return _in_layer(error, exact or origins.of_check(cell, str(error)))
 
     def call(self, arrays: Sequence[Array]) -> list[Array]:
-        refusal = ""
-        for variant, sizes in self._choose(tuple([array.shape for array in arrays])):
+        refusal, shapes = "", tuple([array.shape for array in arrays])
+        for variant, sizes in self._choose(shapes):
             try:
                 return (variant or self)._run(arrays, sizes)
             except InputError as error:
@@ -121,6 +125,7 @@ class FunctionRunner:
                 if not self.variants or not str(error).startswith(SIZES_DO_NOT_FIT):
                     raise
                 refusal = refusal or str(error)
+        self._sizes_shown(shapes)  # where the inputs' shapes disagree, that says it most plainly
         raise InputError(refusal)
 
     def _run(self, arrays: Sequence[Array], sizes: dict[str, int]) -> list[Array]:

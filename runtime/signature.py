@@ -79,7 +79,7 @@ def _as_strings(given: Any) -> Array:
 
 
 def as_array(given: Any, dtype: str) -> Array:
-    """`given` as an array of this type. Floats may be rounded; no other value may change."""
+    """`given` as an array of this type. A number is rounded to a float; nothing else may change."""
     if dtype == "string":
         return _as_strings(given)
     array, target = np.asarray(given), dtypes.to_numpy(dtype)
@@ -91,7 +91,8 @@ def as_array(given: Any, dtype: str) -> Array:
     if not array.size:
         return np.empty(array.shape, target)
     inexact = dtype in dtypes.FLOATS or target.kind == "c"
-    rounds = inexact and (have in dtypes.FLOATS or array.dtype.kind == target.kind == "c")
+    is_real = have in dtypes.FLOATS | dtypes.INTEGERS
+    rounds = inexact and (is_real or array.dtype.kind == target.kind == "c")
     if not rounds and have not in dtypes.INTEGERS | {"bool"}:
         raise ValueError(f"is {have}, which cannot be cast safely to {dtype}")
     with np.errstate(all="ignore"):

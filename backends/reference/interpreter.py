@@ -8,6 +8,7 @@ import numpy as np
 
 from ...base.errors import InputError
 from ...graph import dtypes, host, kernels
+from ...graph.denormals import Flushing
 from ...graph.dtypes import Array
 from ...graph.ir import Cell, Constraint, Graph, Node, PartError, Value
 from ...graph.sizes import Size, evaluate, evaluate_shape
@@ -46,7 +47,7 @@ class Interpreter:
 
     def run_binding(self, inputs: Sequence[Array], sizes: dict[str, int]) -> list[Array]:
         """Like `run`, and adds to `sizes` the symbols that the cell's nodes bind."""
-        with np.errstate(all="ignore"):
+        with np.errstate(all="ignore"), Flushing():
             results = self._graph(self.cell.graph, inputs, {}, sizes)
         return [np.array(result, order="C") for result in results]
 

@@ -87,21 +87,37 @@ class Handle:
     saved: Saved | None = None
 
 
+@dataclass(frozen=True, eq=False)
+class Alias:
+    """The Identity of a reference variable. It shares its memory, so it sees later assignments."""
+
+    handle: Handle
+
+
 @dataclass(frozen=True, eq=False, repr=False)
 class Missing:
     """A result that could not be converted. It is an error only if an output needs it."""
 
     problem: str | None = None
     causes: tuple[Missing, ...] = ()
+    misfit: str = ""  # the sizes at fault, if TensorFlow would fail at this node too
 
     def problems(self) -> list[str]:
         """Every problem behind it, earliest first."""
+        return list(dict.fromkeys(each.problem for each in self._all() if each.problem))
+
+    def only_misfit(self) -> str:
+        """The first misfit behind it, if it has no other kind of problem."""
+        misfits = [each.misfit for each in self._all() if each.problem]
+        return misfits[0] if misfits and all(misfits) else ""
+
+    def _all(self) -> list[Missing]:
         found, pending = {self: None}, [self]
         while pending:
             fresh = [cause for cause in pending.pop().causes if cause not in found]
             found.update(dict.fromkeys(fresh))
             pending += fresh
-        return list(dict.fromkeys(each.problem for each in reversed(found) if each.problem))
+        return list(reversed(found))
 
 
-Item: TypeAlias = Value | Complex | TensorList | Table | Saved | Handle | Missing
+Item: TypeAlias = Value | Complex | TensorList | Table | Saved | Handle | Alias | Missing

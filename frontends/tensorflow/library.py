@@ -18,6 +18,11 @@ _TRIALS = 6
 CALLS = frozenset({"PartitionedCall", "StatefulPartitionedCall"})
 LOOPS = frozenset({"While", "StatelessWhile"})
 BRANCHES = frozenset({"If", "StatelessIf", "Case", "StatelessCase"})
+REFERENCE_ASSIGNMENTS = frozenset(
+    {"Assign", "AssignAdd", "AssignSub"}
+    | {f"Scatter{mode}" for mode in ("Update", "Add", "Sub", "Mul", "Max", "Min")}
+    | {f"ScatterNd{mode}" for mode in ("Update", "Add", "Sub", "Max", "Min")}
+)
 
 
 @dataclass(frozen=True)
@@ -38,6 +43,21 @@ class Schedule:
     needed: frozenset[int]  # the arguments that are used
     size: int  # in nodes, once everything is inlined
     depth: int
+
+
+def _assignments_late(order: list[Call]) -> list[Call]:
+    """Puts each node before the assignments to reference variables that it does not wait for.
+
+    TensorFlow leaves that order open, and mostly runs first what is ready first.
+    """
+    if not any(node.op in REFERENCE_ASSIGNMENTS for node in order):
+        return order
+    depths: dict[str, int] = {}
+    for node in order:
+        earlier = [*(ref.node for ref in node.inputs), *node.controls]
+        depth = max((depths.get(name, 0) for name in earlier), default=0)
+        depths[node.name] = depth + (node.op in REFERENCE_ASSIGNMENTS)
+    return sorted(order, key=lambda node: depths[node.name])
 
 
 class Library:
@@ -114,6 +134,7 @@ class Library:
         cut = set(body.arguments)
         fetched = [body.results[place] for place in wanted]
         order = in_order(body, [ref.node for ref in fetched if ref not in cut] + body.targets)
+        order = _assignments_late(order)
         self._scheduled += len(order)
         uses: dict[str, list[int]] = {name: [] for name in body.targets}
         arguments: set[Ref] = set()

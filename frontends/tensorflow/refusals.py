@@ -18,9 +18,6 @@ _REASONS = {
     r"|.*Reader(V2)?|ReaderRead.*|LoadAndRemapMatrix|GenerateVocabRemapping": (
         "it uses files while the model runs. Pass their contents as an input"
     ),
-    r"XlaCallModule": (
-        "it holds a program compiled by JAX. Export the model with Keras' TensorFlow back end"
-    ),
     r"TPU.*|.*DistributedTPU": "it runs only on a TPU. Choose the CPU graph with tags: [serve]",
     r".*Dataset(V\d)?|.*Iterator.*|.*Queue(V2)?|Queue.*": (
         "it belongs to an input pipeline. Export a signature that takes the tensors as inputs"

@@ -2,16 +2,18 @@
 
 from __future__ import annotations
 
+import dataclasses
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from typing import TYPE_CHECKING, Any
 
 from ...base.errors import CellmillError, printable
 from ...graph.builder import Builder
+from ...graph.emitter import Misfit
 from ...graph.ir import Value
-from .items import Handle, Item, Missing, Refusal, Table
+from .items import Alias, Handle, Item, Missing, Refusal, Table
 from .layers import layer_of
-from .library import BRANCHES, LOOPS, Library, Visit
+from .library import BRANCHES, LOOPS, REFERENCE_ASSIGNMENTS, Library, Visit
 from .op import Op
 from .refusals import why_unsupported
 from .registry import Entry, Result, registered_ops
@@ -22,11 +24,12 @@ if TYPE_CHECKING:
 
 UNUSED = Missing()
 # These ops get a reference variable itself as their first input. All others get its value.
-_TAKE_REFERENCES = frozenset(
-    {"Assign", "AssignAdd", "AssignSub", "IsVariableInitialized", "RefIdentity", "_Fork"}
-    | {f"Scatter{mode}" for mode in ("Update", "Add", "Sub", "Mul", "Max", "Min")}
-    | {f"ScatterNd{mode}" for mode in ("Update", "Add", "Sub", "Max", "Min")}
-)
+_TAKE_REFERENCES = REFERENCE_ASSIGNMENTS | {
+    "IsVariableInitialized",
+    "Identity",
+    "RefIdentity",
+    "_Fork",
+}
 # These ops may have good results, or further problems to report, though an input is missing.
 _SEE_MISSING = frozenset({"IdentityN", "Assert", "Print", "PrintV2"})
 # What a node with the wrong number, rank or kind of inputs makes its handler raise.
@@ -125,6 +128,7 @@ class Tracer:
         return self.resources.contents(table, self.b)
 
     def dereferenced(self, item: Item) -> Item:
+        item = item.handle if isinstance(item, Alias) else item
         return self.read(item) if isinstance(item, Handle) and item.is_reference else item
 
     def run(self, body: Body, arguments: Sequence[Item], wanted: tuple[int, ...]) -> list[Item]:
@@ -168,6 +172,8 @@ class Tracer:
             known = isinstance(error, CellmillError)
             reason = str(error) if known else f"its inputs or attributes do not fit ({error})"
             result = self.missing(reason, (item for item in inputs if isinstance(item, Missing)))
+            if isinstance(error, Misfit):
+                result = dataclasses.replace(result, misfit=reason)
         if self.is_loading and isinstance(result, Missing):
             # The node may have been meant to fill or change these.
             for item in inputs:
@@ -187,6 +193,8 @@ class Tracer:
             raise Refusal("; ".join(problems))
         # Nodes without a proto were TensorFlow 1 control flow, which passes references on.
         if node.proto is not None or node.op not in {"Identity", *LOOPS, *BRANCHES}:
+            if node.op == "Identity" and isinstance(inputs[0], Handle) and inputs[0].is_reference:
+                return Alias(inputs[0])
             kept = int(node.op in _TAKE_REFERENCES)
             inputs = [*inputs[:kept], *map(self.dereferenced, inputs[kept:])]
         causes = tuple(item for item in inputs if isinstance(item, Missing))

@@ -59,3 +59,12 @@ def _extent() -> Kernel:
         return [np.empty((int(count), 0), bool)]
 
     return extent
+
+
+@host_function("broadcast_extent")
+def _broadcast_extent() -> Kernel:
+    def extent(*counts: Array) -> Sequence[Array]:
+        """It never fails. Constraints refuse sizes that do not fit, where they do meet."""
+        return [np.empty((max(0, next((int(n) for n in counts if n != 1), 1)), 0), bool)]
+
+    return extent

@@ -146,8 +146,7 @@ def _from_utf8(errors: str, replacement: int, replace_controls: bool) -> Kernel:
 @host_function("codecs.to_unicode")
 def _to_unicode(encoding: str, errors: str, replacement: int) -> Kernel:
     def character(code: int) -> str:
-        noncharacter = 0xFDD0 <= code <= 0xFDEF or code & 0xFFFE == 0xFFFE
-        if 0 <= code <= 0x10FFFF and not 0xD800 <= code <= 0xDFFF and not noncharacter:
+        if 0 <= code <= 0x10FFFF and not 0xD800 <= code <= 0xDFFF:
             return chr(code)
         if errors == "strict":
             raise InputError(f"{code} is not a Unicode character")

@@ -12,10 +12,12 @@ from collections.abc import Iterable, Iterator, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
+from google.protobuf.empty_pb2 import Empty
 from google.protobuf.message import DecodeError
+from google.protobuf.unknown_fields import UnknownFieldSet
 
 from ...base.errors import InputError
-from ...protos.example_pb2 import Example, SequenceExample
+from ...protos.example_pb2 import BytesList, Example, SequenceExample
 from .. import dtypes
 from ..dtypes import Array
 from . import Kernel, host_function
@@ -113,11 +115,36 @@ def _sequence(feature: _Feature, maps: Sequence[Any], *, required: bool) -> list
     return [_padded(values.reshape(len(rows), *feature.shape), steps, fill), steps]
 
 
+def _is_text(key: bytes) -> bool:
+    return key.decode(errors="ignore").encode() == key
+
+
+def _without_binary_keys(kind: Any, data: bytes) -> Any:
+    """A record less the features whose keys are not UTF-8, which no op can ask for.
+
+    TensorFlow passes over them, but protobuf refuses the whole record. The entries of a map, and
+    the key of an entry, are both field 1, so `BytesList` reads them as they are.
+    """
+    record = kind()
+    for field in UnknownFieldSet(Empty.FromString(data)):
+        known = kind.DESCRIPTOR.fields_by_number.get(field.field_number)
+        if known is not None and isinstance(field.data, bytes):
+            entries = BytesList.FromString(field.data).value
+            kept = [
+                each for each in entries if all(map(_is_text, BytesList.FromString(each).value))
+            ]
+            getattr(record, known.name).MergeFromString(BytesList(value=kept).SerializeToString())
+    return record
+
+
 def _records(kind: Any, serialized: Array) -> list[Any]:
     records = []
     try:
         for data in serialized.tolist():
-            records.append(kind.FromString(data))
+            try:
+                records.append(kind.FromString(data))
+            except DecodeError:
+                records.append(_without_binary_keys(kind, data))
     except DecodeError as error:
         raise InputError(f"record {len(records)} is not a serialized tf.{kind.__name__}") from error
     return records

@@ -57,6 +57,11 @@ def _substring(characters: bool) -> Kernel:
         units = _CHARACTER.findall(text) if characters else text
         if not -len(units) <= start <= len(units):
             raise InputError(f"the position {start} is out of range for {excerpt(text)}")
+        if characters and length < 0:
+            # TensorFlow counts a negative length in bytes as all, but in characters as nothing.
+            if start < 0:
+                raise InputError(f"the position {start} needs a length that is not negative")
+            return b""
         rest = units[start:] if length < 0 else units[start:][:length]
         return rest if isinstance(rest, bytes) else b"".join(rest)
 
@@ -125,9 +130,9 @@ def _split(limit: int) -> Kernel:
 
 
 def _split_text(text: bytes, mark: bytes | None, limit: int) -> list[bytes]:
-    if limit <= 0:
+    if limit < 0:
         return text.split(mark)
-    parts = text.split(mark, limit)
+    parts = text.split(mark, limit) if limit else [text]
     # On reaching the limit TensorFlow keeps what is left, even if that is nothing.
     return [*parts, b""] if mark is None and len(parts) == limit else parts
 

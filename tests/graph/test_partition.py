@@ -14,7 +14,7 @@ from cellmill.graph.validate import validate
 def simplified(builder, outputs, lifted=None):
     store = {} if lifted is None else lifted
 
-    def lift(array):
+    def lift(array, copy):
         store[f"c{len(store)}"] = array
         return f"c{len(store) - 1}"
 

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 
 from ....graph import dtypes, kernels, sizes
 from ....graph.builder import Builder
-from ....graph.ir import Constraint, Graph, Node, Value
+from ....graph.ir import SIZES_DO_NOT_FIT, Constraint, Graph, Node, Value
 from ....graph.rewrite import prune
 from ....graph.sizes import Dim, Size
 from .. import lists
@@ -32,6 +32,7 @@ class _Side:
 
     graph: Graph
     items: list[Item]
+    misfit: str  # why it can never run to its end, if so
     needs_host: bool = False
 
     def add(self, b: Builder, place: int, make: Callable[[], Item]) -> None:
@@ -63,7 +64,7 @@ def checking(b: Builder, graph: Graph, constraints: Sequence[Constraint]) -> Gra
     def checks() -> Sequence[Value]:
         for each in constraints:
             compare = b.eq if each.relation == "==" else b.le
-            message = f"the input sizes do not fit the model: {each.reason} needs other sizes"
+            message = f"{SIZES_DO_NOT_FIT}: {each.reason} needs other sizes"
             with b.origin(each.origin):
                 b.check(compare(b.size(each.right), b.size(each.left)), message)
         return ()
@@ -72,9 +73,14 @@ def checking(b: Builder, graph: Graph, constraints: Sequence[Constraint]) -> Gra
     return Graph(graph.inputs, (*b.subgraph([], checks).nodes, *graph.nodes), graph.outputs)
 
 
+def misfit_among(items: Sequence[Item]) -> str:
+    """Which sizes make these results fail in every call, if that is all that is wrong."""
+    return Missing(causes=tuple(item for item in items if isinstance(item, Missing))).only_misfit()
+
+
 def _trace(tracer: Tracer, body: Callable[[], Sequence[Item]], guards_sizes: bool) -> _Side:
     b, items = tracer.b, []
-    mark = b.mark()
+    mark, failures = b.mark(), len(tracer.failures)
 
     def run() -> Sequence[Value]:
         with tracer.apart():
@@ -84,12 +90,16 @@ def _trace(tracer: Tracer, body: Callable[[], Sequence[Item]], guards_sizes: boo
 
     handles = list(tracer.state)
     graph = b.subgraph([], run)
+    local = [each for each in b.constraints_since(mark) if graph.binds.isdisjoint(each.symbols)]
+    misfit = misfit_among([*items, *tracer.failures[failures:]])
     if not guards_sizes:
-        return _Side(graph, items)
+        b.guesses += local
+    b.seal(each for each in b.constraints_since(mark) if each not in local)
+    if not guards_sizes and not b.choices.general:
+        return _Side(graph, items, misfit)
     # The condition may be what makes this branch's sizes fit, so a call must not demand that they
     # do. Compiled code relies on constraints, but the host can check them as it goes.
-    local = [each for each in b.constraints_since(mark) if graph.binds.isdisjoint(each.symbols)]
-    return _Side(checking(b, graph, local), items, bool(local))
+    return _Side(checking(b, graph, local), items, misfit, bool(local))
 
 
 def _align_lists(b: Builder, side: _Side, other: _Side, place: int) -> None:
@@ -199,14 +209,29 @@ def branch(
     condition: Value,
     then: Callable[[], Sequence[Item]],
     otherwise: Callable[[], Sequence[Item]],
+    *,
+    is_guess: bool = False,
 ) -> Sequence[Item]:
-    """Runs one of two functions, and carries out of it the variables that it assigns."""
+    """Runs one of two functions, and carries out of it the variables that it assigns.
+
+    With `is_guess`, the usual cell has no such branch, and demands what either side needs.
+    """
     b = tracer.b
     known = b.evaluate(condition)
     if known is not None:
         return then() if known else otherwise()
-    guards_sizes = _tests_sizes(b, condition)
+    guards_sizes = not is_guess and _tests_sizes(b, condition)
+    mark, failures = b.mark(), len(tracer.failures)
     sides = [_trace(tracer, body, guards_sizes) for body in (then, otherwise)]
+    if bool(sides[0].misfit) != bool(sides[1].misfit):
+        # Only the calls that take the other side can succeed.
+        guesses = list(b.guesses)  # one of them may be the cause
+        b.roll_back(mark)
+        b.guesses = guesses
+        del tracer.failures[failures:]
+        avoids = b.unary("not", condition) if sides[0].misfit else condition
+        b.check(avoids, f"{SIZES_DO_NOT_FIT}: {sides[0].misfit or sides[1].misfit}")
+        return otherwise() if sides[0].misfit else then()
     settled = [_joined(tracer, sides, place) for place in range(len(sides[0].items))]
     places = [place for place, item in enumerate(settled) if item is None]
     computed = iter(_emit(b, condition, sides, places))

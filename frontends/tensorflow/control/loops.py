@@ -19,7 +19,7 @@ from ..items import Complex, Item, Missing, Refusal, TensorList
 from ..tracer import UNUSED, Tracer
 from ..values import leaves, with_leaves
 from . import scans
-from .branches import checking
+from .branches import branch, checking, misfit_among
 from .counting import Counter, find_count, find_counters
 
 # From the loop's values to whether it goes on, or to the next values.
@@ -306,6 +306,34 @@ class Loop:
         parts = sizes.symbols(dim for append in appends.values() for dim in append.part.shape)
         is_used = not used.isdisjoint(map(str, body.binds))
         return None if is_used or body.graph.binds.intersection(parts) else appends
+
+
+def loop(tracer: Tracer, first: Sequence[Item], test: Function, body: Function) -> Sequence[Item]:
+    """Runs a loop. What its body needs of the sizes is a guess, since it may make no trip."""
+    b, state, failures = tracer.b, dict(tracer.state), len(tracer.failures)
+    mark, last = b.mark(), []
+
+    def run() -> Sequence[Item]:
+        return Loop(tracer, first, test, body).run()
+
+    def trial() -> Sequence[Value]:
+        last.extend(run())
+        return ()
+
+    graph = b.subgraph([], trial)
+    needs = [each for each in b.constraints_since(mark) if graph.binds.isdisjoint(each.symbols)]
+    if not (needs and b.choices.general) and not misfit_among(tracer.failures[failures:]):
+        b.guesses += needs
+        for node in graph.nodes:
+            b.append(node)
+        return last
+    b.roll_back(mark)
+    tracer.state = state
+    del tracer.failures[failures:]
+    (begins,) = test(first)
+    if not isinstance(begins, Value):
+        return run()
+    return branch(tracer, begins, run, lambda: first, is_guess=True)
 
 
 def _missing(items: Sequence[Item]) -> tuple[Missing, ...]:

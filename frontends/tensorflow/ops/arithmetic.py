@@ -117,7 +117,8 @@ def join_strings(b: Builder, parts: Sequence[Value], separator: bytes) -> Value:
 @register_op("AddN AccumulateNV2", "N T shape")
 @componentwise
 def _add_n(op: Op) -> Value:
-    return functools.reduce(op.b.add, op.values)
+    b, first = op.b, op.value(0)
+    return functools.reduce(b.add, (b.coerce(x, first.shape, "tf.add_n") for x in op.values))
 
 
 @elementwise("Round Rint")
@@ -166,7 +167,7 @@ def _of_sizes(b: Builder, function: Callable[[Dim, Dim], Dim], x: Value, y: Valu
         return None
     left, right = np.broadcast_arrays(left, right)
     operands = [*left.flat, *right.flat]
-    if None in operands or sizes.is_static(operands):
+    if None in operands or sizes.is_static(operands) or b.may_have_wrapped(x, y):
         return None
     results = np.array(list(map(function, left.flat, right.flat)), object)
     return b.from_sizes(results.reshape(left.shape), x.dtype)

@@ -70,7 +70,7 @@ def _constant(op: Op) -> Result:
             tensor = scalar
 
     def part(array: Array) -> Value:
-        return op.b.broadcast(op.b.constant(array), dims)
+        return op.b.broadcast(op.b.parameter(array), dims)
 
     array = tensor_from_proto(tensor)
     return Complex(part(array.real), part(array.imag)) if dtype in PART_DTYPES else part(array)
@@ -162,6 +162,13 @@ def _bitcast(op: Op) -> Result:
 @componentwise
 def _select(op: Op) -> Result:
     condition, x, y = op.values
-    if op.type == "Select" and condition.rank == 1 and x.rank > 1:
-        condition = op.b.reshape(condition, (*condition.shape, *[1] * (x.rank - 1)))
-    return op.b.select(condition, x, y)
+    b = op.b
+    if op.type == "Select":  # which broadcasts no size, but lets a condition choose whole rows
+        pairs = zip(x.shape, y.shape, strict=True)
+        shape = [b.unify(one, other, "selecting") for one, other in pairs]
+        for axis, dim in enumerate(condition.shape):
+            shape[axis] = b.unify(shape[axis], dim, "selecting")
+        x, y = (b.coerce(each, shape, "selecting") for each in (x, y))
+        condition = b.coerce(condition, shape[: condition.rank], "selecting")
+        condition = b.reshape(condition, (*condition.shape, *[1] * (x.rank - condition.rank)))
+    return b.select(condition, x, y)

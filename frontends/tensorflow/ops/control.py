@@ -2,14 +2,15 @@
 
 from __future__ import annotations
 
+import operator
 import re
 from collections.abc import Sequence
 
 from ....base.errors import printable
 from ....graph.ir import Value
 from ..control.branches import branch, truth
-from ..control.loops import Loop
-from ..items import Item, Missing
+from ..control.loops import loop
+from ..items import Alias, Item, Missing
 from ..op import Op
 from ..registry import Result, register_op
 from ..tf_graph import Body
@@ -40,7 +41,15 @@ def _while(op: Op) -> Result:
         verdict = tracer.run(test, items, (0,))[0]
         return [truth(op.b, verdict) if isinstance(verdict, Value) else verdict]
 
-    return Loop(tracer, op.inputs, goes_on, lambda items: tracer.run(body, items, wanted)).run()
+    def carried(items: Sequence[Item]) -> list[Item]:
+        """Reads the aliases among the values that change. Those from outside stay aliases."""
+        changes = map(operator.ne, body.arguments, body.results)
+        return [
+            tracer.dereferenced(item) if is_own and isinstance(item, Alias) else item
+            for item, is_own in zip(items, changes, strict=True)
+        ]
+
+    return loop(tracer, carried(op.inputs), goes_on, lambda x: carried(tracer.run(body, x, wanted)))
 
 
 @register_op("If StatelessIf", "Tcond Tin Tout then_branch else_branch", output_shapes=())
@@ -82,6 +91,8 @@ def _fork(op: Op) -> Result:
 
 @register_op("Assert", "T", summarize=3)
 def _assert(op: Op) -> Result:
+    if op.tracer.is_under_xla:  # XLA drops assertions
+        return None
     if isinstance(op.inputs[0], Missing):
         return op.inputs[0]
     scalars = [x for x in op.inputs[1:] if isinstance(x, Value) and x.dtype == "string"]

@@ -7,6 +7,8 @@ import itertools
 import math
 from collections.abc import Sequence
 
+from ml_dtypes import finfo
+
 from ....graph import dtypes, primitives, sizes
 from ....graph.builder import Builder
 from ....graph.ir import Value
@@ -205,7 +207,22 @@ def _max_pool(op: Op) -> Value:
         return _leave(op, _pool_channels(op, x, window, strides))
     window, strides = (_spatial(op, name, x.rank, items) for name, items in given.items())
     padding = _padding(op, x.shape[1:-1], window, strides)
-    return _leave(op, op.b.pool("max", x, window, strides, padding))
+    peaks = op.b.pool("max", x, window, strides, padding)
+    if x.rank == 4 and x.dtype in dtypes.FLOATS and not _is_clamped_below(op.b, x):
+        # This kernel starts from the lowest finite number, and so never gives minus infinity.
+        peaks = op.b.maximum(peaks, float(finfo(dtypes.to_numpy(x.dtype)).min))
+    return _leave(op, peaks)
+
+
+def _is_clamped_below(b: Builder, x: Value) -> bool:
+    """Whether a value is the larger of something and a finite number, as after a ReLU."""
+    node = b.producer(x)
+    if node is None or node.op != "max":
+        return False
+    bound = b.producer(node.inputs[1])
+    while bound is not None and bound.op in ("broadcast", "reshape"):
+        bound = b.producer(bound.inputs[0])
+    return bound is not None and bound.op == "constant" and bool((bound.attrs["value"] >= 0).all())
 
 
 @register_op("AvgPool3D", "T ksize strides padding", data_format=_VOLUMETRIC)

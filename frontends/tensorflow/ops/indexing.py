@@ -4,10 +4,11 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 
-from ....graph import sizes
+from ....graph import dtypes, sizes
 from ....graph.builder import Builder, axis_of, replaced
 from ....graph.dtypes import zero
 from ....graph.ir import Value
+from ....graph.kernels import identity
 from ....graph.sizes import Dim
 from ..items import Handle
 from ..op import Op, componentwise
@@ -21,6 +22,11 @@ _MODES = {"Update": "set", "Add": "add", "Sub": "add", "Mul": "mul", "Max": "max
 
 def _operand(op: Op) -> Value:
     return current(op) if isinstance(op.inputs[0], Handle) else op.value(0)
+
+
+def _clamped(b: Builder, indices: Value, lengths: Value) -> Value:
+    """Under XLA, an index that is out of range reads the nearest element, and writes none."""
+    return b.maximum(b.minimum(b.cast(indices, "int64"), b.sub(lengths, 1)), 0)
 
 
 def _gather_in_batches(b: Builder, x: Value, indices: Value, axis: int, batch: int) -> Value:
@@ -46,6 +52,8 @@ def _gather(op: Op) -> Result:
     x, indices, batch = _operand(op), op.value(1), op.attrs.get("batch_dims", 0)
     batch += indices.rank if batch < 0 else 0
     axis = axis_of(op.integer(2) if op.type == "GatherV2" else batch, x.rank)
+    if op.tracer.is_under_xla:
+        indices = _clamped(op.b, indices, op.b.size(x.shape[axis]))
     if batch:
         return _gather_in_batches(op.b, x, indices, axis, batch)
     place = op.b.known_size(indices)
@@ -62,10 +70,12 @@ def _rows(op: Op, shape: Sequence[Dim], indices: Value) -> tuple[int, Value]:
     if not isinstance(depth, int) or depth > len(shape):
         op.refuse(f"the last axis of its indices must have a fixed size of at most {len(shape)}")
     wide = b.coerce(b.cast(indices, "int64"), (*indices.shape[:-1], depth), "indexing")
+    if op.tracer.is_under_xla and "Gather" in op.type:
+        wide = _clamped(b, wide, b.size_vector(shape[:depth]))
     valid = b.binary("and", b.le(0, wide), b.lt(wide, b.size_vector(shape[:depth])))
     strides = b.size_vector([sizes.product(shape[axis + 1 : depth]) for axis in range(depth)])
     rows = b.reduce("add", b.mul(wide, strides), [-1])
-    if op.attrs.get("bad_indices_policy") == "IGNORE":
+    if op.attrs.get("bad_indices_policy") == "IGNORE" or op.tracer.is_under_xla:
         return depth, b.select(b.reduce("min", valid, [-1]), rows, -1)
     b.check(valid, "an index is out of range")
     return depth, rows
@@ -90,6 +100,8 @@ def _scattered(b: Builder, x: Value, depth: int, rows: Value, updates: Value, ve
     updates = b.reshape(b.broadcast(updates, (*rows.shape, *rest)), (count, *rest))
     updates = b.unary("neg", updates) if verb == "Sub" else updates
     mode = "max" if _MODES[verb] == "add" and x.dtype == "bool" else _MODES[verb]
+    if mode in ("max", "min") and x.dtype in dtypes.FLOATS:  # TensorFlow passes over a NaN here
+        updates = b.select(b.eq(updates, updates), updates, identity(mode, x.dtype))
     flat = b.reshape(x, (sizes.product(x.shape[:depth]), *rest))
     return b.reshape(b.scatter(flat, b.reshape(rows, [count]), updates, mode), x.shape)
 
@@ -136,7 +148,8 @@ def _scatter_into_variable(op: Op) -> Result:
 @register_op(_each_verb("Scatter", " ".join(_MODES)), "T Tindices", use_locking=False)
 def _scatter_rows(op: Op) -> Result:
     x, rows = current(op), op.value(1)
-    op.b.check_range(rows, x.shape[0], "an index")
+    if not op.tracer.is_under_xla:
+        op.b.check_range(rows, x.shape[0], "an index")
     return store(op, _scattered(op.b, x, 1, rows, op.value(2), _verb(op)))
 
 

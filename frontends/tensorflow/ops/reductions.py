@@ -76,7 +76,7 @@ def _running_log_sum(b: Builder, x: Value, axis: int) -> Value:
     ) -> tuple[list[Value], list[Value]]:
         high, low = b.maximum(totals[0], rows[0]), b.minimum(totals[0], rows[0])
         added = b.add(high, b.unary("log1p", b.unary("exp", b.sub(low, high))))
-        total = b.select(b.eq(high, -math.inf), high, added)
+        total = b.select(b.eq(b.unary("abs", high), math.inf), high, added)
         return [total], [total]
 
     rows = move_axis(b, wide(b, x), axis, 0)

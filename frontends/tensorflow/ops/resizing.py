@@ -110,7 +110,10 @@ def _area(op: Op, x: Value, axis: int, want: Dim) -> Value:
     cells = sizes.maximum(want - op.attrs["align_corners"], 1)
     places = b.add(b.unary("floor", start), b.iota(sizes.ceildiv(have, cells) + 1, "float32"))
     overlap = b.sub(b.minimum(b.add(places, 1), end), b.maximum(places, start))
-    return _weighted(b, x, axis, places, b.div(b.maximum(overlap, 0), scale))
+    weights = b.div(b.maximum(overlap, 0), scale)
+    if op.attrs["align_corners"]:  # a single row has no extent then, and is repeated
+        weights = b.select(b.eq(scale, 0), b.cast(b.eq(places, 0), "float32"), weights)
+    return _weighted(b, x, axis, places, weights)
 
 
 _METHODS = {"NearestNeighbor": _nearest, "Bilinear": _bilinear, "Bicubic": _bicubic, "Area": _area}

@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from ....graph import dtypes, kernels
+from ....graph import dtypes, kernels, sizes
 from ....graph.builder import Builder
 from ....graph.ir import Value
 from ....graph.sizes import Dim
@@ -36,8 +36,10 @@ def _finite_identity(mode: str, dtype: str) -> Any:
 def _unsorted(op: Op) -> Value:
     b, count, mode = op.b, op.dim(2), _MODES[op.type.removeprefix("UnsortedSegment")]
     rows, ids = rows_by_id(b, op.value(0), op.value(1))
-    # A negative id drops its row.
-    b.check(b.lt(b.cast(ids, "int64"), count), "a segment id is not below the number of segments")
+    # A negative id drops its row. Under XLA, so does one that is too large.
+    if not op.tracer.is_under_xla:
+        is_below = b.lt(b.cast(ids, "int64"), count)
+        b.check(is_below, "a segment id is not below the number of segments")
     return b.cast(
         _combined(b, mode, rows, ids, count, _finite_identity(mode, rows.dtype)), rows.dtype
     )
@@ -89,6 +91,11 @@ def _counts(op: Op, bins: Value, rows: Value | None = None, row_count: Dim = 1) 
     binary = op.attrs.get("binary_output", False)
     if binary or 0 in weights.shape:
         weights = b.full(bins.shape, 1, weights.dtype)
+    elif not b.same(given := sizes.product(weights.shape), count := sizes.product(bins.shape)):
+        # Weights that turn out to be empty count as ones. Clamped indices then all read that one.
+        b.require(given * (given - count), "==", 0, "counting with weights")
+        padded = b.pad(flatten(b, weights), [0], [1], 1)
+        weights = b.gather(padded, b.iota(count), checked=False)
     places = (
         bins if rows is None else b.select(b.lt(bins, size), b.add(b.mul(rows, size), bins), -1)
     )

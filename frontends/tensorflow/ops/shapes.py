@@ -11,7 +11,7 @@ from ....graph import dtypes, sizes
 from ....graph.builder import Builder, axis_of, replaced
 from ....graph.dtypes import zero
 from ....graph.ir import Value
-from ....graph.sizes import Dim, Shape, Size
+from ....graph.sizes import Dim, Shape
 from ..items import Complex, TensorList
 from ..op import Op, componentwise
 from ..registry import OneOf, Result, register_op
@@ -49,9 +49,12 @@ def _reshape(op: Op) -> Result:
         return b.reshape(x, op.dims(1))
     # Of sizes that come from the data, any one may turn out to be -1.
     given = b.cast(b.reshape(shape, [-1]), "int64")
-    is_free = b.eq(given, -1)
-    rest = b.reduce("mul", b.select(is_free, b.constant(1, "int64"), given), [0])
-    full = b.select(is_free, b.div(b.size(sizes.product(x.shape)), rest), given)
+    rest = b.reduce("mul", b.maximum(given, 1), [0])
+    # Where a given size is 0, TensorFlow leaves the empty axes of both shapes out of the count.
+    filled = b.size(sizes.product(sizes.maximum(dim, 1) for dim in x.shape))
+    has_zero = b.reduce("max", b.eq(given, 0), [0])
+    total = b.select(has_zero, filled, b.size(sizes.product(x.shape)))
+    full = b.select(b.eq(given, -1), b.div(total, rest), given)
     dims = [b.bind_size(b.element(full, i)) if d is None else d for i, d in enumerate(known.flat)]
     return b.reshape(x, dims)
 
@@ -68,13 +71,8 @@ def _squeeze(op: Op) -> Result:
     x = op.value(0)
     axes = {axis_of(axis, x.rank) for axis in op.attrs["squeeze_dims"]}
     if not axes:
-        # The axis of `x[-1:]` counts, though it is 0 where x is empty: that call is refused.
-        axes = {a for a, dim in enumerate(x.shape) if dim != 0 and sizes.at_most(dim, 1)}
-        # TensorFlow would also drop an axis that happens to be 1, but ranks are fixed here.
-        if any(isinstance(dim, Size) for a, dim in enumerate(x.shape) if a not in axes):
-            op.tracer.resources.warnings[
-                "tf.squeeze without an axis keeps axes of free size, also where they are 1"
-            ] = None
+        reason = "the rank after tf.squeeze without an axis"
+        axes = {axis for axis, dim in enumerate(x.shape) if op.b.is_one(dim, reason)}
     x = op.b.coerce(x, [1 if a in axes else dim for a, dim in enumerate(x.shape)], "squeezing")
     return op.b.reshape(x, [dim for axis, dim in enumerate(x.shape) if axis not in axes])
 
@@ -238,8 +236,18 @@ def _split(op: Op) -> Result:
 @register_op("SplitV", "T num_split", Tlen="int64")
 @componentwise
 def _split_unevenly(op: Op) -> Result:
-    x, lengths = op.value(0), op.dims(1)
-    axis = axis_of(op.integer(2), x.rank)
+    b, x, given = op.b, op.value(0), op.value(1)
+    axis, known = axis_of(op.integer(2), x.rank), b.known_sizes(given)
+    if known is not None and None in known.flat and -1 not in known.flat:
+        # Of sizes that come from the data, any one may turn out to be -1.
+        is_free = b.eq(given, -1)
+        frees = b.reduce("add", b.cast(is_free, "int64"), [0])
+        b.check(b.le(frees, 1), "tf.split was given more than one size of -1")
+        taken = b.reduce("add", b.maximum(given, 0), [0])
+        full = b.select(is_free, b.sub(b.size(x.shape[axis], given.dtype), taken), given)
+        parts = [b.bind_size(b.element(full, i)) if d is None else d for i, d in enumerate(known)]
+        return _cut(b, x, axis, parts)
+    lengths = op.dims(1)
     rest = x.shape[axis] - sum(length for length in lengths if length != -1)
     return _cut(op.b, x, axis, [rest if length == -1 else length for length in lengths])
 

@@ -30,7 +30,7 @@ def cells(functions, tmp_path_factory):
     folder = tmp_path_factory.mktemp("control")
     tf.saved_model.save(tf.Module(), folder, functions)
     model = import_saved_model(read_saved_model(folder), None)
-    return {name: simplify(each.cell, str) for name, each in model.functions.items()}
+    return {name: simplify(each.cell, lambda *_: "") for name, each in model.functions.items()}
 
 
 @pytest.mark.parametrize("on_host", [False, True])
