@@ -40,6 +40,13 @@ def name_of(dtype: np.dtype[Any]) -> str:
     return "string" if dtype.kind in "OSU" else dtype.name
 
 
+def float_info(name: str) -> Any:
+    """As `numpy.finfo`, and for bfloat16 too."""
+    import ml_dtypes
+
+    return ml_dtypes.finfo(to_numpy(name))  # type: ignore[no-untyped-call]
+
+
 def zero(name: str) -> Any:
     """What an element of this type holds where nothing was written."""
     return b"" if name == "string" else 0

@@ -13,6 +13,7 @@ from numpy.lib.stride_tricks import sliding_window_view
 from . import dtypes, primitives
 from .denormals import Flushing
 from .dtypes import Array
+from .error_function import erf, erfc
 from .ir import Node
 from .sizes import evaluate, evaluate_shape, is_static
 
@@ -56,18 +57,14 @@ def _count(x: Array, count: Array) -> Any:
     return np.clip(count, 0, x.dtype.itemsize * 8 - 1)
 
 
-def _through_math(function: Callable[[float], float]) -> Callable[[Array], Any]:
-    return lambda x: np.frompyfunc(function, 1, 1)(x.astype(np.float64))
-
-
 _ELEMENTWISE: dict[str, Callable[..., Any]] = {
     **{n: getattr(np, n) for n in ("floor", "ceil", "sqrt", "exp", "expm1", "log", "log1p")},
     **{n: getattr(np, n) for n in ("tanh", "sin", "cos", "abs", "sign")},
     **_UFUNCS,
     "round": np.rint,
     "sigmoid": lambda x: np.exp(np.minimum(x, 0)) / (1 + np.exp(-np.abs(x))),
-    "erf": _through_math(math.erf),
-    "erfc": _through_math(math.erfc),
+    "erf": erf,
+    "erfc": erfc,
     "neg": np.negative,
     "not": np.invert,
     "sub": np.subtract,

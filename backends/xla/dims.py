@@ -22,7 +22,7 @@ from jax.extend.mlir import ir
 from jax.extend.mlir.dialects import stablehlo
 from jax.interpreters import mlir
 
-from ...graph import sizes
+from ...graph import dtypes, sizes
 from ...graph.ir import Graph
 from ...graph.sizes import Atom, Call, Dim, Size
 
@@ -40,8 +40,14 @@ class Dims(Protocol):
         """Any size, as an int64 value."""
 
 
+def jax_dtype(name: str) -> np.dtype[Any]:
+    """The type that stands for one of ours. Only `as_jax` may run without 64-bit types."""
+    dtype: np.dtype[Any] = jax.dtypes.canonicalize_dtype(dtypes.to_numpy(name))
+    return dtype
+
+
 def scalar(dim: JaxDim) -> jax.Array:
-    return jnp.asarray(dim, np.int64)
+    return jnp.asarray(dim, jax_dtype("int64"))
 
 
 class FixedDims:

@@ -12,6 +12,7 @@ import numpy as np
 from jax import lax
 
 from ...graph import dtypes
+from .dims import jax_dtype
 
 
 def _is_integer(x: jax.Array) -> bool:
@@ -62,7 +63,7 @@ def _sign(x: jax.Array) -> jax.Array:
 
 
 def cast(x: jax.Array, dtype: str) -> jax.Array:
-    target = dtypes.to_numpy(dtype)
+    target = jax_dtype(dtype)
     if x.dtype.kind != "f" or dtype not in dtypes.INTEGERS:
         return lax.convert_element_type(x, target)
     limits, number = np.iinfo(target), x.dtype.type

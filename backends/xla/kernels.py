@@ -19,7 +19,7 @@ from ...graph.builder import replaced
 from ...graph.ir import Node
 from ...graph.kernels import identity
 from . import elementwise
-from .dims import Dims, JaxDim, JaxShape, covering, relabel, scalar
+from .dims import Dims, JaxDim, JaxShape, covering, jax_dtype, relabel, scalar
 from .elementwise import cast
 
 _COMBINE: dict[str, Any] = {"add": lax.add, "mul": lax.mul, "max": lax.max, "min": lax.min}
@@ -57,7 +57,7 @@ class _Call:
 
 
 def zeros(shape: JaxShape, dtype: str) -> jax.Array:
-    return lax.full(shape, 0, dtypes.to_numpy(dtype))
+    return lax.full(shape, 0, jax_dtype(dtype))
 
 
 def _reshape(call: _Call, x: jax.Array) -> jax.Array:
@@ -127,7 +127,7 @@ def _scatter(call: _Call, x: jax.Array, indices: jax.Array, updates: jax.Array) 
     rows = lax.clamp(np.int64(-1), cast(indices, "int64"), scalar(x.shape[0]))
     if mode == "set" and rows.shape != (1,):
         # XLA applies updates in any order, so all but the last one to each row are dropped.
-        order = lax.iota(np.int64, rows.shape[0])
+        order = lax.iota(jax_dtype("int64"), rows.shape[0])
         last = _scatter_rows("max", zeros(x.shape[:1], "int64"), rows, order)
         is_last = lax.eq(jnp.take(last, rows, mode="clip"), order)
         rows = lax.select(is_last, rows, lax.full_like(rows, -1))
@@ -137,7 +137,7 @@ def _scatter(call: _Call, x: jax.Array, indices: jax.Array, updates: jax.Array) 
 def _combined(call: _Call, x: jax.Array, reduce: Callable[..., jax.Array]) -> jax.Array:
     """Applies `reduce(operand, identity, function)` for the node's kind."""
     kind = call.combiner("kind")
-    result = reduce(x, x.dtype.type(identity(kind, call.dtype)), _COMBINE[kind])
+    result = reduce(x, x.dtype.type(identity(kind, jax_dtype(call.dtype).name)), _COMBINE[kind])
     if kind in ("max", "min") and call.dtype in dtypes.FLOATS:
         # XLA's CPU kernels for large tensors skip NaN.
         has_nan = reduce(lax.ne(x, x), np.False_, lax.max)
@@ -153,7 +153,7 @@ def _arg(call: _Call, x: jax.Array) -> jax.Array:
     if 0 in x.shape:
         return zeros(call.shape, "int64")
     find = lax.argmax if call.attrs["kind"] == "max" else lax.argmin
-    return find(x, call.attrs["axis"], np.int64)
+    return find(x, call.attrs["axis"], jax_dtype("int64"))
 
 
 def _cumulate(call: _Call, x: jax.Array) -> jax.Array:
@@ -225,7 +225,7 @@ def _fft(call: _Call, real: jax.Array, imaginary: jax.Array) -> tuple[jax.Array,
 _STRUCTURED: dict[str, Callable[..., Any]] = {
     "constant": lambda call: jnp.asarray(call.attrs["value"]),
     "size": lambda call: call.dims.scalar(call.attrs["dim"]),
-    "iota": lambda call: lax.iota(np.int64, call.shape[0]),
+    "iota": lambda call: lax.iota(jax_dtype("int64"), call.shape[0]),
     "cast": lambda call, x: cast(x, call.dtype),
     "bitcast": lambda call, x: elementwise.bitcast(x, call.dtype),
     "broadcast": lambda call, x: lax.broadcast_in_dim(x, call.shape, range(x.ndim)),

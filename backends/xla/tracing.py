@@ -11,7 +11,6 @@ from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 import jax
-import jax.numpy as jnp
 import numpy as np
 from jax import lax
 
@@ -44,7 +43,7 @@ def as_function(source: Cell, dims: Dims) -> Callable[..., Arrays]:
         count = len(source.graph.inputs)
         variables = dict(zip(source.variables, arguments[count:], strict=False))
         messages = check_messages(source)
-        tracer = _Tracer(dims, variables, messages)
+        tracer = Tracer(dims, variables, messages)
         start = kernels.zeros((), "int32") if messages else None
         outputs, status = tracer.graph(source.graph, arguments[:count], start)
         return outputs if status is None else [*outputs, status]
@@ -62,7 +61,9 @@ def _fenced(x: jax.Array) -> Any:
     return lax.cond(always, lambda: x, lambda: lax.full_like(x, 0))
 
 
-class _Tracer:
+class Tracer:
+    """Traces graphs node by node. `runtime` has a subclass whose work jax can differentiate."""
+
     def __init__(
         self, dims: Dims, variables: Mapping[str, jax.Array], messages: Sequence[str]
     ) -> None:
@@ -78,11 +79,14 @@ class _Tracer:
         for node in graph.nodes:
             operands = [self._values[value] for value in node.inputs]
             if node.op in kernels.COMPUTABLE:
-                results = kernels.compute(node, operands, self._dims)
+                results = self._compute(node, operands)
             else:
                 results, status = getattr(self, f"_trace_{node.op}")(node, operands, status)
             self._keep(node, results)
         return [self._values[value] for value in graph.outputs], status
+
+    def _compute(self, node: Node, operands: Arrays) -> Arrays:
+        return kernels.compute(node, operands, self._dims)
 
     def _keep(self, node: Node, results: Arrays) -> None:
         feeding = () if node.op in _ENDS_CHAIN else node.inputs
@@ -141,7 +145,7 @@ class _Tracer:
             ys = [_with_row(y, row, step) for y, row in zip(ys, results[count:], strict=True)]
             return following, results[:count], ys, status
 
-        first = (jnp.zeros((), np.int64), carries, ys, status)
+        first = (kernels.zeros((), "int64"), carries, ys, status)
         _, carries, ys, status = lax.while_loop(going, trip, first)
         return [*carries, *ys], status
 

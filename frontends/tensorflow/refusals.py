@@ -5,11 +5,8 @@ from __future__ import annotations
 import re
 
 _REASONS = {
-    r"(Stateful|Stateless)?(Random|Multinomial|(Parameterized)?TruncatedNormal).*"
-    r"|Rng.*|Stateful(Uniform|StandardNormal).*|.*CandidateSampler|StatelessShuffle": (
-        "it draws random numbers, so its results cannot be verified. Export the model for "
-        "inference, in Keras with keras.Model(x, model(x, training=False)), or pass the noise as "
-        "an input"
+    r".*CandidateSampler": (
+        "it samples classes for a training loss. Export a signature that scores all classes"
     ),
     r"(Eager)?PyFunc(Stateless)?": (
         "it calls Python code, which a SavedModel does not hold. Use TensorFlow ops instead"

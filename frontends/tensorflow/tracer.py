@@ -76,6 +76,9 @@ class Tracer:
         self.state: dict[Handle, Item] = {}
         # Effects that could not be converted. They are errors even though no output needs them.
         self.failures: list[Missing] = []
+        # What the random ops of this call draw from, and how often they have so far.
+        self.seed: Value | None = None
+        self.draws = 0
         self._entries = registered_ops()
         self._stack: list[tuple[Body, Visit]] = []
 

@@ -126,7 +126,8 @@ def _without_binary_keys(kind: Any, data: bytes) -> Any:
     the key of an entry, are both field 1, so `BytesList` reads them as they are.
     """
     record = kind()
-    for field in UnknownFieldSet(Empty.FromString(data)):
+    fields: Any = UnknownFieldSet(Empty.FromString(data))
+    for field in fields:
         known = kind.DESCRIPTOR.fields_by_number.get(field.field_number)
         if known is not None and isinstance(field.data, bytes):
             entries = BytesList.FromString(field.data).value

@@ -12,6 +12,7 @@ from contextvars import ContextVar
 
 import numpy as np
 
+from ...base.errors import InputError
 from ..dtypes import Array
 from . import SEED, Kernel, host_function
 
@@ -36,3 +37,17 @@ def _seed() -> Kernel:
         return [np.frombuffer(fixed.bytes(8) if fixed else os.urandom(8), np.uint64).reshape(())]
 
     return seed
+
+
+@host_function("random.draw")
+def _draw(distribution: str) -> Kernel:
+    def draw(key: Array, parameters: Array) -> Sequence[Array]:
+        """One gamma or Poisson number for each of the parameters."""
+        try:
+            return [getattr(np.random.default_rng(int(key)), distribution)(parameters)]
+        except ValueError as error:
+            raise InputError(
+                f"a {distribution} distribution has a bad parameter: {error}"
+            ) from error
+
+    return draw

@@ -96,7 +96,7 @@ def test_safe_casts_are_made(given, dtype, expected):
         ([1.5], "int32"),
         ([2**31], "int32"),
         ([-1], "uint64"),
-        ([2**24 + 1], "float32"),
+        ([70_000], "float16"),
         ([1e300], "float32"),
         ([2], "bool"),
         ([1j], "float32"),
@@ -233,3 +233,7 @@ def test_serving_imports_no_compiler_and_no_pipeline(bundle):
     )
     heavy = {"jax", "luigi", "tensorflow", "pydantic", "fsspec"}
     assert not loaded & (heavy | ({"llvmlite"} if sys.platform == "linux" else set()))
+
+
+def test_an_integer_is_rounded_to_a_float_as_tensorflow_rounds_it():
+    assert as_array([20_000_001, 20_000_003], "float32").tolist() == [20_000_000, 20_000_004]

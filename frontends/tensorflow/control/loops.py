@@ -311,7 +311,7 @@ class Loop:
 def loop(tracer: Tracer, first: Sequence[Item], test: Function, body: Function) -> Sequence[Item]:
     """Runs a loop. What its body needs of the sizes is a guess, since it may make no trip."""
     b, state, failures = tracer.b, dict(tracer.state), len(tracer.failures)
-    mark, last = b.mark(), []
+    mark, last = b.mark(), list[Item]()
 
     def run() -> Sequence[Item]:
         return Loop(tracer, first, test, body).run()

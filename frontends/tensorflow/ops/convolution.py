@@ -7,8 +7,6 @@ import itertools
 import math
 from collections.abc import Sequence
 
-from ml_dtypes import finfo
-
 from ....graph import dtypes, primitives, sizes
 from ....graph.builder import Builder
 from ....graph.ir import Value
@@ -210,7 +208,7 @@ def _max_pool(op: Op) -> Value:
     peaks = op.b.pool("max", x, window, strides, padding)
     if x.rank == 4 and x.dtype in dtypes.FLOATS and not _is_clamped_below(op.b, x):
         # This kernel starts from the lowest finite number, and so never gives minus infinity.
-        peaks = op.b.maximum(peaks, float(finfo(dtypes.to_numpy(x.dtype)).min))
+        peaks = op.b.maximum(peaks, float(dtypes.float_info(x.dtype).min))
     return _leave(op, peaks)
 
 

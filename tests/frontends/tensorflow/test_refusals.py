@@ -69,7 +69,7 @@ def test_lists_every_unsupported_op_and_attribute_with_its_node(model, imported)
     value = model.op("Frobnicate", "x", name="first")
     value = model.op("Tanh", value, name="second", sharpness=3)
     value = model.op("Cast", value, name="third", DstT=np.float16, Truncate=True)
-    value = model.op("AddV2", value, model.op("RandomUniform", name="noise"))
+    value = model.op("AddV2", value, model.op("UniformCandidateSampler", name="noise"))
     outputs = {"y": model.op("EagerPyFunc", value, name="python"), "z": model.op("ReadFile", "x")}
     with pytest.raises(UnsupportedModelError) as caught:
         imported(model, outputs=outputs)
@@ -77,7 +77,7 @@ def test_lists_every_unsupported_op_and_attribute_with_its_node(model, imported)
         "Frobnicate at node 'first': this op is not supported",
         "Tanh at node 'second': the attribute sharpness = 3",
         "Cast at node 'third': the attribute Truncate = True",
-        "RandomUniform at node 'noise': it draws random numbers",
+        "UniformCandidateSampler at node 'noise': it samples classes",
         "EagerPyFunc at node 'python': it calls Python code",
         "ReadFile at node 'ReadFile_7': it uses files",
     ):
