@@ -91,8 +91,8 @@ def _constant(op: Any, declared: TensorType) -> Array | None:
     value = op.attributes["value"]
     if not isinstance(value, ir.DenseElementsAttr):
         return None
-    array = np.asarray(memoryview(value))
-    return np.array(array.flat[0] if array.size and value.is_splat else array)
+    array = np.asarray(memoryview(value))  # no copy: it keeps MLIR's context alive
+    return np.array(array.flat[0]) if array.size and value.is_splat else array
 
 
 def _location(given: Any) -> str:

@@ -64,7 +64,8 @@ class _Noted(Exception):
 def layer_of(location: str) -> str:
     """The named scopes around an op. Failing those, the name of its JAX primitive."""
     *scopes, primitive = re.sub(r"\[.*", "", location, flags=re.DOTALL).split("/")
-    return "/".join(scope for scope in scopes if not _PLUMBING.fullmatch(scope)) or primitive
+    layer = "/".join(scope for scope in scopes if not _PLUMBING.fullmatch(scope))
+    return layer or ("" if "(" in primitive else primitive)
 
 
 def _objection(instruction: Instruction) -> str | None:

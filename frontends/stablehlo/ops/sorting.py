@@ -31,8 +31,7 @@ class _Key(NamedTuple):
 
     def precedes(self, x: Array, y: Array) -> Array:
         x, y = (self._rank(each) for each in ((y, x) if self.descending else (x, y)))
-        below: Array = x < y
-        return below
+        return x < y
 
     def _rank(self, x: Array) -> Array:
         """Numbers that compare as the probes do in this order."""
@@ -40,7 +39,8 @@ class _Key(NamedTuple):
             return x
         x = np.clip(x.astype(np.float64), -8, 8)
         if self.order == "total":
-            return np.copysign(np.where(np.isnan(x), 9, np.abs(x)) + 1, x)
+            signed: Array = np.copysign(np.where(np.isnan(x), 9, np.abs(x)) + 1, x)
+            return signed
         return np.where(np.isnan(x), 9, x) if self.order == "plain" else x
 
 

@@ -36,3 +36,9 @@ def _call_module(op: Op) -> Result:
         return call_module(op.b, parse(op.raw("module")), op.attrs["platforms"], arguments)
     except UnsupportedModuleError as error:
         return Missing(causes=tuple(op.unavailable(each) for each in reversed(error.problems)))
+
+
+# jax2tf marks how the arguments and results of a sharded function lie on the devices.
+@register_op("XlaSharding", "T sharding unspecified_dims")
+def _sharding(op: Op) -> Result:
+    return op.inputs[0]

@@ -7,7 +7,7 @@ from cellmill.frontends.stablehlo import parsing
 def _parse_in_this_process(request, monkeypatch):
     """Starting the parser's process would take most of each test's time."""
     if "isolated" not in request.fixturenames:
-        monkeypatch.setattr(parsing, "call_isolated", lambda function, data: function(data))
+        monkeypatch.setattr(parsing, "call_isolated", lambda function, *given: function(*given))
 
 
 @pytest.fixture
