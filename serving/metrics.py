@@ -82,7 +82,7 @@ class MetricsPage(Collector):
             requests.add_metric(key, histogram.count)
             seconds.add_metric(key, histogram.buckets(), histogram.total)
         batches = HistogramMetricFamily(
-            "cellmill_batch_requests", "Requests in a queued call of a model.", labels=["model"]
+            "cellmill_batch_requests", "Requests in one call of a model.", labels=["model"]
         )
         for name, histogram in list(self._metrics.batches.items()):
             batches.add_metric([name], histogram.buckets(), histogram.total)

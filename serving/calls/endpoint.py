@@ -30,6 +30,8 @@ class Endpoint:
     lane: Lane
     optional: frozenset[str] = frozenset()  # the inputs that have a default
     takes_sentences: bool = False
+    # If not 0, the lane takes the rows of several requests as one call, up to this many.
+    max_joined_rows: int = 0
 
 
 def _on_any_shape(function: Function, name: str, shape: Shape, inputs: Arrays) -> Arrays:
@@ -68,9 +70,12 @@ def _endpoint(version: Version, name: str, max_rows: int, batches: Histogram) ->
         ((key, value),) = plan.inputs.items()
         function = partial(_on_any_shape, function, key, value.shape)
         batching = batching and batching._replace(function=function)
-    steady = backend.is_native and all(map(analysis.has_steady_cost, cells))
+    steady = backend.is_native and not plan.draws and all(map(analysis.has_steady_cost, cells))
     lane = Lane(function, batches, batching, steady=steady, ordered=bool(plan.states))
-    return Endpoint(name, signature_of(plan), lane, frozenset(plan.defaults))
+    is_uniform = all(is_static(value.shape[1:]) for value in plan.inputs.values())
+    is_joined = batching and is_uniform and not plan.defaults
+    optional, joined_rows = frozenset(plan.defaults), max_rows if is_joined else 0
+    return Endpoint(name, signature_of(plan), lane, optional, max_joined_rows=joined_rows)
 
 
 def endpoints_of(version: Version, max_rows: int, batches: Histogram) -> dict[str, Endpoint]:

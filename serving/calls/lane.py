@@ -1,7 +1,7 @@
 """The queue of one signature of one version.
 
-No request waits for a batch to fill: a batch is whatever arrived while the workers were busy. All
-but `_compute` runs on the event loop's thread, so there are no locks.
+No request waits for a batch to fill: a batch is whatever was read together, or arrived while the
+workers were busy. Only the event loop's thread touches the queue, so there are no locks.
 """
 
 from __future__ import annotations
@@ -12,6 +12,7 @@ import time
 from collections import deque
 from collections.abc import Callable, Hashable, Mapping
 from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass
 from typing import NamedTuple
 
 import numpy as np
@@ -26,16 +27,22 @@ Function = Callable[[Arrays], Arrays]
 _CORES = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
 # There are more threads than one lane may use, so that a slow model does not hold up the others.
 _WORKERS = ThreadPoolExecutor(4 * _CORES, "cellmill-call")
-# A call that takes less than this is cheaper than handing it to a thread.
-_QUICK_SECONDS = 50e-6
-_MAX_QUICK_SHAPES = 1024
+# Work that takes less than this for each request is cheaper than handing it to a thread, so the
+# event loop does it, for a short while at a time.
+_QUICK_SECONDS = 100e-6
+_MAX_LOOP_SECONDS = 1e-3
+_MAX_QUICK_KINDS = 1024
+# After a quick call that came alone, this many skip the queue before it looks for company again.
+_DIRECT_CALLS = 32
 _MAX_BATCH_BYTES = 16 << 20
 
 
-class _Call(NamedTuple):
+@dataclass(slots=True)
+class _Call:
     inputs: Arrays
-    rows: int
-    kind: Hashable  # calls of one kind can share a batch. None stands alone
+    rows: int  # 0 if it cannot be joined
+    kind: Hashable  # the shapes, less the rows. Calls of one kind can share a batch
+    requests: int
     answer: asyncio.Future[Arrays]
 
 
@@ -62,54 +69,62 @@ class Lane:
         self._joined, self._input_count, self._max_rows = batching or (function, 0, 1)
         self._steady = steady and not ordered
         self._max_running = 1 if ordered else _CORES
-        self._quick: set[Hashable] = set()
+        self._quick_rows: dict[Hashable, int] = {}  # by kind, the most that were quick
         self._waiting: deque[_Call] = deque()
-        self._running = self._last_batch = 0
+        self._running = self._last_batch = self._direct_calls = 0
         self._is_due = False
 
-    def run_if_quick(self, inputs: Arrays) -> Arrays | None:
-        """The outputs, if calls with these shapes have been too quick to be worth queueing."""
-        if self._quick and tuple([(n, x.shape) for n, x in inputs.items()]) in self._quick:
-            return self._function(inputs)
-        return None
+    def _classify(self, inputs: Arrays) -> tuple[int, Hashable]:
+        """A call's rows and kind. One with none or with uneven ones must fail as it would alone."""
+        if len(inputs) == self._input_count:
+            rows, kind = 0, []
+            for name, array in inputs.items():
+                shape = array.shape
+                if not shape or not shape[0] or (rows and shape[0] != rows):
+                    break
+                rows = shape[0]
+                kind.append((name, shape[1:]))
+            else:
+                return rows, tuple(kind)
+        return 0, frozenset([(name, array.shape) for name, array in inputs.items()])
 
-    async def run(self, inputs: Arrays) -> Arrays:
-        outputs = self.run_if_quick(inputs)
-        return await self.enqueue(inputs) if outputs is None else outputs
-
-    def enqueue(self, inputs: Arrays) -> asyncio.Future[Arrays]:
+    async def run(self, inputs: Arrays, requests: int = 1) -> Arrays:
+        """The outputs. A caller that has joined several requests itself says how many."""
+        rows, kind = self._classify(inputs)
+        if self._direct_calls and rows <= self._quick_rows.get(kind, -1):
+            self._direct_calls -= 1
+            self._batches.observe(requests)
+            return self._function(inputs) if requests == 1 else self._joined(inputs)
         loop = asyncio.get_running_loop()
-        answer = loop.create_future()
-        rows, kind = 0, None
-        if self._max_rows > 1 and len(inputs) == self._input_count:
-            counts = {len(x) if x.ndim else 0 for x in inputs.values()}
-            rows = counts.pop()
-            # Among others, a call with no rows or with uneven ones might not fail as it should.
-            if rows and not counts:
-                kind = tuple([(name, x.shape[1:]) for name, x in inputs.items()])
-        self._waiting.append(_Call(inputs, rows, kind, answer))
+        answer: asyncio.Future[Arrays] = loop.create_future()
+        self._waiting.append(_Call(inputs, rows, kind, requests, answer))
         if not self._is_due and self._running < self._max_running:
             self._is_due = True
             loop.call_soon(self._start)  # after the other requests that were read with this one
-        return answer
+        return await answer
 
     def _start(self) -> None:
         self._is_due = False
         while self._waiting and self._running < self._max_running:
             # Another worker joins in only for a batch as large: small ones cost more for each row.
-            if self._running and len(self._waiting) < self._last_batch:
+            if self._running and sum([c.requests for c in self._waiting]) < self._last_batch:
                 return
-            if calls := self._take():
+            if not (calls := self._take()):
+                continue
+            self._batches.observe(requests := sum([call.requests for call in calls]))
+            if sum([call.rows for call in calls]) <= self._quick_rows.get(calls[0].kind, -1):
+                self._direct_calls = 0 if calls[1:] else _DIRECT_CALLS
+                self._answer(calls, self._results(calls))
+            else:
                 self._running += 1
-                self._last_batch = len(calls)
-                self._batches.observe(len(calls))
+                self._last_batch = requests
                 _WORKERS.submit(self._compute, calls, asyncio.get_running_loop())
 
     def _take(self) -> list[_Call]:
         """The oldest call and those that can run with it, less any whose client has given up."""
         first = self._waiting.popleft()
         calls = [first]
-        if first.kind is not None and self._waiting:
+        if first.rows and self._waiting:
             row_bytes = sum(x.nbytes for x in first.inputs.values()) // first.rows
             room = min(self._max_rows, _MAX_BATCH_BYTES // max(row_bytes, 1)) - first.rows
             passed = []
@@ -127,24 +142,33 @@ class Lane:
         loop.call_soon_threadsafe(self._finish, calls, self._results(calls))
 
     def _results(self, calls: list[_Call]) -> list[Arrays | Refusal]:
+        results: list[Arrays | Refusal]
+        start = time.perf_counter()
         try:
-            return self._together(calls) if calls[1:] else [self._alone(calls[0].inputs)]
+            if calls[1:]:
+                results = self._together(calls)
+            else:
+                function = self._function if calls[0].requests == 1 else self._joined
+                results = [function(calls[0].inputs)]
         except Exception as cause:
             if not calls[1:]:
                 refusal = as_refusal(cause)  # a copy holds no frames, and so no arrays
                 return [Refusal(str(refusal), refusal.code, refusal.http_status)]
+        else:
+            if self._steady:
+                self._note_time(calls, time.perf_counter() - start)
+            return results
         # Halving finds the calls at fault, and each of them gets the error that it would alone.
         middle = len(calls) // 2
         return self._results(calls[:middle]) + self._results(calls[middle:])
 
-    def _alone(self, inputs: Arrays) -> Arrays:
-        start = time.perf_counter()
-        outputs = self._function(inputs)
-        if self._steady and time.perf_counter() - start < _QUICK_SECONDS:
-            if len(self._quick) >= _MAX_QUICK_SHAPES:
-                self._quick.clear()
-            self._quick.add(tuple([(name, x.shape) for name, x in inputs.items()]))
-        return outputs
+    def _note_time(self, calls: list[_Call], seconds: float) -> None:
+        requests = sum([call.requests for call in calls])
+        if seconds < min(_QUICK_SECONDS * requests, _MAX_LOOP_SECONDS):
+            if len(self._quick_rows) >= _MAX_QUICK_KINDS:
+                self._quick_rows.clear()
+            kind, rows = calls[0].kind, sum([call.rows for call in calls])
+            self._quick_rows[kind] = max(rows, self._quick_rows.get(kind, 0))
 
     def _together(self, calls: list[_Call]) -> list[Arrays | Refusal]:
         joined = {name: np.concatenate([c.inputs[name] for c in calls]) for name in calls[0].inputs}
@@ -158,6 +182,10 @@ class Lane:
 
     def _finish(self, calls: list[_Call], results: list[Arrays | Refusal]) -> None:
         self._running -= 1
+        self._answer(calls, results)
+        self._start()
+
+    def _answer(self, calls: list[_Call], results: list[Arrays | Refusal]) -> None:
         for call, result in zip(calls, results, strict=True):
             if call.answer.done():
                 continue
@@ -165,4 +193,3 @@ class Lane:
                 call.answer.set_exception(result)
             else:
                 call.answer.set_result(result)
-        self._start()

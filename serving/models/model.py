@@ -15,6 +15,7 @@ from typing import NamedTuple
 
 from ...base.errors import CellmillError, ModelError, SourceNotReadyError
 from ...base.failures import as_cellmill_error
+from ...bundle.manifest import MANIFEST
 from ...runtime.model import locate
 from ...runtime.remote import cache_root
 from ..config import ModelConfig, Settings
@@ -79,7 +80,8 @@ class ServedModel:
             only_current = config.newest == 1 and not config.specific and not config.labels
             offer = look(place_of(config.location), only_current=only_current)
             self._follow(config, offer)
-            self._complain("" if offer.places else f"waiting for a version in {config.location}")
+            is_waiting = self.default is None or not offer.places
+            self._complain(f"waiting for a version in {config.location}" if is_waiting else "")
         except Exception as cause:
             self.error = as_cellmill_error(cause)
             self._complain(str(self.error))
@@ -136,7 +138,7 @@ class ServedModel:
         if not is_loaded and (failure is None or failure.stamp != stamp):
             self._set_status(number, VersionStatus("LOADING"))
         try:
-            if offer.are_exports:
+            if offer.are_exports and not (place / MANIFEST).is_file():
                 self._load_export(number, place, stamp)
             else:
                 self._load(number, str(place), stamp)

@@ -20,6 +20,7 @@ from ..models.catalog import Catalog
 from ..models.servable import Servable
 from . import bodies, documents, inputs, outputs
 from .bodies import Message, Receive
+from .gathering import MAX_BODY_BYTES, Choice, Gatherer
 
 Send = Callable[[Message], Awaitable[None]]
 
@@ -34,9 +35,7 @@ _PROMETHEUS = (b"content-type", b"text/plain; version=0.0.4; charset=utf-8")
 
 
 class _Route(NamedTuple):
-    model: str
-    number: int | None
-    label: str | None
+    choice: Choice
     method: str
 
 
@@ -48,12 +47,9 @@ def _route_of(verb: str, raw_path: bytes) -> _Route | None:
         return None
     model, number, label, method = match.groups()
     method = (method or "status").lower()
-    return _Route(unquote(model), int(number) if number else None, label and unquote(label), method)
-
-
-def _head(status: int, size: int, kind: tuple[bytes, bytes] = _JSON) -> Message:
-    headers = [kind, (b"content-length", b"%d" % size)]
-    return {"type": "http.response.start", "status": status, "headers": headers}
+    return _Route(
+        (unquote(model), int(number) if number else None, label and unquote(label)), method
+    )
 
 
 class Application:
@@ -65,67 +61,75 @@ class Application:
         self._page = MetricsPage(metrics, catalog.models, admission)
         self._metrics_paths = (metrics_path, "/metrics") if metrics_path else ()
         self._limit = admission.max_request_bytes
+        self._gatherer, self._max_gathered = Gatherer(catalog), min(MAX_BODY_BYTES, self._limit)
 
     async def __call__(self, scope: Message, receive: Receive, send: Send) -> None:
         start, verb, path = perf_counter(), scope["method"], scope["raw_path"]
         route = _route_of(verb, path) if len(path) <= _MAX_PATH_BYTES else None
         if route is None:
             return await self._other(verb, scope["path"], receive, send)
-        status, code, is_unread = 200, "OK", verb == "POST"
+        choice, method = route
+        status, code, is_unread, answer = 200, "OK", verb == "POST", None
         try:
-            if verb == "GET":
-                answer = self._describe(route)
+            if not is_unread:
+                answer = self._describe(choice, method)
             else:
                 for name, value in scope["headers"]:
                     if name == b"content-length" and int(value) > self._limit:
                         raise too_large("The request", self._limit)
                 message = await receive()
                 body, is_unread = message.get("body", b""), message.get("more_body", False)
-                size = len(body)
-                if size > self._limit:
-                    raise too_large("The request", self._limit)
-                admission = self._admission
-                admission.enter(size)
+                self._admission.enter(size := len(body))
                 try:
-                    if is_unread or body.startswith(bodies.GZIP_START):
-                        if is_unread:
-                            body, is_unread = (
-                                await bodies.read_rest(body, receive, admission),
-                                False,
-                            )
-                        if body.startswith(bodies.GZIP_START):
-                            body = bodies.unzipped(body, self._limit)
-                        admission.grow(len(body) - size)
-                        size = len(body)
-                    servable = self._catalog.find(route.model, route.number, route.label)
-                    if route.method == "predict":
-                        answer = await self._predict(servable, body)
-                    else:
-                        answer = await self._infer(servable, route.method, body)
+                    if is_unread:
+                        body, is_unread = (
+                            await bodies.read_rest(body, receive, self._admission),
+                            False,
+                        )
+                    if self._gatherer.skips:
+                        self._gatherer.skips -= 1
+                    elif method == "predict" and len(body) <= self._max_gathered:
+                        answer = await self._gatherer.offer(choice, body)
+                    if answer is None:
+                        answer = await self._post(choice, method, body, size)
                 finally:
-                    admission.leave(size)
+                    self._admission.leave(size)
+                    del body, message  # a slow client may keep this frame waiting
         except Exception as cause:
             refusal = as_refusal(cause)
             status, code = refusal.http_status, refusal.code
             answer = orjson.dumps({"error": str(refusal)})
             del refusal  # its traceback holds this frame
-        model = route.model if route.model in self._catalog.models else ""
-        self._seconds[model, "rest", route.method, code].observe(perf_counter() - start)
-        await send(_head(status, len(answer)))
+        model = choice[0] if choice[0] in self._catalog.models else ""
+        self._seconds[model, "rest", method, code].observe(perf_counter() - start)
+        headers = (_JSON, (b"content-length", b"%d" % len(answer)))
+        await send({"type": "http.response.start", "status": status, "headers": headers})
         await send({"type": "http.response.body", "body": answer, "more_body": is_unread})
         if is_unread:
-            body = servable = None  # type: ignore[assignment]
             await bodies.discard_rest(receive)
             await send({"type": "http.response.body"})
+
+    async def _post(self, choice: Choice, method: str, body: bytes, counted: int) -> bytes:
+        """The general path. `counted` bytes of the body already count as under way."""
+        if body.startswith(bodies.GZIP_START):
+            body = bodies.unzipped(body, self._limit)
+        if len(body) > self._limit:
+            raise too_large("The request", self._limit)
+        servable = self._catalog.find(*choice)
+        self._admission.grow(more := len(body) - counted)
+        try:
+            if method == "predict":
+                return await self._predict(servable, body)
+            return await self._infer(servable, method, body)
+        finally:
+            self._admission.grow(-more)
 
     async def _predict(self, servable: Servable, body: bytes) -> bytes:
         document = documents.parse(body, self._limit)
         endpoint = servable.endpoint(documents.signature_name(document))
         arrays, in_rows = inputs.predict_inputs(document, endpoint), "instances" in document
         del document  # it is many times the size of the arrays
-        results = endpoint.lane.run_if_quick(arrays)
-        if results is None:
-            results = await endpoint.lane.enqueue(arrays)
+        results = await endpoint.lane.run(arrays)
         return outputs.predictions(results, in_rows, endpoint.takes_sentences)
 
     async def _infer(self, servable: Servable, method: str, body: bytes) -> bytes:
@@ -139,9 +143,9 @@ class Application:
                 return outputs.classifications(*await methods.classify(endpoint, records))
             return outputs.regressions(await methods.regress(endpoint, records))
 
-    def _describe(self, route: _Route) -> bytes:
-        if route.method == "status":
-            statuses = self._catalog.statuses(route.model, route.number, route.label)
+    def _describe(self, choice: Choice, method: str) -> bytes:
+        if method == "status":
+            statuses = self._catalog.statuses(*choice)
             versions = [
                 {
                     "version": str(number),
@@ -151,7 +155,7 @@ class Application:
                 for number, (state, error) in statuses.items()
             ]
             return orjson.dumps({"model_version_status": versions})
-        servable = self._catalog.find(route.model, route.number, route.label)
+        servable = self._catalog.find(*choice)
         definitions = MessageToDict(
             methods.signature_defs(servable),
             always_print_fields_with_no_presence=True,
@@ -169,7 +173,8 @@ class Application:
             problem = self._problem(verb, path, is_read)
             status = problem.http_status if problem else 200
             answer = orjson.dumps({"error": str(problem)} if problem else {"status": "OK"})
-        await send(_head(status, len(answer), kind))
+        headers = (kind, (b"content-length", b"%d" % len(answer)))
+        await send({"type": "http.response.start", "status": status, "headers": headers})
         await send({"type": "http.response.body", "body": answer, "more_body": not is_read})
         if not is_read:
             await bodies.discard_rest(receive)

@@ -25,22 +25,18 @@ _DISCARD_SECONDS = 5
 class BoundedProtocol(HttpToolsProtocol):
     """uvicorn's fast protocol, which by itself would gather headers without end."""
 
-    _bytes_since_body = 0
+    _idle_bytes = 0  # since a request last began, or its body last grew
 
     def data_received(self, data: bytes) -> None:
-        self._bytes_since_body += len(data)
+        before = self.cycle
         HttpToolsProtocol.data_received(self, data)
-        if self._bytes_since_body > _MAX_HEAD_BYTES and not self.transport.is_closing():
+        cycle = self.cycle
+        if cycle is not before or (cycle and cycle.body and not cycle.response_complete):
+            self._idle_bytes = 0
+            return
+        self._idle_bytes += len(data)
+        if self._idle_bytes > _MAX_HEAD_BYTES and not self.transport.is_closing():
             self.send_400_response("The headers are too large.")
-
-    def on_body(self, body: bytes) -> None:
-        self._bytes_since_body = 0
-        HttpToolsProtocol.on_body(self, body)
-
-    def on_response_complete(self) -> None:
-        if self.cycle is not None and not self.cycle.more_body:
-            self._bytes_since_body = 0
-        HttpToolsProtocol.on_response_complete(self)
 
 
 async def read_rest(first: bytes, receive: Receive, admission: Admission) -> bytes:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import base64
 from collections.abc import Callable, Mapping
+from itertools import pairwise
 from typing import Any
 
 import numpy as np
@@ -69,8 +70,8 @@ def _lists(_name: str, rows: Array) -> Any:
     return rows.tolist()
 
 
-def predictions(outputs: Mapping[str, Array], in_rows: bool, of_sentences: bool = False) -> bytes:
-    """The answer to `:predict`. A single output goes without its name."""
+def _tensors(outputs: Mapping[str, Array], in_rows: bool, of_sentences: bool) -> Any:
+    """A single output goes without its name."""
     convert: Callable[[str, Array], Any] = _lists if of_sentences else _writable
     columns, count = {}, None
     for name, array in outputs.items():
@@ -92,7 +93,20 @@ def predictions(outputs: Mapping[str, Array], in_rows: bool, of_sentences: bool 
         ]
     elif len(columns) > 1:
         value = columns
-    return dumps({"predictions" if in_rows else "outputs": value})
+    return value
+
+
+def predictions(outputs: Mapping[str, Array], in_rows: bool, of_sentences: bool) -> bytes:
+    """The answer to `:predict`."""
+    return dumps(
+        {"predictions" if in_rows else "outputs": _tensors(outputs, in_rows, of_sentences)}
+    )
+
+
+def split_predictions(outputs: Mapping[str, Array], ends: list[int]) -> list[bytes]:
+    """The answers to several requests in row form, whose rows end at these places."""
+    rows = _tensors(outputs, True, False)
+    return [dumps({"predictions": rows[start:end]}) for start, end in pairwise([0, *ends])]
 
 
 def classifications(labels: list[list[str]], scores: Array) -> bytes:

@@ -5,6 +5,7 @@ import tensorflow as tf
 from flat_models import bundle_of
 from servers import serving
 from shared_data import ROOT
+from tensorflow.core.protobuf.saved_model_pb2 import SavedModel
 
 VERSION1 = ROOT / "tests" / "data" / "version1"
 
@@ -51,6 +52,10 @@ def _functions(module):
         "running": (lambda x: {"y": tf.cumsum(x)}, {"x": matrix}),
         "words": (lambda x: {"y": tf.strings.split(x).to_tensor()}, {"x": ([None], tf.string)}),
         "count": (lambda x: {"y": x + module.calls.assign_add(1.0)}, {"x": ([None], tf.float32)}),
+        "spread": (
+            lambda a, b: {"y": a + b},
+            {"a": ([None, 2], tf.float32), "b": ([None, 2], tf.float32)},
+        ),
         "slow": (_slow, {"trips": ([], tf.int32)}),
     }
 
@@ -67,6 +72,11 @@ def kinds(tmp_path_factory):
         for name, (function, specs) in _functions(module).items()
     }
     tf.saved_model.save(module, str(folder / "model"), signatures)
+    path = folder / "model" / "saved_model.pb"
+    saved = SavedModel.FromString(path.read_bytes())
+    default = saved.meta_graphs[0].signature_def["spread"].defaults["b"]
+    default.CopyFrom(tf.make_tensor_proto([[10.0, 20.0]]))
+    path.write_bytes(saved.SerializeToString())
     return bundle_of(folder / "model", folder / "kinds")
 
 

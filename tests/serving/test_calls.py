@@ -17,7 +17,7 @@ from cellmill.serving.metrics import Histogram
 
 def _at_once(lane, requests):
     async def gather():
-        return await asyncio.gather(*map(lane.enqueue, requests), return_exceptions=True)
+        return await asyncio.gather(*map(lane.run, requests), return_exceptions=True)
 
     return asyncio.run(gather())
 
@@ -56,6 +56,15 @@ def test_a_bad_request_fails_alone(kinds):
 def test_rows_that_could_meet_are_not_joined(kinds, signature, arrays, expected):
     results, calls = _run(kinds, signature, [{"x": x} for x in arrays])
     assert ([result["y"].tolist() for result in results], calls) == (expected, 2)
+
+
+def test_a_call_that_uses_a_default_stays_out(kinds):
+    one, two = np.float32([[1, 2]]), np.float32([[3, 4], [5, 6]])
+    requests = [{"a": two, "b": two}, {"a": one}, *[{"a": one, "b": one}] * 2]
+    results, calls = _run(kinds, "spread", requests)
+    expected = [each["a"] + each.get("b", [[10, 20]]) for each in requests]
+    assert [result["y"].tolist() for result in results] == [y.tolist() for y in expected]
+    assert calls == 2
 
 
 def test_a_batch_has_a_limit_and_uneven_inputs_stay_out():

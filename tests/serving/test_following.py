@@ -108,6 +108,21 @@ def test_version_policies(old_output, current, policy, default, available):
     assert (model.default.number, model.statuses().keys()) == (default, available)
 
 
+def test_numbered_bundles_are_served_as_they_are(old_output):
+    assert _followed(old_output / "versions").default.number == 2
+
+
+def test_an_output_at_a_url(old_output, monkeypatch):
+    monkeypatch.setenv("CELLMILL_CACHE", str(old_output.parent / "cache"))
+    model = _followed(old_output.as_uri())
+    assert model.default.number == 1
+    (old_output / "CURRENT").write_text("2")
+    model.refresh()
+    assert (
+        model.default.number == _followed(f"{old_output.as_uri()}/versions/2").default.number == 2
+    )
+
+
 def test_a_replaced_version_is_freed(old_output):
     model = _followed(old_output)
     lane = weakref.ref(model.default.endpoint("").lane)

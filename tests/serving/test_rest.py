@@ -54,6 +54,17 @@ def test_several_tensors_and_binary_values(server):
     }
 
 
+def test_an_input_with_a_default_may_be_left_out(server):
+    for form in (
+        {"instances": [[1, 2]]},
+        {"instances": [{"a": [1, 2]}]},
+        {"inputs": {"a": [[1, 2]]}},
+    ):
+        assert [*server.ask("m:predict", _to("spread", **form)).values()] == [[[11, 22]]]
+    misspelt = _to("spread", inputs={"a": [[1, 2]], "B": [[0, 0]]})
+    assert "Missing named input: b" in server.ask("m:predict", misspelt, 400)["error"]
+
+
 def test_special_numbers_and_rounding(server):
     body = '{"instances": [NaN, Infinity, -Infinity, 1e300, 1435774380, -3.75]}'
     status, answer = server.send("/v1/models/m:predict", body)
