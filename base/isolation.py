@@ -9,25 +9,50 @@ breaks one with no `__main__` guard, and their worker lives for ever if its pare
 
 from __future__ import annotations
 
+import contextlib
+import logging
 import os
+import signal
 import subprocess
 import sys
 import tempfile
 import threading
+import time
 import traceback
 import weakref
 from collections.abc import Callable
 from multiprocessing.connection import Connection, Pipe
-from typing import IO, Any, TypeVar
+from typing import IO, Any, NoReturn, TypeVar
 
 from .errors import CellmillError
+from .plugins import blame
 
 T = TypeVar("T")
 
+_log = logging.getLogger("cellmill")
 _IDLE_SECONDS = 10
+_WATCH_SECONDS = 0.05
 _MAX_CALLS = 16  # JAX's caches only grow
 
 _idle = threading.local()  # its `worker` waits for the next call
+
+
+class ProcessDied(CellmillError):
+    """A process ended in the middle of its work."""
+
+
+def cause_of_death(status: int) -> str:
+    """How a process ended, to follow its name. A negative status is a signal."""
+    if status >= 0:
+        return f"ended with status {status}"
+    name = next((each.name for each in signal.Signals if each == -status), f"signal {-status}")
+    return f"was killed by {name}" + ", perhaps for lack of memory" * (name == "SIGKILL")
+
+
+def may_fork() -> bool:
+    """Whether a forked copy of this process would be sound."""
+    has_native_threads = "jax" in sys.modules or "tensorflow" in sys.modules
+    return sys.platform == "linux" and threading.active_count() == 1 and not has_native_threads
 
 
 def _surroundings() -> Any:
@@ -35,23 +60,52 @@ def _surroundings() -> Any:
     return os.getpid(), os.getcwd(), list(sys.path), dict(os.environ)
 
 
-class _Worker:
-    def __init__(self) -> None:
-        self._surroundings = _surroundings()
-        self._log = tempfile.TemporaryFile()  # noqa: SIM115 - lives as long as the process
+class _Fork:
+    """A forked copy of this process that serves calls, with the methods of `Popen` that we use."""
+
+    def __init__(self, ours: Connection, theirs: Connection) -> None:
+        _flush()
+        parent = os.getpid()
+        self._status: int | None = None
+        self._pid = os.fork()
+        if self._pid == 0:
+            ours.close()
+            _serve(theirs, parent)
+
+    def kill(self) -> None:
+        if self._status is None:
+            os.kill(self._pid, signal.SIGKILL)
+
+    def wait(self) -> int:
+        if self._status is None:
+            self._status = os.waitstatus_to_exitcode(os.waitpid(self._pid, 0)[1])
+        return self._status
+
+
+def _spawn(pipe: Connection, output: IO[bytes] | None) -> subprocess.Popen[bytes]:
+    # The child finds what this process finds, and nothing more in the working directory.
+    path = os.pathsep.join(map(os.path.abspath, sys.path))
+    serve = f"import {__name__} as m; m._serve(m.Connection({pipe.fileno()}), {os.getpid()})"
+    return subprocess.Popen(
+        [sys.executable, "-P", "-c", serve],
+        env={**os.environ, "PYTHONPATH": path},
+        pass_fds=[pipe.fileno()],
+        stdin=subprocess.DEVNULL,
+        stdout=output,
+        stderr=output,
+    )
+
+
+class _Process:
+    def __init__(self, title: str, is_stand_in: bool) -> None:
+        self._title, self._surroundings = title, _surroundings()
+        self._output = None if is_stand_in else tempfile.TemporaryFile()  # noqa: SIM115
         self._pipe, theirs = Pipe()
-        # The child finds what this process finds, and nothing more in the working directory.
-        path = os.pathsep.join(map(os.path.abspath, sys.path))
         with theirs:
-            self._process = subprocess.Popen(
-                [sys.executable, "-P", "-m", __name__],
-                env={**os.environ, "PYTHONPATH": path},
-                stdin=theirs.fileno(),
-                stdout=self._log,
-                stderr=self._log,
-            )
-        # This also runs when the worker is dropped, and when this process exits.
-        self.stop = weakref.finalize(self, _stop, self._process, self._log, os.getpid())
+            is_forked = is_stand_in and may_fork()
+            self._process = _Fork(self._pipe, theirs) if is_forked else _spawn(theirs, self._output)
+        # This also runs when the process is dropped, and when this one exits.
+        self.stop = weakref.finalize(self, _stop, self._process, self._output, os.getpid())
 
     def is_ready(self) -> bool:
         """Whether the process can take a call. Once it has answered, it waits for that call."""
@@ -65,55 +119,126 @@ class _Worker:
 
     def call(self, function: Callable[..., T], arguments: tuple[Any, ...]) -> T:
         try:
-            self._pipe.send((function, arguments))
-            outcome: T | CellmillError | OSError = self._pipe.recv()
+            self._pipe.send((function, arguments, _log.getEffectiveLevel()))
+            while isinstance(message := self._pipe.recv(), logging.LogRecord):
+                _log.handle(message)
+            outcome: T | CellmillError | OSError = message
         except (EOFError, ConnectionError):
-            status = self._process.wait()
-            self._log.seek(0)
-            tail = self._log.read().decode(errors="replace")[-2000:]
-            raise CellmillError(f"the JAX process ended with status {status}:\n{tail}") from None
+            raise ProcessDied(self._obituary()) from None
         if isinstance(outcome, CellmillError | OSError):
             raise outcome
         return outcome
 
+    def _obituary(self) -> str:
+        text = f"{self._title} {cause_of_death(self._process.wait())}"
+        if self._output is None:
+            return text
+        self._output.seek(0)
+        tail = self._output.read().decode(errors="replace")[-2000:]
+        return f"{text}:\n{tail}" if tail else text
 
-def _stop(process: subprocess.Popen[bytes], log: IO[bytes], owner: int) -> None:
+
+def _stop(process: subprocess.Popen[bytes] | _Fork, output: IO[bytes] | None, owner: int) -> None:
     if owner == os.getpid():  # a forked copy does not own the process
         process.kill()
         process.wait()
-    log.close()
+    if output:
+        output.close()
+
+
+class Worker:
+    """Calls module-level functions in another process, and starts a new one when that has ended.
+
+    A stand-in does work that this process could do, so that a crash there leaves this one alive.
+    It shares this one's output. It is forked if it may be, and then has its imports too.
+    """
+
+    def __init__(self, title: str, *, is_stand_in: bool = False) -> None:
+        self._kind = title, is_stand_in
+        self._process: _Process | None = None
+
+    def call(self, function: Callable[..., T], *arguments: Any) -> T:
+        if self._process is None or not self._process.is_ready():
+            self.close()
+            self._process = _Process(*self._kind)
+            self._process.is_ready()  # if it is not, the call says why
+        try:
+            return self._process.call(function, arguments)
+        except BaseException:
+            self.close()
+            raise
+
+    def close(self) -> None:
+        if self._process:
+            self._process.stop()
+        self._process = None
 
 
 def call_isolated(function: Callable[..., T], *arguments: Any) -> T:
-    """Calls a module-level function in this thread's worker process, and returns its result."""
-    worker: _Worker | None = vars(_idle).pop("worker", None)
-    if worker is None or not worker.is_ready():
-        worker = _Worker()
-        worker.is_ready()  # if it is not, the call says why
-    try:
-        outcome = worker.call(function, arguments)
-    except BaseException:
-        worker.stop()
-        raise
-    _idle.worker = worker
-    return outcome
+    """Calls a module-level function in this thread's JAX process, and returns its result."""
+    worker: Worker = vars(_idle).setdefault("worker", Worker("the JAX process"))
+    return worker.call(function, *arguments)
 
 
-def _serve() -> None:
-    pipe = Connection(0)
+class _ToParent(logging.Handler):
+    """The child's end of the pipe, which carries its log as well as its results."""
+
+    def __init__(self, pipe: Connection) -> None:
+        super().__init__()
+        self._pipe = pipe
+
+    def emit(self, record: logging.LogRecord) -> None:
+        plain = {"msg": self.format(record), "args": None, "exc_info": None, "exc_text": None}
+        self.send(logging.makeLogRecord(vars(record) | plain))
+
+    def send(self, value: Any) -> None:
+        with self.lock or contextlib.nullcontext():
+            self._pipe.send(value)
+
+
+def _flush() -> None:
+    for stream in (sys.stdout, sys.stderr):
+        with contextlib.suppress(AttributeError, OSError, ValueError):  # absent or closed
+            stream.flush()
+
+
+def _end_with(parent: int) -> None:
+    """Work must not go on, and perhaps publish, after its command has been killed."""
+    while os.getppid() == parent:
+        time.sleep(_WATCH_SECONDS)
+    os._exit(1)
+
+
+def _answer_calls(pipe: Connection) -> None:
+    to_parent = _ToParent(pipe)
+    _log.handlers, _log.propagate = [to_parent], False
     for _ in range(_MAX_CALLS):
         if not pipe.poll(_IDLE_SECONDS):
             return
-        pipe.send(pipe.recv())  # answers `is_ready`
-        function, arguments = pipe.recv()
+        to_parent.send(pipe.recv())  # answers `is_ready`
+        function, arguments, level = pipe.recv()
+        _log.setLevel(level)
         try:
             outcome = function(*arguments)
-        except (CellmillError, OSError) as error:
-            error.add_note(traceback.format_exc())
-            outcome = error
-        pipe.send(outcome)
+        except Exception as error:
+            outcome = error if isinstance(error, CellmillError | OSError) else blame(error)
+            if outcome is None:
+                raise
+            outcome.add_note(traceback.format_exc())
+        _flush()
+        to_parent.send(outcome)
 
 
-if __name__ == "__main__":
-    _serve()
-    os._exit(0)  # JAX takes a noticeable time to shut down
+def _serve(pipe: Connection, parent: int) -> NoReturn:
+    """The whole life of the other process. A forked one must not return to its parent's code."""
+    status = 1
+    try:
+        os.set_inheritable(pipe.fileno(), False)  # or a child of this one would hide its death
+        threading.Thread(target=_end_with, args=(parent,), daemon=True).start()
+        _answer_calls(pipe)
+        status = 0
+    except (Exception, SystemExit):
+        traceback.print_exc()
+        _flush()
+    finally:
+        os._exit(status)  # JAX takes a noticeable time to shut down

@@ -30,13 +30,15 @@ def versions(output: str, as_json: bool) -> None:
         click.echo(json.dumps(rows))
         return
     names = [*dict.fromkeys(name for row in rows for name in row["scores"])]
-    lines = [["VERSION", "STATE", "CREATED", *map(printable, names), "SOURCE"]]
+    dates = ["DATE".ljust(max(len(row["date"] or "") for row in rows))] * any(
+        row["date"] for row in rows
+    )
+    lines = [["VERSION", "STATE", "CREATED", *dates, *map(printable, names), "SOURCE"]]
     for row in rows:
         state = ", ".join(word for word in ("current", "pinned", "held") if row[word])
         scores = ["-" if (x := row["scores"].get(name)) is None else f"{x:.4g}" for name in names]
-        lines.append(
-            [str(row["version"]), state, row["created"] or "", *scores, row["source"] or ""]
-        )
+        times = [row["created"] or "", *(row["date"] or "-" for _ in dates)]
+        lines.append([str(row["version"]), state, *times, *scores, row["source"] or ""])
     widths = [7, 15, 25, *(max(9, len(name)) for name in lines[0][3:-1]), 0]
     for (number, *rest), is_current in zip(
         lines, [False, *(r["current"] for r in rows)], strict=True
@@ -77,6 +79,15 @@ def unpin(output: str) -> None:
     """Let runs change the current version again."""
     Versions(output).set_pinned(False)
     click.echo("No version is pinned. The next run publishes as usual.")
+
+
+@click.command()
+@_output
+@click.argument("date")
+def skip(output: str, date: str) -> None:
+    """Give up on a date whose Luigi task keeps failing."""
+    skipped = Versions(output).skip(date)
+    click.echo(f"{skipped} is skipped. Its tasks count as done, and make no version.")
 
 
 @click.command()

@@ -2,15 +2,18 @@
 
 from __future__ import annotations
 
+import contextlib
 import logging
 import os
 from collections.abc import Iterable, Mapping
 
 from ..base.errors import CellmillError, ConfigError
 from ..base.failures import as_cellmill_error
+from ..base.isolation import ProcessDied, Worker
 from .config.reader import ConfigSource, Overrides, RawConfig, read_configs
 from .conversion import Conversion, Ending
 from .job import resolve_job
+from .progress import showing_progress
 from .result import Result, failed_result
 
 _log = logging.getLogger("cellmill")
@@ -79,7 +82,8 @@ def _convert(
             runs.append(raw)
             continue
         try:
-            runs.append(_start(raw, publish, dry_run, outputs))
+            with showing_progress(raw.name, "reading its source and output"):
+                runs.append(_start(raw, publish, dry_run, outputs))
         except Exception as cause:
             runs.append(_failure(raw.name, cause))
     due = [run for run in runs if isinstance(run, Conversion)]
@@ -88,9 +92,12 @@ def _convert(
             from .scheduling import schedule
 
             endings = iter(schedule(due, workers, scheduler_url))
+        # With one worker and no scheduler, Luigi would only add the time of its import.
+        elif len(runs) > 1:
+            with contextlib.closing(Worker("its process", is_stand_in=True)) as worker:
+                endings = iter([_run_apart(conversion, worker) for conversion in due])
         else:
-            # With one worker and no scheduler, Luigi would only add the time of its import.
-            endings = map(_run_here, due)
+            endings = map(_finish, due)
         return [next(endings) if isinstance(run, Conversion) else run for run in runs]
     finally:
         for conversion in due:
@@ -117,11 +124,28 @@ def _start(
     return conversion
 
 
-def _run_here(conversion: Conversion) -> Ending:
+def _finish(conversion: Conversion) -> Ending:
     try:
         return conversion.finish(), None
     except (CellmillError, OSError) as cause:
         failure = _failure(conversion.job.name, cause)
         return conversion.ending() or failure
+
+
+def _result_of(conversion: Conversion) -> Result:
+    """Without the error, which may hold things that cannot be sent to another process."""
+    return _finish(conversion)[0]
+
+
+def _run_apart(conversion: Conversion, worker: Worker) -> Ending:
+    """Runs one of several models in another process, so that a crash there stops no other."""
+    try:
+        conversion.begin()  # the journal must outlive that process
+        result = worker.call(_result_of, conversion)
+        return result, CellmillError(result["error"]) if result["error"] else None
+    except ProcessDied as death:
+        return conversion.died(str(death))
+    except Exception as cause:
+        return _failure(conversion.job.name, cause)
     finally:
         conversion.end()

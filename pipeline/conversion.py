@@ -16,15 +16,21 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
+from ..backends.table import COMPILERS
 from ..base import errors
-from ..base.errors import CellmillError
+from ..base.errors import CellmillError, GateError, VerificationError
 from ..base.failures import as_cellmill_error
 from ..base.files import read_json
+from ..base.isolation import ProcessDied
+from ..base.plugins import PluginError
 from .job import Job
+from .progress import showing_progress
 from .publish.publication import Outcome, Publication
+from .publish.trimming import trim
 from .publish.versions import Versions
 from .result import Result, StageResult, failed_result, new_result, verified_in
 from .stage_directory import (
+    TRIMMED,
     Completed,
     StageDirectory,
     build,
@@ -32,12 +38,14 @@ from .stage_directory import (
     directory_of,
     notes_of,
     plan,
+    read_by,
     why_it_runs,
 )
 from .workspace import Workspace
 
 _log = logging.getLogger("cellmill")
-_ENDING = ".ending"  # no stage's name starts with a dot
+_ENDING, _STEP = ".ending", ".step"  # no stage's name starts with a dot
+_PUBLISHING = "the gate and publishing"
 
 Ending = tuple[Result, CellmillError | None]
 
@@ -62,11 +70,13 @@ class Conversion:
             self._journal, self._ending = self._workspace.hold("run"), None
 
     def end(self) -> None:
-        """Removes the journal, and whatever killed runs have left behind."""
+        """Removes the journal, what killed runs have left, and what a version now holds."""
         if self._journal:
             self._workspace.release(self._journal)
         with contextlib.suppress(OSError):  # an output may be read-only when nothing is to do
             self._workspace.sweep()
+        with contextlib.suppress(OSError, CellmillError):  # the next run does it, or says why not
+            trim(self.job.output, only_current=self._journal is None)
 
     def _write(self, name: str, value: Any) -> None:
         if self._journal:
@@ -90,9 +100,32 @@ class Conversion:
         with contextlib.suppress(OSError):
             self._write(_ENDING, [result, next(kinds, None)])
 
-    def fail(self, error: CellmillError) -> None:
-        """Ends the run with an error that the stage itself could not report."""
-        self._close(failed_result(self.job.name, error), error)
+    def died(self, how: str) -> Ending:
+        """Ends a run whose process could not report its own end, such as one that was killed."""
+        error = self._in_step(self._read(_STEP), ProcessDied(how))
+        done = Completed()
+        with contextlib.suppress(OSError, CellmillError):
+            done = completed(self.job)
+        return self._failed(error, done, {}), error
+
+    def _in_step(self, step: str | None, error: CellmillError) -> CellmillError:
+        """Adds the model and the step to an error that cannot know them."""
+        error.args = (f"{self.job.name}: {f'in {step}, ' if step else ''}{error}",)
+        return error
+
+    @contextlib.contextmanager
+    def _step(self, title: str) -> Iterator[None]:
+        self._write(_STEP, title)
+        try:
+            with showing_progress(self.job.name, f"in {title}"):
+                yield
+        except (Exception, SystemExit) as cause:  # a plug-in's `exit(0)` is no success
+            error = as_cellmill_error(cause)
+            if isinstance(error, PluginError | ProcessDied):
+                self._in_step(title, error)
+            raise error from error.__cause__
+        with contextlib.suppress(OSError):
+            self._write(_STEP, None)
 
     def settled(self) -> Result | None:
         """The result, if there is nothing to do. Finding out writes nothing."""
@@ -107,6 +140,15 @@ class Conversion:
         with tempfile.TemporaryDirectory(prefix="cellmill-") as scratch:
             result["stages"] = [_row(*step) for step in plan(self.job, done, Path(scratch))]
             result["notes"] = notes_of(self.job, done)
+            due = [stage["name"] for stage in result["stages"] if not stage["reused"]]
+            read = {earlier for name in due for earlier in read_by(name, done)}
+            for row in result["stages"]:
+                if (
+                    row["reused"]
+                    and row["name"] in read
+                    and not done[row["name"]].can_be_restored()
+                ):
+                    row["reused"], row["reason"] = False, TRIMMED
         if all(stage["reused"] for stage in result["stages"]):
             if outcome := Publication(self.job, done).settled():
                 return self._result(done, outcome)
@@ -118,30 +160,47 @@ class Conversion:
         done = Completed()
         with self._reported(done, {}):
             self._build(done, name)
+            self._make_whole(name, done)
 
     def _build(self, done: Completed, last: str) -> None:
         names = self.job.stage_names
         for name in names[: names.index(last) + 1]:
             stage = directory_of(self.job, name, done)
             if not stage.is_complete():
-                reason, started = why_it_runs(stage), time.perf_counter()
-                _log.info("%s: running %s (%s)", self.job.name, name, reason)
-                build(self.job, stage, done)
-                self._write(name, _row(name, stage, reason, time.perf_counter() - started))
+                self._run(stage, done)
             done[name] = stage
+
+    def _make_whole(self, name: str, done: Completed) -> None:
+        if not done[name].restore():
+            self._run(done[name], done)
+
+    def _run(self, stage: StageDirectory, done: Completed) -> None:
+        name = stage.name
+        for earlier in read_by(name, done):
+            self._make_whole(earlier, done)
+        reason, started = why_it_runs(stage), time.perf_counter()
+        if name not in COMPILERS or self.job.options.of(COMPILERS[name]).components:
+            _log.info("%s: running %s (%s)", self.job.name, name, reason)
+        with self._step(f"the stage {name}"):
+            build(self.job, stage, done)
+        self._write(name, _row(name, stage, reason, time.perf_counter() - started))
 
     def finish(self) -> Result:
         """Completes every stage, and publishes."""
         done, details = Completed(), dict[str, Any]()
         with self._reported(done, details):
             self._build(done, self.job.stage_names[-1])
+            for name in ("verify", *self.job.user_stages):
+                self._make_whole(name, done)
             publication = Publication(self.job, done, details)
             details["model"] = _describe(done)
 
             def write_report(outcome: Outcome) -> None:
                 self._write_report(outcome.report, self._result(done, outcome), details)
 
-            result = self._result(done, publication.publish(write_report, _report_name()))
+            with self._step(_PUBLISHING):
+                outcome = publication.publish(write_report, _report_name())
+            result = self._result(done, outcome)
         self._close(result, None)
         return result
 
@@ -153,18 +212,25 @@ class Conversion:
             yield
         except Exception as cause:
             error = as_cellmill_error(cause)
-            result = failed_result(self.job.name, error)
-            details["verification"] = getattr(error, "report", None)
-            result["verified"] = verified_in(details["verification"])
-            with contextlib.suppress(OSError, CellmillError):  # the first failure is the news
-                result["stages"], result["notes"] = self._rows(done), notes_of(self.job, done)
-                name = _report_name()
-                with Versions(self.job.output).store.locked():
-                    located: Result = {**result, "report": f"{self.job.output}/{name}"}
-                    self._write_report(name, located, details)
-                result = located
-            self._close(result, error)
+            if self.job.as_of and isinstance(error, GateError | VerificationError):
+                skip = f"cellmill skip {self.job.output} {self.job.as_of}"
+                error.args = (f"{error}\nTo give up on this date, run '{skip}'",)
+            self._failed(error, done, details)
             raise error from error.__cause__
+
+    def _failed(self, error: CellmillError, done: Completed, details: dict[str, Any]) -> Result:
+        result = failed_result(self.job.name, error)
+        details["verification"] = getattr(error, "report", None)
+        result["verified"] = verified_in(details["verification"])
+        with contextlib.suppress(OSError, CellmillError):  # the first failure is the news
+            result["stages"], result["notes"] = self._rows(done), notes_of(self.job, done)
+            name = _report_name()
+            with Versions(self.job.output).store.locked():
+                located: Result = {**result, "report": f"{self.job.output}/{name}"}
+                self._write_report(name, located, details)
+            result = located
+        self._close(result, error)
+        return result
 
     def _write_report(self, name: str, result: Result, details: dict[str, Any]) -> None:
         from .report import write_report

@@ -1,7 +1,7 @@
 """Runs conversions on Luigi's workers, and sees each through to a result or an error."""
 
 # Luigi's functions have no annotations.
-# mypy: disable-error-code="no-untyped-call, untyped-decorator"
+# mypy: disable-error-code="no-untyped-call"
 
 from __future__ import annotations
 
@@ -16,17 +16,41 @@ import luigi
 import luigi.rpc
 import luigi.scheduler
 import luigi.worker
+from luigi.metrics import MetricsCollectors
 
 from ..base.errors import CellmillError, ConfigError
 from ..base.failures import as_cellmill_error
+from ..base.isolation import may_fork
 from .conversion import Conversion, Ending
 from .result import failed_result
-from .tasks import Convert, JobTask
+from .tasks import Convert
 
 _log = logging.getLogger("cellmill")
 _FIRST_PAUSE_SECONDS, _LONGEST_PAUSE_SECONDS = 0.5, 4.0
 # luigid calls a task done for 10 s after its output is gone, and disables one that keeps failing.
 _MOST_IDLE_SECONDS = 90
+
+# A luigi.cfg is written for its owner's pipelines. This worker is a command that must end, run
+# every model, and report for itself, so these settings are not taken from there.
+_WORKER_SETTINGS = {
+    "id": "",  # two machines with one id would each be given the other's running tasks
+    "keep_alive": False,
+    "task_limit": None,
+    "wait_interval": 0.5,  # how long a death goes unnoticed
+    "wait_jitter": 0.0,
+    "max_reschedules": 1,
+    "check_unfulfilled_deps": False,  # a task builds whatever it lacks
+    "check_complete_on_run": False,
+    "cache_task_completion": False,
+    "send_failure_email": False,
+    "task_process_context": f"{__name__}.quiet",
+}
+_LOCAL_SCHEDULER_SETTINGS = {
+    "prune_on_get_work": False,  # only pruning retries a failed task, or drops a slow worker
+    "record_task_history": False,
+    "batch_emails": False,
+    "metrics_collector": MetricsCollectors.default,
+}
 
 
 @contextlib.contextmanager
@@ -83,29 +107,49 @@ def _ending(conversion: Conversion, is_stuck: bool) -> Ending | None:
     except Exception as cause:
         return _failed(conversion, cause)
     if is_stuck:
-        return _failed(conversion, CellmillError("Luigi did not run it. --debug shows why"))
+        return _failed(
+            conversion,
+            CellmillError("Luigi did not run it. Is the scheduler paused? --debug shows why"),
+        )
     return None
 
 
-@JobTask.event_handler(luigi.Event.PROCESS_FAILURE)
-@JobTask.event_handler(luigi.Event.TIMEOUT)
-def _note_death(task: JobTask, message: str) -> None:
-    """A task whose process ended abruptly could not record that, so its worker does."""
-    if task.digest and task.conversion.attended:
-        task.conversion.fail(CellmillError("a worker died, perhaps for lack of memory or disk"))
+class _Luigid(luigi.rpc.RemoteScheduler):
+    """Grants no more work once a task has failed, since luigid may offer that one for ever.
+
+    The worker then ends, and the next is given only the conversions that are still due.
+    """
+
+    _has_failed = False
+
+    def add_task(self, **task: Any) -> Any:
+        self._has_failed |= task.get("status") == "FAILED"
+        return super().add_task(**task)  # type: ignore[misc]
+
+    def get_work(self, **worker: Any) -> Any:
+        if self._has_failed:
+            counts = ("n_pending_tasks", "n_unique_pending", "n_pending_last_scheduled")
+            return {"task_id": None, "running_tasks": [], **dict.fromkeys(counts, 0)}
+        return super().get_work(**worker)  # type: ignore[misc]
 
 
 def _work(due: Sequence[Conversion], workers: int, url: str | None) -> bool:
     """Runs what the scheduler grants, and says whether another worker has one of the jobs."""
-    scheduler: Any = luigi.rpc.RemoteScheduler(url) if url else luigi.scheduler.Scheduler()
-    is_main = threading.current_thread() is threading.main_thread()
+    scheduler: Any = _Luigid(url) if url else luigi.scheduler.Scheduler(**_LOCAL_SCHEDULER_SETTINGS)
     with luigi.worker.Worker(
         scheduler,
         worker_processes=workers,
-        no_install_shutdown_handler=not is_main,
-        task_process_context=f"{__name__}.quiet",
+        no_install_shutdown_handler=threading.current_thread() is not threading.main_thread(),
+        force_multiprocessing=may_fork(),  # so that one model's crash stops no other
+        **_WORKER_SETTINGS,
     ) as worker:
         for conversion in due:
             worker.add(Convert.of(conversion))
         worker.run()
+    for conversion in due:
+        disabled = scheduler.task_list("DISABLED", "", search=conversion.job.digest)
+        if disabled and not conversion.ending():
+            conversion.died(
+                f"the scheduler has disabled {min(disabled)} after failures. Re-enable it there"
+            )
     return any(scheduler.task_list("RUNNING", "", search=each.job.digest) for each in due)

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import dataclasses
+import itertools
 import json
 import re
 from collections.abc import Iterator
@@ -12,18 +13,21 @@ from pathlib import Path
 from typing import Any
 
 from ..base.atomic import move
-from ..base.digests import folder_digests, remembered_digest
+from ..base.digests import remembered_digest
 from ..base.errors import CellmillError, FormatError
 from ..base.files import files_under, json_digest, read_json, sync_tree, write_json
 from ..base.options import create
+from ..base.plugins import plugin_error
 from ..stages.catalog import STAGES, Reads, code_digest
 from ..stages.options import PluginUse
 from .config.extensions import Plugin
 from .job import Job, as_json
+from .publish import trimming
 from .sources.follow import naming
 from .workspace import Workspace
 
 STAGE_FILE = "stage.json"
+TRIMMED = "its big files were freed after publishing, and no intact version has them"
 _NOT_BUILT = "not built yet"
 _NAMES_SHOWN = 3
 _NUMBERED = re.compile(r"/\d+$")  # weights/0 and weights/1 are "weights" to a reader
@@ -49,15 +53,40 @@ class StageDirectory:
 
     def description(self, folder: Path) -> dict[str, Any]:
         """What `stage.json` must hold, given the files in a folder."""
-        files = folder_digests(folder)
+        files = {name: _digest(folder, path) for name, path in files_under(folder).items()}
         files.pop(STAGE_FILE, None)
         return {"key": self.key, **self.recipe, "files": files}
 
-    def is_complete(self) -> bool:
+    def trimmed(self) -> dict[str, str]:
+        """The digests of the files whose space was freed after publishing, by name."""
+        files = files_under(self.path).items()
+        return {name: _digest(self.path, p) for name, p in files if trimming.is_trimmed(p)}
+
+    def is_complete(self, *, whole: bool = False) -> bool:
+        """Whether later stages' keys may rest on it. With `whole`, whether they can read it too."""
         try:
-            return bool(read_json(self.path / STAGE_FILE) == self.description(self.path))
+            if read_json(self.path / STAGE_FILE) != self.description(self.path):
+                return False
+            return not self.trimmed() or (not whole and any(trimming.versions_from(self.path)))
         except (FormatError, OSError):
             return False
+
+    def can_be_restored(self) -> bool:
+        trimmed = self.trimmed()
+        return not trimmed or trimming.find_copies(self.path, trimmed.values()) is not None
+
+    def restore(self) -> bool:
+        """Brings back the trimmed files of a complete stage, and says whether it could."""
+        trimmed = self.trimmed()
+        return not trimmed or trimming.restore(self.path, trimmed)
+
+
+def _digest(stage: Path, file: Path) -> str:
+    """The digest of a stage's file, as it was before any trimming."""
+    if trimming.is_trimmed(file):
+        with contextlib.suppress(FormatError, KeyError, TypeError):
+            return str(read_json(stage / STAGE_FILE)["files"][file.relative_to(stage).as_posix()])
+    return remembered_digest(file)
 
 
 Completed = dict[str, StageDirectory]  # a job's first stages, in order
@@ -65,6 +94,17 @@ Completed = dict[str, StageDirectory]  # a job's first stages, in order
 
 def _paths(done: Completed) -> _Paths:
     return _Paths({name: stage.path for name, stage in done.items()})
+
+
+def digest_in(done: Completed, file: Path) -> str:
+    """The digest of a file, which may belong to one of these stages."""
+    stage = next((each.path for each in done.values() if file.is_relative_to(each.path)), None)
+    return _digest(stage, file) if stage else remembered_digest(file)
+
+
+def read_by(name: str, done: Completed) -> list[str]:
+    """The stages whose files a stage may read when it runs."""
+    return list(itertools.takewhile(name.__ne__, done)) if name in STAGES else ["verify"]
 
 
 def _user_stage_reads(plugin: Plugin, done: Completed) -> Reads:
@@ -94,7 +134,7 @@ def directory_of(job: Job, name: str, done: Completed) -> StageDirectory:
         "code": json_digest(code),
         "libraries": reads.libraries,
         "options": as_json(reads.options),
-        "inputs": {file: job.inputs.get(p) or remembered_digest(p) for file, p in files.items()},
+        "inputs": {file: job.inputs.get(p) or digest_in(done, p) for file, p in files.items()},
     }
     # The order of options can matter: the first alias that matches wins.
     key = json_digest([recipe, json.dumps(recipe["options"])])
@@ -121,7 +161,7 @@ def build(job: Job, stage: StageDirectory, done: Completed) -> None:
         write_json(out / STAGE_FILE, stage.description(out))
         sync_tree(out)
         with workspace.locked():
-            if not stage.is_complete():
+            if not stage.is_complete(whole=True):
                 workspace.discard(stage.path)
                 move(out, stage.path)
 
@@ -137,7 +177,12 @@ def _run(job: Job, name: str, done: Completed, out: Path) -> None:
 def notes_of(job: Job, done: Completed) -> list[str]:
     """What finding the source and running these stages had to tell the user."""
     files = [stage.path / "notes.json" for name, stage in done.items() if name in STAGES]
-    return [*job.notes, *(note for file in files if file.is_file() for note in read_json(file))]
+    notes = [*job.notes, *(note for file in files if file.is_file() for note in read_json(file))]
+    return notes + [
+        f"the stage {name} ({plugin.use.use}) wrote no file"
+        for name, plugin in job.user_stages.items()
+        if name in done and files_under(done[name].path).keys() == {STAGE_FILE}
+    ]
 
 
 def plan(
@@ -168,10 +213,9 @@ def _run_user_stage(use: PluginUse, bundle: Path, out: Path) -> None:
     try:
         create(use.use, "cellmill.stages", use.options).run(bundle, out)
     except (CellmillError, OSError):
-        raise
+        raise  # an OSError may be a full disk, and is told apart later
     except Exception as cause:
-        problem = f"{type(cause).__name__}: {cause}. --debug shows where"
-        raise CellmillError(f"the stage {use.use} failed: {problem}") from cause
+        raise plugin_error(use.use, cause) from cause
     if (out / STAGE_FILE).exists():
         raise CellmillError(f"the stage {use.use} wrote {STAGE_FILE}; that name is cellmill's")
 
@@ -179,7 +223,7 @@ def _run_user_stage(use: PluginUse, bundle: Path, out: Path) -> None:
 def why_it_runs(stage: StageDirectory) -> str:
     """How a stage differs from the one of its name that was built last."""
     if stage.path.exists():
-        return "its directory is damaged"
+        return TRIMMED if stage.trimmed() else "its directory is damaged"
     others = sorted(stage.path.parent.glob(f"*/{STAGE_FILE}"), key=lambda p: p.stat().st_mtime_ns)
     with contextlib.suppress(IndexError, FormatError, KeyError, TypeError):
         last = read_json(others[-1])

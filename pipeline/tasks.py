@@ -9,6 +9,7 @@ import contextlib
 import datetime
 import importlib
 import itertools
+import logging
 import os
 import re
 import sys
@@ -22,6 +23,7 @@ from luigi.task import MixinNaiveBulkComplete
 
 from ..backends.table import MYELIN, XLA
 from ..base.errors import CellmillError, ConfigError, SourceNotReadyError
+from ..base.isolation import cause_of_death
 from ..runtime.remote import RemotePath
 from ..stages.catalog import STAGES
 from .config.fields import nearest
@@ -170,7 +172,9 @@ class StageTask(JobTask):
         return self._stage_task(names[position - 1]) if position else []
 
     def complete(self) -> bool:
-        return self.stage in completed(self.conversion.job, self.stage)
+        """A task that requires this one reads its files, so those freed by publishing count."""
+        stage = completed(self.conversion.job, self.stage).get(self.stage)
+        return stage is not None and not stage.trimmed()
 
     def output(self) -> Location:
         stage = completed(self.conversion.job, self.stage).get(self.stage)
@@ -237,7 +241,9 @@ _BUILT_IN: dict[str, type[StageTask]] = {
 
 
 class Convert(MixinNaiveBulkComplete, JobTask):
-    """Publishes the verified bundle. `output()` is that bundle.
+    """Publishes the verified bundle. `output()` is the bundle to deploy.
+
+    That is the current version if this one is withheld, unless publishing is off.
 
     With a digest, this is the last task of one job's chain. Without one, the job cannot be known
     yet: the task has a training task, a date or several models. It then runs a plain `Convert`
@@ -249,7 +255,7 @@ class Convert(MixinNaiveBulkComplete, JobTask):
         return []
 
     def settings(self) -> Mapping[str, Any]:
-        """Override to change the config, by dotted key: `{"source.saved_model": path}`."""
+        """Override to change the config, by dotted key: `{"source.model": path}`."""
         return {}
 
     @classmethod
@@ -281,27 +287,47 @@ class Convert(MixinNaiveBulkComplete, JobTask):
         return [
             Convert(config=self.config, model=raw.name, as_of=self._date(), **shared)
             for raw in self._models()
+            if not self._is_skipped(raw)
         ]
 
-    def _finished_versions(self) -> list[str | None]:
-        """A dated task stays complete when later dates have replaced its source and its version."""
-        bundles = []
-        for raw in self._models():
-            versions = Versions(raw.check().output)
-            number = versions.state().dates.get(self.task_id) if versions.taken() else None
-            bundles.append(versions.location(number) if number else None)
-        return bundles
+    def _is_dated(self) -> bool:
+        return bool(self._date()) and type(self) is not Convert
 
-    def _bundles(self) -> list[str | None]:
+    def _is_skipped(self, raw: RawConfig) -> bool:
+        with contextlib.suppress(CellmillError, OSError):  # the model's own task reports that
+            return self._is_dated() and Versions(raw.check().output).state().skips(self._date())
+        return False
+
+    def _dated_bundle(self, raw: RawConfig) -> Location | None:
+        """A dated task stays complete when later dates have replaced its source and its version."""
+        versions = Versions(raw.check().output)
+        state = versions.state()
+        number = state.dates.get(self.task_id)
+        if not number and not state.skips(self._date()):
+            return None
+        current = versions.current()
+        if not number or not (self.no_publish or versions.had_its_day(number, state, current)):
+            number = current
+        return Location(versions.location(number) if number else None)
+
+    def _own_bundle(self) -> Location | None:
+        if not self.digest or (result := self.conversion.settled()) is None:
+            return None
+        job = self.conversion.job
+        versions = Versions(job.output)
+        current = versions.current() if job.publish and result["status"] == "withheld" else None
+        return Location(versions.location(current) if current else result["bundle"])
+
+    def _bundles(self) -> list[Location | None]:
+        """What each model gives, or None if it is not done."""
         if self.digest:
-            result = self.conversion.settled()
-            return [result["bundle"] if result else None]
+            return [self._own_bundle()]
         try:
-            if self._date() and type(self) is not Convert:
-                return self._finished_versions()
+            if self._is_dated():
+                return [self._dated_bundle(raw) for raw in self._models()]
             if not all(task.complete() for task in luigi.task.flatten(self.upstream())):
                 return [None] * len(self._models())
-            return [part._bundles()[0] if part.digest else None for part in self._parts()]
+            return [part._own_bundle() for part in self._parts()]
         except ConfigError:
             return [None]
 
@@ -314,7 +340,7 @@ class Convert(MixinNaiveBulkComplete, JobTask):
         return all(self._bundles())
 
     def output(self) -> Location | list[Location]:
-        bundles = [Location(path) for path in self._bundles()]
+        bundles = [bundle or Location(None) for bundle in self._bundles()]
         return bundles if len(bundles) > 1 else bundles[0]
 
     def run(self) -> Iterator[list[Convert]]:
@@ -353,3 +379,23 @@ def _begin(task: JobTask, _dependency: luigi.Task) -> None:
 @Convert.event_handler(luigi.Event.DEPENDENCY_PRESENT)
 def _clear_debris(task: Convert) -> None:
     task._end()
+
+
+@JobTask.event_handler(luigi.Event.PROCESS_FAILURE)
+def _note_death(task: JobTask, message: str) -> None:
+    status = re.search(r"exit code (-?\d+)$", message)
+    _note_end(task, cause_of_death(int(status[1])) if status else f"died ({message})")
+
+
+@JobTask.event_handler(luigi.Event.TIMEOUT)
+def _note_timeout(task: JobTask, _message: str) -> None:
+    _note_end(task, "was stopped by the [worker] timeout in Luigi's configuration")
+
+
+def _note_end(task: JobTask, how: str) -> None:
+    """A task whose process ended abruptly could not record that, so its worker does."""
+    if task.digest and not task.conversion.ending():
+        _, error = task.conversion.died(f"its process {how}")
+        if not task.conversion.attended:
+            logging.getLogger("luigi-interface").error("%s", error)
+        task._end()

@@ -57,14 +57,15 @@ def _remove_versions(versions: Versions, workspace: Workspace, keep: int) -> lis
     with store.locked():
         state, current, in_use = versions.state(), versions.current(), workspace.running()
         numbers = [n for n in versions.numbers() if n in state.records or versions.provenance(n)]
+        numbers = versions.oldest_first(numbers, state)
         old = [
             number
             for number in numbers[: max(0, len(numbers) - keep)]
             if number != current and using_version(number) not in in_use
         ]
         abandoned = [n for n in versions.taken() if n not in numbers and store.is_abandoned(n)]
-        if old and old[-1] > state.last:  # its run was killed before it could note the number
-            state.last = old[-1]
+        if old and max(old) > state.last:  # its run was killed before it could note the number
+            state.last = max(old)
             versions.save(state)
         for number in old + abandoned:
             store.remove(f"versions/{number}")

@@ -10,13 +10,12 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from ...base.digests import remembered_digest
 from ...base.errors import GateError, listed
 from ...base.files import files_under, write_json
 from ...base.names import natural_order
 from ...bundle.manifest import MANIFEST, Manifest, check_files
 from ..job import Job
-from ..stage_directory import STAGE_FILE, Completed
+from ..stage_directory import STAGE_FILE, Completed, digest_in
 from ..workspace import Workspace
 from .prune import using_version
 from .storage import READ_ONLY
@@ -48,7 +47,7 @@ class Publication:
             if name != STAGE_FILE
         }
         manifest = Manifest.read(self._verified)
-        extras = {name: remembered_digest(path) for name, path in self._extras.items()}
+        extras = {name: digest_in(done, path) for name, path in self._extras.items()}
         self._manifest = manifest._replace(files=manifest.files | extras)
         self._checksum: str = self._manifest.to_json()["checksum"]
         self._details = {} if details is None else details
@@ -79,11 +78,28 @@ class Publication:
             return f"version {current} is pinned; 'cellmill unpin {job.output}' lifts that"
         if job.source_digest in state.held:
             return f"its source was rolled back or replaced by hand; {promote}"
-        if job.as_of and current in state.records and state.records[current].as_of > job.as_of:
+        if self._is_late(state, current):
             return f"version {current} is for a later date; {promote}"
         if job.chosen_under not in (None, current) and self._is_from_newer_export(current):
             return f"version {current} came from a newer export during this run; {promote}"
         return None
+
+    def _is_late(self, state: State, current: int | None) -> bool:
+        """Whether this run fills in a date before the current version's."""
+        as_of = self._job.as_of
+        return bool(as_of and current and self._versions.date_of(current, state) > as_of)
+
+    def _rival(self, number: int | None, current: int | None) -> int | None:
+        """The version to gate against. For a late day, the one that was current in its time."""
+        versions, state = self._versions, self._versions.state()
+        if number == current or not self._is_late(state, current):
+            return current
+        earlier = (
+            each
+            for each in reversed(state.before(current))
+            if each != number and versions.date_of(each, state) <= self._job.as_of
+        )
+        return next(filter(versions.exists, earlier), None)
 
     def _is_from_newer_export(self, number: int) -> bool:
         folder, _, ours = self._job.origin.rpartition("/")
@@ -98,12 +114,14 @@ class Publication:
                 current = versions.current()
                 stack.enter_context(self._using(current))
                 number = versions.find(self._checksum)
+                if (rival := self._rival(number, current)) != current:
+                    stack.enter_context(self._using(rival))
                 if number is None:
                     bundle = stack.enter_context(self._assembled())
-                    self._gate(bundle, current)
+                    self._gate(bundle, rival, current)
                     number = versions.add(bundle, self._checksum, self._provenance())
                 else:
-                    self._gate(self._verified, current)
+                    self._gate(self._verified, rival, current)
                 with store.locked():
                     now = versions.current()
                     if now in (current, number) and versions.exists(number):
@@ -129,15 +147,18 @@ class Publication:
             check_files(bundle, self._manifest)
             yield bundle
 
-    def _gate(self, candidate: Path, current: int | None) -> None:
+    def _gate(self, candidate: Path, rival: int | None, current: int | None) -> None:
         from ...stages.gate import check
 
-        if current is not None and not self._versions.is_intact(current):
-            self._notes.append(f"version {current} is missing or damaged, so it was not compared")
-            current = None
-        self._details["compared_with"] = current
+        if rival is not None and not self._versions.is_intact(rival):
+            self._notes.append(f"version {rival} is missing or damaged, so it was not compared")
+            rival, current = None, None if rival == current else current
+        elif rival != current:
+            compared = f"version {rival}" if rival else "none, since no earlier one is left"
+            self._notes.append(f"this date is filled in late, so it was compared with {compared}")
+        self._details["compared_with"] = rival
         with self._job.unchanged():
-            live = self._versions.store.local_copy(current) if current else None
+            live = self._versions.store.local_copy(rival) if rival else None
             result = check(candidate, live, self._job.gate, self._job.options.source.plugins)
         self._details["gate"] = result.report
         if not result.passed:
@@ -154,6 +175,7 @@ class Publication:
             "source": self._job.origin,
             "source_digest": self._job.source_digest,
             "stages": self._keys(),
+            **({"as_of": self._job.as_of} if self._job.as_of else {}),
         }
 
     def _commit(self, number: int, current: int | None, report: str) -> Outcome:
@@ -169,5 +191,8 @@ class Publication:
         job, state = self._job, self._versions.state()
         as_of = max(job.as_of, state.records[number].as_of if number in state.records else "")
         state.records[number] = Record(self._checksum, job.gate_key, self._keys(), report, as_of)
-        state.last = max(state.last, number)
+        state.last, current = max(state.last, number), self._versions.current()
+        is_barred = not job.publish or state.pinned or job.source_digest in state.held
+        if self._is_late(state, current) and not is_barred:
+            self._versions.fill_in(state, number)
         self._versions.save(state)

@@ -7,7 +7,9 @@ not `CURRENT` follows.
 from __future__ import annotations
 
 import dataclasses
+import datetime
 import json
+from collections.abc import Iterable
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
@@ -40,12 +42,17 @@ class State:
     pinned: bool = False
     live: list[int] = field(default_factory=list)  # the versions in the order they became current
     held: list[str] = field(default_factory=list)  # digests of sources that no run may publish
-    dates: dict[str, int] = field(default_factory=dict)  # finished dated tasks, with their versions
+    # Finished dated tasks by their ids, with their versions. A skipped date is here too, with 0.
+    dates: dict[str, int] = field(default_factory=dict)
     records: dict[int, Record] = field(default_factory=dict)
 
     def before(self, current: int | None) -> list[int]:
         """The versions that a rollback goes back through, the nearest last."""
         return self.live[: self.live.index(current)] if current in self.live else self.live
+
+    def skips(self, as_of: str) -> bool:
+        """Whether a date or time has been given up on, by itself or with its whole day."""
+        return as_of in self.dates or as_of.partition("T")[0] in self.dates
 
 
 def scores_in(gate: Any) -> dict[str, float | None]:
@@ -129,6 +136,24 @@ class Versions:
     def numbers(self) -> list[int]:
         return [number for number in self.taken() if self.exists(number)]
 
+    def date_of(self, number: int, state: State) -> str:
+        """The latest date that a version was made for, or nothing if no dated task made it."""
+        if record := state.records.get(number):
+            return record.as_of
+        return str(self.provenance(number).get("as_of", ""))  # its run has not finished
+
+    def oldest_first(self, numbers: Iterable[int], state: State) -> list[int]:
+        """Versions by the age of their models. A day that is filled in late has a high number.
+
+        A version with no date counts as newer than all that were there when it was made.
+        """
+        places, latest = {}, ""
+        for number in sorted(set(numbers)):
+            date = self.date_of(number, state)
+            latest = max(latest, date)
+            places[number] = date or latest, number
+        return sorted(places, key=places.__getitem__)
+
     def provenance(self, number: int) -> dict[str, Any]:
         return self._read_object(f"versions/{number}/{PROVENANCE}")
 
@@ -162,6 +187,22 @@ class Versions:
         earlier = [*state.before(current), *([current] if current else [])]
         state.live = [*(n for n in earlier if n != number), number]
         self._point(state, number)
+
+    def had_its_day(self, number: int, state: State, current: int | None) -> bool:
+        """Whether a version was current in its turn, is still there, and was not rolled back."""
+        if number not in state.before(current) or not self.exists(number):
+            return False
+        # One that was filled in late stands before a version that was made earlier.
+        is_late = any(later < number for later in state.live[state.live.index(number) :])
+        return not is_late and not self._sources([number]) & {*state.held}
+
+    def fill_in(self, state: State, number: int) -> None:
+        """Puts a late day's version where a rollback would find it, had it come on time."""
+        if number not in state.live:
+            order = self.oldest_first([*state.records, *state.live, number], state)
+            later = order[order.index(number) :]
+            place = next((i for i, n in enumerate(state.live) if n in later), len(state.live))
+            state.live.insert(place, number)
 
     def _point(self, state: State, number: int) -> None:
         self.save(state)
@@ -206,22 +247,26 @@ class Versions:
             if number == current:
                 return number
             undone = state.live[state.live.index(number) + 1 :] if number in state.live else []
-            undone += [n for n in numbers if n > number or n == current]
+            order = self.oldest_first(numbers, state)
+            older = order[: order.index(number)]
+            undone += [n for n in numbers if n not in (*older, number) or n == current]
             state.held = sorted({*state.held} - self._sources([number]) | self._sources(undone))
             if number not in state.live:
-                state.live = [*(n for n in state.before(current) if n < number), number]
+                state.live = [*(n for n in state.before(current) if n in older), number]
             self._point(state, number)
         return number
 
     def promote(self, number: int) -> None:
         """Makes any version current and unbars its source. No run brings the outgoing one back."""
-        self.require()
+        numbers = self.require()
         with self.store.locked():
             self._require_intact(number)
             state, current = self.state(), self.current()
             outgoing = self._sources([current] if current else [])
             held = ({*state.held} | outgoing) - self._sources([number])
-            state.held = sorted(held | outgoing if number < (current or 0) else held)
+            order = self.oldest_first([*numbers, number, current or number], state)
+            goes_back = order.index(number) < order.index(current or number)
+            state.held = sorted(held | outgoing if goes_back else held)
             self.switch(state, number)
 
     def set_pinned(self, pinned: bool) -> int | None:
@@ -235,6 +280,24 @@ class Versions:
             self.save(state)
         return current
 
+    def skip(self, date: str) -> str:
+        """Makes the dated tasks of a day, or of one time, count as done. It returns their date."""
+        try:
+            moment = datetime.datetime.fromisoformat(date)
+        except ValueError:
+            raise ConfigError(f"{date!r} is no date. Give one such as 2026-01-02") from None
+        if moment.date() > datetime.date.today() + datetime.timedelta(1):
+            raise ConfigError(f"{date} has not come yet. To keep a version current, pin it")
+        if not self.names_in("reports"):
+            raise ConfigError(f"{self.output}: has had no run. Give the output of a config")
+        is_day = ":" not in date and "T" not in date
+        as_of = (moment.date() if is_day else moment).isoformat()
+        with self.store.locked():
+            state = self.state()
+            state.dates[as_of] = 0
+            self.save(state)
+        return as_of
+
     def scores(self, record: Record | None) -> dict[str, float | None]:
         """What the gate measured on a version, as its last report has it."""
         report = self._read_object(record.report.removesuffix(".html") + ".json") if record else {}
@@ -243,7 +306,7 @@ class Versions:
     def describe(self) -> list[dict[str, Any]]:
         state, current = self.state(), self.current()
         rows = []
-        for number in self.require():
+        for number in self.oldest_first(self.require(), state):
             provenance, record = self.provenance(number), state.records.get(number)
             rows.append(
                 {
@@ -252,6 +315,7 @@ class Versions:
                     "pinned": number == current and state.pinned,
                     "held": number != current and provenance.get("source_digest") in state.held,
                     "created": provenance.get("created"),
+                    "date": self.date_of(number, state) or None,
                     "source": provenance.get("source"),
                     "bundle": self.location(number),
                     "report": record and f"{self.output}/{record.report}",

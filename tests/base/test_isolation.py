@@ -34,7 +34,7 @@ def test_a_failure_is_reported_and_the_next_call_works(tmp_path):
         call_isolated(os.stat, tmp_path / "absent")
     with pytest.raises(CellmillError, match=r"(?s)status 1:.*ZeroDivisionError"):
         call_isolated(divmod, 1, 0)
-    with pytest.raises(CellmillError, match="status -9"):
+    with pytest.raises(CellmillError, match="killed by SIGKILL"):
         call_isolated(signal.raise_signal, signal.SIGKILL)
     assert call_isolated(bytes, 5_000_000) == bytes(5_000_000)
 

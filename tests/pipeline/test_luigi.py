@@ -175,6 +175,37 @@ def luigid(tmp_path):
         yield url
 
 
+@pytest.mark.exhaustive
+@pytest.mark.parametrize(
+    ("settings", "second_error"),
+    [
+        ("retry_delay = 0\nprune_on_get_work = true", "saved_model.pb"),
+        ("retry_count = 1", "disabled"),
+    ],
+)
+def test_a_failure_ends_however_luigid_retries(tmp_path, out, request, settings, second_error):
+    (tmp_path / "luigi.cfg").write_text(f"[worker]\nkeep_alive = true\n[scheduler]\n{settings}")
+    config, url = write_many(tmp_path, 2), request.getfixturevalue("luigid")
+    (tmp_path / "m0" / "saved_model.pb").write_text("no graph")
+    for error in ("saved_model.pb", second_error):
+        arguments = ("convert", config, "--scheduler-url", url, "--json")
+        damaged, sound = results(cellmill(*arguments, cwd=tmp_path, code=None))
+        assert error in damaged["error"] and seed_of(sound["bundle"]) == 1
+
+
+@pytest.mark.exhaustive
+def test_luigis_own_command_names_a_stage_that_times_out(tmp_path, model):
+    (tmp_path / "slow.py").write_text(
+        "import time\nclass Slow:\n    def run(self, bundle, out):\n        time.sleep(200)"
+    )
+    config = write_config(tmp_path, "stages: slow:Slow")
+    cellmill("convert", config, "--set", "stages=[]")
+    (tmp_path / "luigi.cfg").write_text("[worker]\ntimeout = 5")
+    options = {"cwd": tmp_path, "path": [tmp_path], "code": 1}
+    failed = luigi(*MODULE, "cellmill.Convert", "--config", config, **options)
+    assert "model: in the stage slow, its process was stopped by the [worker]" in failed.stderr
+
+
 def ask(url, method, **arguments):
     query = urllib.parse.urlencode({"data": json.dumps(arguments)})
     with urllib.request.urlopen(f"{url}/api/{method}?{query}") as response:
@@ -215,18 +246,36 @@ def test_two_workers_and_a_luigid_convert_eight_models(tmp_path, out, luigid):
     assert seed_of(out / "m0") == 9
 
 
-def test_workers_report_each_models_own_ending(tmp_path, out):
+AWKWARD_SETTINGS = """
+[worker]
+keep_alive = true
+task_limit = 2
+wait_interval = 3600
+cache_task_completion = true
+task_process_context = absent.Context
+[scheduler]
+retry_delay = 0
+prune_on_get_work = true
+record_task_history = true
+"""
+
+
+@pytest.mark.parametrize("workers", [1, 2])
+def test_workers_report_each_models_own_ending(tmp_path, out, workers):
     config = write_many(tmp_path, 3)
     (tmp_path / "m1" / "saved_model.pb").write_text("no graph")
     (tmp_path / "crash.py").write_text(
         "import os\nclass Crash:\n    def run(self, bundle, out):\n        os.kill(os.getpid(), 9)"
     )
     crashing = write_config(tmp_path, "stages: crash:Crash", source="m0", output="other")
-    finished = cellmill(
-        "convert", config, crashing, "--workers", 2, "--json", code=3, path=[tmp_path]
-    )
-    first, damaged, third, crashed = results(finished)
+    (tmp_path / "luigi.cfg").write_text(AWKWARD_SETTINGS)
+    options = {"code": 1, "path": [tmp_path], "cwd": tmp_path}
+    finished = cellmill("convert", crashing, config, "--workers", workers, "--json", **options)
+    crashed, first, damaged, third = results(finished)
     assert (ran(first), seed_of(third["bundle"])) == (STAGES, 2)
     assert damaged["exit_code"] == 3 and "saved_model.pb" in damaged["error"]
-    assert "a worker died" in crashed["error"] and "Traceback" not in finished.stderr
+    assert crashed["error"].startswith(
+        "model: in the stage crash, its process was killed by SIGKILL"
+    )
+    assert "Traceback" not in finished.stderr
     assert debris(out / "m0") == debris(out / "m1") == debris(tmp_path / "other") == []

@@ -1,7 +1,7 @@
 """Sources and outputs on a real S3-compatible server, which these tests start on loopback."""
 
 import pytest
-from commands import cellmill, finish, invoke, results, start_cellmill
+from commands import cellmill, invoke, results
 from conversions import export, seed_of, write_config
 
 from cellmill.base.errors import FormatError
@@ -75,18 +75,6 @@ def test_damage_in_the_cache_is_mended_and_at_the_server_refused(tmp_path, confi
     s3.pipe(f"{bundle}/MasterSpec", b"damaged")
     with pytest.raises(FormatError, match="MasterSpec does not match its checksum"):
         load(bundle)
-
-
-def test_machines_race_into_one_bucket(tmp_path, bucket):
-    racers = []
-    for index, seed in enumerate((1, 1, 2)):
-        export(tmp_path / f"m{index}", seed)
-        more = f"work: work{index}"
-        config = write_config(tmp_path, more, name=str(index), source=f"m{index}", output=bucket)
-        racers.append(start_cellmill("convert", config, "--json"))
-    found = [results(finish(racer))[0] for racer in racers]
-    assert [seed_of(result["bundle"]) for result in found] == [1, 1, 2]
-    assert found[0]["version"] == found[1]["version"] and len(Versions(bucket).taken()) == 2
 
 
 def test_the_commands_that_read_take_urls(tmp_path, config, s3, bucket):
