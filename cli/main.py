@@ -24,6 +24,7 @@ COMMANDS = {
     "promote": "versions:promote",
     "pin": "versions:pin",
     "unpin": "versions:unpin",
+    "skip": "versions:skip",
     "prune": "versions:prune",
     "checkpoint": "checkpoint",
     "export-c": "export_c",
