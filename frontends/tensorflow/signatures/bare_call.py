@@ -126,11 +126,8 @@ def _chosen(traces: list[_Trace], defaults: Mapping[str, Any]) -> _Trace:
             f"the model has no signatures, and no trace of __call__ serves all calls. {_EXPORT}:"
         )
         raise ModelError(listed(heading, (printable(str(trace)) for trace in traces), 20))
-    # Keras traces each call twice: under its argument's name, and under its input layer's.
-    return next(
-        (trace for trace in widest if trace.inputs[:1] and trace.inputs[0][0] == "inputs"),
-        widest[0],
-    )
+    # Keras may trace a call twice: under its argument's name, and under its input layer's.
+    return min(widest, key=lambda trace: any(name == "inputs" for name, _ in trace.inputs))
 
 
 def _agree(first: _Trace, second: _Trace) -> bool:

@@ -37,11 +37,8 @@ def cut(
     """
     known_inputs = flatten_tensors(base.inputs) if base else {}
     known_outputs = flatten_tensors(base.outputs) if base else {}
+    inline_calls(meta_graph, [info.name for info in known_outputs.values()])
     nodes = _by_name(meta_graph)
-    named = {*(inputs or ()), *(outputs or ())} - {*known_inputs, *known_outputs}
-    if base and any(node_name(name) not in nodes for name in named):
-        inline_calls(meta_graph, [info.name for info in known_outputs.values()])
-        nodes = _by_name(meta_graph)
 
     feeds = _named(nodes, "inputs", inputs or (), known_inputs)
     fed = {parse_ref(info.name) for info in feeds.values()}

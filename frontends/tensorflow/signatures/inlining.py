@@ -86,6 +86,8 @@ class _Inliner:
 
     def _offset(self, node: pb.NodeDef, output: str) -> int:
         """Where the output of this name starts among all of a node's."""
+        if node.op not in self._ops and _is_first(node, output):
+            return 0
         offset = 0
         for argument in self._ops[node.op].output_arg if node.op in self._ops else ():
             if argument.name == output:
@@ -99,6 +101,12 @@ class _Inliner:
         raise ModelError(
             printable(f"cannot cut inside a function: the model does not define its op {node.op}")
         )
+
+
+def _is_first(node: pb.NodeDef, output: str) -> bool:
+    """Whether an output is plainly a node's first. A model defines only its signatures' ops."""
+    count = len(node.attr.get("_output_shapes", pb.AttrValue()).list.shape)
+    return count == 1 or output in ("output", "y")
 
 
 def _is_jit_compiled(proto: pb.NodeDef | pb.FunctionDef) -> bool:

@@ -125,7 +125,7 @@ class RankFinder:
         subject = f"the input {names[0]!r} has" if len(names) == 1 else f"the inputs {names} have"
         message = printable(
             f"{subject} no fixed rank. Give verify.cases, or the shape in the config, "
-            f"with null for a free size: source.shapes: {{{example}}}"
+            f"with null for a free size and [] for a scalar: source.shapes: {{{example}}}"
         )
         for name in names:
             if not self._fitting(name):

@@ -108,3 +108,15 @@ def test_a_frozen_graph_with_a_table_quantised_weights_and_a_queue(tmp_path):
     found = Imported(path, inputs=tuple(inputs))
     assert found.shapes() == {"batch:1": [None, None], "word": [None]}
     check(found, inputs, expected, tmp_path)
+
+
+@pytest.mark.exhaustive
+def test_a_keras_2_model_without_signatures(tmp_path):
+    import tf_keras as keras
+
+    layers = [keras.layers.Dense(6), keras.layers.Dropout(0.5), keras.layers.BatchNormalization()]
+    model = keras.Sequential([keras.Input([4], name="x"), *layers, keras.layers.Dense(2)])
+    model.save(str(path := tmp_path / "model"), signatures={})
+    check(Imported(path), {"x": X}, {"output_0": model(X)}, tmp_path)
+    cut = Imported(path, outputs=("dense/BiasAdd",))
+    check(cut, {"x": X}, {"dense/BiasAdd": layers[0](X)}, tmp_path)

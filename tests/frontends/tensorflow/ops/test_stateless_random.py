@@ -59,3 +59,9 @@ def test_threefry_is_refused():
 
     with pytest.raises(ModelError, match="only the algorithm Philox"):
         Converted.of(function, [{"seed": np.array([1, 2], np.int32)}])
+
+
+def test_jit_compile_is_refused_as_it_draws_other_numbers():
+    compiled = tf.function(lambda seed: RANDOM.stateless_normal([3], seed), jit_compile=True)
+    with pytest.raises(ModelError, match="under jit_compile"):
+        Converted.of(lambda seed: {"y": compiled(seed)}, [{"seed": np.array([1, 2], np.int32)}])
