@@ -15,6 +15,7 @@ from ..bundle.manifest import is_bundle
 from ..formats.saved_model.signatures import tensor_text
 from ..frontends.table import front_end_of, locate
 from ..frontends.tensorflow.description import describe_files, join_lines
+from ..pipeline.result import verified_in, verified_text
 from .options import tags_option
 from .sources import local_source
 
@@ -23,18 +24,28 @@ def _tensors(tensors: Mapping[str, Any]) -> str:
     return ", ".join(f"{name}: {tensor_text(tensor)}" for name, tensor in tensors.items())
 
 
+def _once(entries: Mapping[str, Any], same_as: Mapping[str, str]) -> dict[str, Any]:
+    """The entries, with each that has several names under all of them."""
+    return {
+        ", ".join([name, *(other for other, first in same_as.items() if first == name)]): entry
+        for name, entry in entries.items()
+        if name not in same_as
+    }
+
+
 def _bundle_lines(bundle: Mapping[str, Any]) -> Iterator[str]:
     yield "Bundle, version {version} ({kind}, format {format_version})".format_map(bundle)
     yield ""
     yield "Components"
-    for name, entry in bundle["components"].items():
-        yield f"  {name}: {', '.join([*entry['backends'], REFERENCE.name])}"
+    for name, entry in _once(bundle["components"], bundle["same_as"]).items():
+        backends = [b for b in (*entry["backends"], REFERENCE.name) if b not in entry["refused"]]
+        yield f"  {name}: {', '.join(backends)}"
         yield from (f"    not on {backend}: {why}" for backend, why in entry["refused"].items())
         if entry["host"]:
             yield f"    on the host: {', '.join(entry['host'])}"
     yield ""
     yield "Signatures"
-    for name, signature in bundle["signatures"].items():
+    for name, signature in _once(bundle["signatures"], bundle["same_as"]).items():
         yield f"  {name}({_tensors(signature['inputs'])}) -> {_tensors(signature['outputs'])}"
         if signature["state"]:
             yield f"    state: {', '.join(signature['state'])}"
@@ -46,6 +57,8 @@ def _bundle_lines(bundle: Mapping[str, Any]) -> Iterator[str]:
     report = bundle["verification"]
     yield ""
     yield f"Verified to rtol {report['rtol']:g}, atol {report['atol']:g}"
+    if verified := verified_in(report):
+        yield f"  {verified_text(verified)}"
     for row in report["comparisons"]:
         worst = max((errors["max_abs_error"] for errors in row["outputs"].values()), default=0)
         yield f"  {row['subject']} on {row['backend']} against {row['against']}: {worst:.1e}"

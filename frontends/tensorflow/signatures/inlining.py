@@ -15,7 +15,7 @@ from ..tf_graph import LimitError, parse_ref
 
 
 def inline_calls(meta_graph: pb.MetaGraphDef, tensors: Iterable[str]) -> None:
-    """Inlines the calls that these tensors need. Inner nodes keep their names where free."""
+    """Inlines the calls that these tensors need. Inner nodes join the scope of their call."""
     _Inliner(meta_graph).run(tensors)
 
 
@@ -56,11 +56,11 @@ class _Inliner:
         if len(given) != len(function.signature.input_arg):
             raise ModelError(printable(f"node {call.name!r} does not fit its function's arguments"))
         arguments = dict(zip((a.name for a in function.signature.input_arg), given, strict=True))
-        copies = {}
+        copies, scope = {}, call.name[: call.name.rfind("/") + 1]
         for inner in function.node_def:
             copy = copies[inner.name] = self._graph.node.add()
             copy.CopyFrom(inner)
-            copy.name = self._free_name(inner.name)
+            copy.name = self._free_name(scope + inner.name.removeprefix(scope))
             copy.attr.pop("_class", None)  # placement beside a node, by its old name
             self._nodes[copy.name] = copy
 
