@@ -32,10 +32,6 @@ _NOT_GRAPHS = {
     rb"\x1f\x8b|PK\x03\x04": "is compressed. Unpack it, or give it its real suffix",
     rb"(?i:\s*<(!doctype html|html))": "is a web page. Download the raw file instead",
 }
-_EXPORT = (
-    "Export it as a SavedModel where Keras is installed, and give that folder: "
-    'keras.models.load_model(PATH).export("exported")'
-)
 
 
 def _read(path: Path, size: int, from_end: bool = False) -> bytes:
@@ -111,15 +107,8 @@ def explain_pointer(path: Path) -> str | None:
 
 def _explain_file(path: Path) -> str | None:
     head = _read(path, len(_HDF5))
-    if head.startswith(_HDF5):
-        if path.name.endswith(".weights.h5"):
-            return (
-                f"{path}: holds Keras weights without their model. Build the model, call "
-                'load_weights(PATH) and export("exported"), and give that folder'
-            )
-        return f"{path}: is a Keras HDF5 (.h5) file. {_EXPORT}"
-    if head.startswith(_ZIP) and _is_keras_archive(path):
-        return f"{path}: is a Keras (.keras) file. {_EXPORT}"
+    if head.startswith(_HDF5) or (head.startswith(_ZIP) and path.suffix.lower() == ".keras"):
+        return f"{path}: is a Keras file. Give the file itself as source.model"
     if head[4:8] == b"TFL3":
         return (
             f"{path}: is a TensorFlow Lite (.tflite) model, which cannot be turned back into a "
@@ -128,15 +117,3 @@ def _explain_file(path: Path) -> str | None:
     if head and path.suffix.lower() == ".onnx":
         return f"{path}: is an ONNX model. Give the TensorFlow SavedModel that it was made from"
     return explain_pointer(path)
-
-
-def _is_keras_archive(path: Path) -> bool:
-    import zipfile
-
-    if path.suffix.lower() == ".keras":
-        return True
-    try:
-        with zipfile.ZipFile(path) as archive:
-            return {"config.json", "metadata.json"} <= set(archive.namelist())
-    except (zipfile.BadZipFile, NotImplementedError, OSError, ValueError):
-        return False

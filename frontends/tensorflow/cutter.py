@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import dataclasses
 from collections.abc import Collection, Mapping, Sequence
+from functools import partial
 from typing import NamedTuple
 
 from ...base.errors import ModelError, listed, printable
@@ -14,6 +15,7 @@ from ...graph.dtypes import Array
 from ...graph.ir import Cell, Graph, Value
 from ...graph.model import Function, Variable
 from ...graph.passes import prune_cell
+from ...graph.variants import with_variants
 from .control.frames import structured
 from .items import Complex, Handle, Item, Missing, Refusal
 from .library import Library
@@ -92,7 +94,7 @@ class Cutter:
                     (found[other] for other in found if signatures[other] == signature), None
                 )
                 try:
-                    found[name] = twin or self._function(signature, states)
+                    found[name] = twin or with_variants(partial(self._function, signature, states))
                 except ModelError as error:
                     if name not in optional or isinstance(error, LimitError):
                         raise
@@ -107,7 +109,7 @@ class Cutter:
         try:
             while True:
                 states = list(resources.assigned)
-                traced = self._trace(signature, states)
+                traced = self._trace(signature, states, Builder())
                 if len(resources.assigned) == len(states):
                     break
         finally:
@@ -122,7 +124,7 @@ class Cutter:
         return Trial(tuple(problems), tuple(types), len(traced.b.finish([]).graph.nodes))
 
     def variables(self, functions: Mapping[str, Function]) -> dict[str, Variable]:
-        used = {name for f in functions.values() for name in (*f.cell.variables, *f.states)}
+        used = {name for f in functions.values() for name in f.variables}
         return {name: v for name, v in self._resources.variables.items() if name in used}
 
     def _first_state(self, handle: Handle) -> Variable | Missing:
@@ -136,9 +138,8 @@ class Cutter:
             return Missing(printable(f"the partitioned variable {handle.name!r} is assigned"))
         return variable
 
-    def _trace(self, signature: Signature, handles: Sequence[Handle]) -> _Traced:
-        tracer = Tracer(self._library, self._resources)
-        b = tracer.b
+    def _trace(self, signature: Signature, handles: Sequence[Handle], b: Builder) -> _Traced:
+        tracer = Tracer(self._library, self._resources, b)
         feeds: dict[Ref, Item] = {r: b.constant(path, "string") for r, path in self._assets.items()}
         for input_name, each in signature.inputs.items():
             if each.dtype not in dtypes.TENSORS:
@@ -169,8 +170,10 @@ class Cutter:
         failed += [item for h, item in before.items() if h in changed and isinstance(item, Missing)]
         return _Traced(b, states, results, following, failed)
 
-    def _function(self, signature: Signature, handles: Sequence[Handle]) -> Function | Missing:
-        b, states, results, following, failed = self._trace(signature, handles)
+    def _function(
+        self, signature: Signature, handles: Sequence[Handle], b: Builder
+    ) -> Function | Missing:
+        _, states, results, following, failed = self._trace(signature, handles, b)
         if failed:
             return Missing(causes=tuple(reversed(failed)))
         updates = {h: value for h, value in following.items() if isinstance(value, Value)}

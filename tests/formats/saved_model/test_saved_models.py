@@ -80,9 +80,8 @@ def test_a_bad_graph_file(name, data, problem, tmp_path):
 @pytest.mark.parametrize(
     ("name", "data", "advice"),
     [
-        ("m.keras", b"PK\x03\x04", r"\.keras.*export"),
-        ("m.h5", b"\x89HDF\r\n\x1a\n", r"HDF5.*export"),
-        ("m.weights.h5", b"\x89HDF\r\n\x1a\n", "load_weights"),
+        ("m.keras", b"PK\x03\x04", "Keras file"),
+        ("m.h5", b"\x89HDF\r\n\x1a\n", "Keras file"),
         ("m.bin", b"\x1c\0\0\0TFL3", "TensorFlow Lite"),
         ("m.h5", LFS_POINTER, "git lfs pull"),
     ],
