@@ -18,7 +18,7 @@ from . import abi, objects
 from .abi import WEIGHT_TYPES
 from .codegen.driver import Program
 from .passes.optimise import optimise
-from .schedule import arena, copies, fusion, labels, lowering
+from .schedule import arena, attention, copies, fusion, labels, lowering
 from .schedule.steps import Block
 from .targets import Target, best_level, resolve
 
@@ -40,6 +40,7 @@ def schedule(cell: Cell, weights: str = "float32") -> Block:
     copies.remove_copies(block)
     fusion.fuse(block)
     fusion.drop_unread(block)
+    attention.join_attention(block)
     return block
 
 

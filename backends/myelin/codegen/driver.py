@@ -21,7 +21,7 @@ from ..schedule.labels import label
 from ..schedule.steps import Block, Step
 from ..targets import Target
 from ..writer import SCALARS, Index, Module, i64
-from . import denormals, entries, maps, products, reductions, sorting
+from . import attention, denormals, entries, maps, products, reductions, sorting
 from .kernel import PARALLEL_WORK, TURN, Address, Kernel, in_memory
 from .sized import Sized
 
@@ -36,6 +36,7 @@ _EMITTERS: dict[type[Step], Callable[[Kernel, Any], None]] = {
     steps.Reduce: reductions.emit_reduce,
     steps.Cumulate: reductions.emit_cumulate,
     steps.Product: products.emit_product,
+    steps.Attention: attention.emit_attention,
     steps.Sort: sorting.emit_sort,
 }
 

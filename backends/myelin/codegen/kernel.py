@@ -21,6 +21,8 @@ from .arithmetic import Arithmetic
 PARALLEL_WORK = 40_000
 # Vectors in one task along a vectorised axis, so that threads share no cache line.
 _TASK_VECTORS = 4
+# Positions that make up for a division.
+_LONG_TASK = 256
 # Zeros for the widest load, which stands in for a row of an empty table.
 _ZEROS = bytes(512)
 # Counts the runs of a step, from any number on. No result depends on it.
@@ -205,8 +207,13 @@ class Kernel(Arithmetic):
                 origin, axes[0], lanes, (self.mul(begin, grain), self.mul(end, grain))
             )
         else:
-            with self.loop(*self.share(axes[0].extent)) as loop:
-                yield from self.nest(origin.at(axes[0].place, loop.index), axes[1:], lanes)
+            # The first axis is often a batch of one, so the next joins it if that costs little.
+            rest = sizes.product(axis.extent for axis in axes[2:])
+            count = 2 if isinstance(rest, int) and rest >= _LONG_TASK else 1
+            tasks = sizes.product(axis.extent for axis in axes[:count])
+            with self.loop(*self.share(tasks)) as loop:
+                start = self.unravel(origin, axes[:count], loop.index)
+                yield from self.nest(start, axes[count:], lanes)
 
     def unravel(self, point: Point, axes: Sequence[Axis], flat: Index) -> Point:
         for axis in reversed(axes[1:]):
@@ -311,9 +318,11 @@ class Kernel(Arithmetic):
         for lane, pointer in enumerate(pointers):
             self.write(pointer, value if len(pointers) == 1 else self.lane(value, lane))
 
-    def finish(self, stores: Sequence[Store], point: Point, result: Vector | None = None) -> None:
-        """Does a step's stores at one point."""
-        known: dict[Any, Vector] = {} if result is None else {ex.Result: result}
+    def finish(self, stores: Sequence[Store], point: Point, result: Vector | None = None, known: dict[Any, Vector] | None = None) -> None:
+        """Does a step's stores at one point. `known` is as for `evaluate`."""
+        known = {} if known is None else known
+        if result is not None:
+            known[ex.Result] = result
         for store in stores:
             value = known[store.target.place] = self.evaluate(store.value, point, known)
             if store.kept:

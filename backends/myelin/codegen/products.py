@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Iterable, Iterator, Sequence
+from typing import Any
 
 from ....graph import dtypes, sizes
 from ..abi import PANEL
@@ -68,14 +69,16 @@ def _rows(
             loop.values[place] = i64(index)
 
 
-class _Product:
-    def __init__(self, kernel: Kernel, step: Product) -> None:
+class Blocks:
+    """Writes the code for the blocks of one product."""
+
+    def __init__(self, kernel: Kernel, step: Product, streams: bool) -> None:
         self.kernel, self.step = kernel, step
         self.row_places = range(step.batch_rank, len(step.shape) - 1)
         self.rows = sizes.product(step.shape[step.batch_rank : -1])
         self.taps = math.prod(sizes.evaluate_shape(step.depth[:-1], {}))
         deep = sizes.bounds(sizes.product(step.depth))[1] >= _STREAMING_DEPTH
-        self.streams = kernel.module.streams and deep and step.right.strides[-2] == PANEL
+        self.streams = streams and deep and step.right.strides[-2] == PANEL
         self.block_rows = STREAMING_ROWS if self.streams else BLOCK_ROWS
         # The last block takes up to half as many more rows, which alone would read all weights
         # again. That is a multiple of every tile's height, so that none writes beyond the buffer.
@@ -85,7 +88,7 @@ class _Product:
         self.pointers = kernel.early(f"alloca [{self.most_rows + SPARE_ROWS} x ptr]")
         self.result = kernel.early(f"alloca [{self.most_rows * BLOCK_COLUMNS} x float], align 64")
 
-    def _offsets(self) -> str:
+    def offsets(self) -> str:
         """A table of where each run of the depth begins in a row."""
         kernel, step = self.kernel, self.step
         strides = step.left.strides[len(step.shape) - 1 : -1]
@@ -103,7 +106,7 @@ class _Product:
             )
         return table
 
-    def _find_rows(self, batch: Point, first: Index, count: Index) -> None:
+    def find_rows(self, batch: Point, first: Index, count: Index) -> None:
         kernel, step = self.kernel, self.step
         axes = merge_axes(step.shape, self.row_places, [step.left])
         for row, point in _rows(kernel, batch, axes, first, count):
@@ -147,7 +150,7 @@ class _Product:
             return -(-run // (-(-run // most) * PANEL)) * PANEL
         return _DEPTH_PIECE if self.taps == 1 and longest > 2 * _DEPTH_PIECE else None
 
-    def _multiply(self, operands: Operands, count: Index, column: Index) -> None:
+    def multiply(self, operands: Operands, count: Index, column: Index) -> None:
         kernel, length = self.kernel, self._piece_length()
         # The elements from this block's weights to the next one's. After the last comes the first.
         more = kernel.compare(
@@ -176,14 +179,15 @@ class _Product:
             arguments = operands._replace(offsets=offset, taps=1, run=run, right=right)
             self._call(arguments, count, column, Piece(kernel.compare("ne", done, 0), following))
 
-    def _finish(self, batch: Point, first: Index, count: Index, column: Index) -> None:
+    def finish(self, batch: Point, first: Index, count: Index, column: Index, *, in_place: bool = False) -> None:
+        """Does the epilogue. `in_place`, the value of its last store replaces the block's sums."""
         kernel, step, lanes = self.kernel, self.step, self.kernel.module.lanes
         axes = merge_axes(step.shape, self.row_places, views_of(step.stores))
         columns = Axis(len(step.shape) - 1, step.shape[-1])
-        part = None if column == 0 else (column, kernel.add(column, BLOCK_COLUMNS))
+        part = None if sizes.is_nonnegative(BLOCK_COLUMNS - columns.extent) else (column, kernel.add(column, BLOCK_COLUMNS))
         # A vector that steps back must stay within the block.
         last = columns.extent % BLOCK_COLUMNS if isinstance(columns.extent, int) else 1
-        kernel.may_repeat = is_repeatable(step) and not 0 < last < lanes
+        kernel.may_repeat = is_repeatable(step) and not 0 < last < lanes and not in_place
         if sum(store.value.cost for store in step.stores) <= _CHEAP_EPILOGUE:
             lanes = kernel.widest(columns, views_of(step.stores), 2)
         elif kernel.module.streams:
@@ -195,10 +199,11 @@ class _Product:
             line = kernel.sub(kernel.mul(row, BLOCK_COLUMNS), column)
             for point in kernel.along(start, columns, lanes, part):
                 place = kernel.add(line, point.indices[columns.place])
-                result = kernel.read(
-                    kernel.address(self.result, place, "float"), "float32", point.lanes
-                )
-                kernel.finish(step.stores, point, result)
+                pointer, known = kernel.address(self.result, place, "float"), dict[Any, Vector]()
+                kernel.finish(step.stores, point, kernel.read(pointer, "float32", point.lanes), known)
+                if in_place:
+                    value = known[step.stores[-1].target.place]
+                    kernel.write(pointer, kernel.splat(value, point.lanes))
 
     def _clear_if_empty(self) -> None:
         """Tiles need a depth, so without one the sums are set here, once for all blocks."""
@@ -222,7 +227,11 @@ class _Product:
         mirrored = kernel.sub(kernel.add(begin, end), kernel.add(task, 1))
         return kernel.choose(kernel.pure(f"and i1 {odd}, {few}"), mirrored, task)
 
-    def _count(self, first: Index) -> Index:
+    def batch(self, matrix: Index) -> Point:
+        axes = [Axis(*each) for each in enumerate(self.step.shape[: self.step.batch_rank])]
+        return self.kernel.unravel(Point({}), axes, matrix)
+
+    def count(self, first: Index) -> Index:
         """The number of rows in the block that begins at `first`."""
         kernel = self.kernel
         rest = kernel.sub(kernel.dim(self.rows), first)
@@ -230,7 +239,7 @@ class _Product:
             return rest
         return kernel.choose(kernel.compare("sle", rest, self.most_rows), rest, self.block_rows)
 
-    def _operands(self, offsets: str, batch: Point, column_block: Index) -> Operands:
+    def operands(self, offsets: str, batch: Point, column_block: Index) -> Operands:
         kernel, right = self.kernel, self.step.right
         depth_stride, panel_stride = map(kernel.dim, right.strides[-2:])
         panels = kernel.mul(kernel.mul(column_block, _BLOCK_PANELS), panel_stride)
@@ -243,29 +252,28 @@ class _Product:
         kernel, step = self.kernel, self.step
         kernel.work = sizes.product((*step.shape, *step.depth))
         batches = step.shape[: step.batch_rank]
-        batch_axes = [Axis(*each) for each in enumerate(batches)]
         column_blocks = sizes.ceildiv(step.shape[-1], BLOCK_COLUMNS)
         counts = [sizes.product(batches), self.row_blocks, column_blocks]
         axes = [Axis(place, count) for place, count in enumerate(counts) if count != 1]
-        offsets, (begin, end) = self._offsets(), kernel.share(sizes.product(counts))
+        offsets, (begin, end) = self.offsets(), kernel.share(sizes.product(counts))
         self._clear_if_empty()
         with kernel.loop(begin, end) as loop:
             task = kernel.unravel(Point({}), axes, self._ordered(loop.index, begin, end)).indices
             matrix, row_block, column_block = (task.get(place, 0) for place in range(len(counts)))
-            batch = kernel.unravel(Point({}), batch_axes, matrix)
+            batch = self.batch(matrix)
             first = kernel.mul(row_block, self.block_rows)
-            count, column = self._count(first), kernel.mul(column_block, BLOCK_COLUMNS)
+            count, column = self.count(first), kernel.mul(column_block, BLOCK_COLUMNS)
             new_rows = (kernel.compare("eq", column, 0), kernel.compare("eq", loop.index, begin))
             with kernel.when(kernel.pure(f"or i1 {', '.join(new_rows)}")):
-                self._find_rows(batch, first, count)
-            operands = self._operands(offsets, batch, column_block)
+                self.find_rows(batch, first, count)
+            operands = self.operands(offsets, batch, column_block)
             if sizes.is_nonnegative(step.depth[-1] - 1):
-                self._multiply(operands, count, column)
+                self.multiply(operands, count, column)
             else:
                 with kernel.when(kernel.compare("ne", operands.run, 0)):
-                    self._multiply(operands, count, column)
-            self._finish(batch, first, count, column)
+                    self.multiply(operands, count, column)
+            self.finish(batch, first, count, column)
 
 
 def emit_product(kernel: Kernel, step: Product) -> None:
-    _Product(kernel, step).emit()
+    Blocks(kernel, step, kernel.module.streams).emit()

@@ -12,6 +12,7 @@ from ....graph import dtypes, kernels, sizes
 from ..schedule import expressions as ex
 from ..schedule.steps import Cumulate, Reduce
 from ..writer import Vector, i64, literal
+from .depthwise import emit_depthwise
 from .kernel import Axis, Kernel, Point, Segment, is_contiguous, is_repeatable, merge_axes, views_of
 
 # Float32 reductions that may be longer than this accumulate in float64.
@@ -183,6 +184,8 @@ def emit_reduce(kernel: Kernel, step: Reduce) -> None:
     if step.kind.startswith("arg"):
         for point in kernel.points(kept, lanes if is_contiguous(kept, views) else 1):
             kernel.finish(step.stores, point, _arg(kernel, step, point, gone))
+        return
+    if emit_depthwise(kernel, step, kept, gone):
         return
     reduction = _Reduction(kernel, step)
     widest = lanes * (_CHAINS if step.value.cost <= _CHEAP else 1)

@@ -86,6 +86,12 @@ def exp(x: Term, low: Term | None = None) -> Term:
     return vanishes.select(0, near * _power_of_two(half, form) * _power_of_two(biased - half, form))
 
 
+def exp_of_negative(x: Term) -> Term:
+    """A shorter exp for float32 that is not above zero. It gives zero in place of a denormal."""
+    biased, k, rest = _reduce(x.at_least(-88), _SINGLE.bias)
+    return _exp_near_zero(k, rest) * _power_of_two(biased, _SINGLE)
+
+
 def expm1(x: Term) -> Term:
     form = _format(x)
     biased, k, rest = _reduce(x.at_most(form.overflow).at_least(-40), form.bias - 1)

@@ -31,6 +31,9 @@ class Context:
         self._constants: dict[tuple[str, bytes], Buffer] = {}
         self._perms: dict[Value, tuple[int, ...]] = {}
         self._repeats: dict[Value, Value] = {}
+        self._joined: dict[Value, tuple[Value, Dim]] = {}  # a longer join, and the place in it
+        self._rooms: dict[Value, Load] = {}
+        self._find_joins(graph)
         self._uses = Counter(graph.outputs)
         for node in graph.walk():
             self._uses.update(set(node.inputs))
@@ -41,6 +44,22 @@ class Context:
             for inner in node.graphs:
                 # A captured value counts once more, so that a loop does not compute it again.
                 self._uses.update((*inner.outputs, *inner.captures))
+
+    def _find_joins(self, graph: Graph) -> None:
+        """Finds the values that become one stretch of memory in a `concat` of the same graph."""
+        reshaped: dict[Value, Value] = {}
+        for node in graph.nodes:
+            for inner in node.graphs:
+                self._find_joins(inner)
+            if node.op in ("reshape", "concat"):
+                source = reshaped.get(node.inputs[0]) if node.op == "reshape" else node.output
+                reshaped.update({node.output: source} if source else {})
+            if node.op == "concat" and set(node.output.shape[: node.attrs["axis"]]) <= {1}:
+                start: Dim = 0
+                for part in node.inputs:
+                    if part in reshaped:
+                        self._joined.setdefault(reshaped[part], (node.output, start))
+                    start += sizes.product(part.shape)
 
     def __getitem__(self, value: Value) -> Expr:
         return self._expressions[value]
@@ -66,6 +85,19 @@ class Context:
             return self.temporary(dtype, value.shape)
         transposed = self.temporary(dtype, tuple(value.shape[axis] for axis in perm))
         return ex.moved(transposed, ex.permuting([perm.index(axis) for axis in range(value.rank)]))
+
+    def room_for_join(self, value: Value) -> Load:
+        """A temporary for a `concat`. One that is part of another is made in its place there."""
+        if value not in self._rooms:
+            chain = [value]
+            while chain[-1] in self._joined and chain[-1] not in self._rooms:
+                chain.append(self._joined[chain[-1]][0])
+            last = chain.pop()
+            room = self._rooms.setdefault(last, self.temporary(last.dtype, last.shape))
+            for part in reversed(chain):
+                offset = room.offset + self._joined[part][1]
+                room = self._rooms[part] = Load(room.buffer, offset, ex.contiguous(part.shape))
+        return self._rooms[value]
 
     def table(self, array: Array) -> Load:
         """A constant array in the object file."""

@@ -110,13 +110,22 @@ def _rescaled(context: Context, result: Load, right: Value) -> Expr:
     return ex.apply("mul", result, Load(context.requested(right, "scales"), 0, strides))
 
 
+def _is_one_query(context: Context, left: Value, right: Value) -> bool:
+    """Whether each matrix meets one row, and lies by columns: tiles would need it transposed."""
+    view, depth = context[right], left.shape[-1]
+    if right.rank == 2 or left.shape[-2] != 1 or context.weights_of(right) is not None:
+        return False
+    long = isinstance(depth, int) and depth >= PANEL
+    return long and isinstance(view, Load) and not view.lookups and view.strides[-2] == 1
+
+
 def _matmul(context: Context, node: Node) -> Expr:
     (a, b), shape, dtype = node.inputs, node.output.shape, node.output.dtype
     rank, depth = a.rank, a.shape[-1:]
     left = context.stored(ex.widened(context.in_order(a)), a.shape)
     if left.strides[-1] != 1 and depth != (1,):
         left = context.copy(left, a.shape)
-    dots = _suits_dots(shape[-1], depth[0])
+    dots = _suits_dots(shape[-1], depth[0]) or _is_one_query(context, a, b)
     if dots or left.dtype != "float32":
         batch: list[int | None] = [*range(rank - 2)] if b.rank > 2 else [None] * (rank - 2)
         if dots and b.rank == 2:

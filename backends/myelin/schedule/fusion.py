@@ -40,7 +40,8 @@ def _independent(first: Map, earlier: list[Store], later: list[Store]) -> bool:
     return not any(x.lookups for x in loads) and len({x.place for x in loads}) == len(shared)
 
 
-def _join(first: Step, second: Step) -> bool:
+def join(first: Step, second: Step) -> bool:
+    """Adds the stores of `second` to `first`, if they can run position by position."""
     if not isinstance(first, Map) or type(second) is not Map:
         return False
     stores = [*first.stores, *second.stores]
@@ -68,7 +69,7 @@ def fuse(block: Block) -> None:
         read, written = buffers_read(step), buffers_written(step)
         waits = [*(last_write.get(b, -1) for b in read), *(last_use.get(b, -1) for b in written)]
         place = max(waits, default=-1)
-        if place < 0 or not _join(fused[place], step):
+        if place < 0 or not join(fused[place], step):
             place = len(fused)
             fused.append(step)
         last_write.update(dict.fromkeys(written, place))

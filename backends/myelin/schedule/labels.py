@@ -7,7 +7,7 @@ from collections.abc import Container, Iterator
 from ....graph.ir import join_origins
 from ....graph.sizes import Dim, Shape, Size
 from .expressions import Apply, Expr, Load
-from .steps import Block, Cumulate, Guarded, Loop, Map, Product, Reduce, Scatter, Sort, Step, walk
+from .steps import Attention, Block, Cumulate, Guarded, Loop, Map, Product, Reduce, Scatter, Sort, Step, walk
 
 
 def _ops(expr: Expr) -> Iterator[tuple[str, str]]:
@@ -50,6 +50,8 @@ def label(step: Step, chunks: Container[Dim]) -> str:
     fused = " ".join(dict.fromkeys(op for store in step.stores for op, _ in _ops(store.value)))
     if isinstance(step, Product):
         head = f"product {text(step.shape)} over {text(step.depth)}"
+    elif isinstance(step, Attention):
+        head = f"attention {text(step.shape)} over {text(step.mixing.depth)}"
     elif isinstance(step, Reduce):
         inner = (
             "" if step.kind == "dot" else " ".join(dict.fromkeys(op for op, _ in _ops(step.value)))

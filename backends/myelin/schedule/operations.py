@@ -71,10 +71,12 @@ def _slice(context: Context, node: Node) -> Expr:
 
 
 def _concat(context: Context, node: Node) -> Expr:
-    axis, result = node.attrs["axis"], context.temporary(node.output.dtype, node.output.shape)
+    axis, result = node.attrs["axis"], context.room_for_join(node.output)
     starts: list[Dim] = [0] * node.output.rank
     for part in node.inputs:
-        context.store(ex.moved(result, ex.slicing(starts, part.shape)), context[part], part.shape)
+        target = ex.moved(result, ex.slicing(starts, part.shape))
+        if context[part] != target:
+            context.store(target, context[part], part.shape)
         starts[axis] += part.shape[axis]
     return result
 

@@ -94,6 +94,20 @@ class Product(Map):
 
 
 @dataclass(eq=False)
+class Attention(Map):
+    """The product `mixing`, whose left operand is the softmax of the last store of `scores`.
+
+    That operand and the stores of `scores` never reach memory. Both have the same rows.
+    """
+
+    scores: Product
+    mixing: Product
+
+    def operands(self) -> Iterator[Load]:
+        yield from (*self.scores.reads(), self.mixing.right)
+
+
+@dataclass(eq=False)
 class Cumulate(Step):
     """A running reduction of `value` along one axis."""
 

@@ -169,3 +169,14 @@ def test_steps_split_among_threads_give_the_same_bits():
     one, three = (compiled(cell, b.values, threads=n).run(inputs, calls) for n in (1, 3))
     for expected, actual in zip(one, three, strict=True):
         np.testing.assert_array_equal(actual, expected)
+
+
+@pytest.mark.parametrize("level", LEVELS_HERE)
+def test_depthwise_convolutions_of_rows_in_spans(level):
+    b, outputs = Sketch(), []
+    for width, window, stride, dilation in [(14, 3, 1, 1), (23, 5, 2, 1), (13, 7, 1, 2)]:
+        settings = [stride] * 2, [dilation] * 2, [(window // 2 * dilation,) * 2] * 2, 21
+        y = b.conv(b.x("n", 3, width, 21), b.w(window, window, 1, 21), *settings)
+        y = b.add(b.add(y, b.w(21)), b.x(*y.shape))
+        outputs.append(y if stride == 1 else b.unary("tanh", y))
+    b.agrees(outputs, *over("n", 0, 2), targets=[level])

@@ -1,0 +1,116 @@
+"""The kernel of a depthwise convolution: neighbouring positions share their loads."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import Any
+
+from ....graph import sizes
+from ..schedule import expressions as ex
+from ..schedule.expressions import Load
+from ..schedule.steps import Reduce
+from ..writer import Vector
+from .kernel import Axis, Kernel, Point
+
+# The positions that are done together, the best first. One that divides the row wins.
+_SPANS = (7, 8, 6, 5, 4)
+_WIDEST_WINDOW = 7
+_MOST_TERMS = 256
+# An epilogue up to this cost is written out for each position.
+_CHEAP_EPILOGUE = 6
+
+
+def _factors(
+    kernel: Kernel, step: Reduce, kept: Sequence[Axis], gone: Sequence[Axis]
+) -> tuple[Load, Load] | None:
+    """The image and the filter, if the step slides one along the last axis but one of the other."""
+    if step.kind != "dot" or step.value.dtype != "float32" or len(kept) < 2 or not gone:
+        return None
+    image, filters = step.value.operands if isinstance(step.value, ex.Apply) else (None, None)
+    if not (isinstance(image, Load) and isinstance(filters, Load)) or image.cost or filters.cost:
+        return None
+    row, channels, window = kept[-2], kept[-1], gone[-1]
+    moves = (image.strides[row.place], image.strides[window.place], filters.strides[window.place])
+    fixed = (row.extent, channels.extent, *(axis.extent for axis in gone), *moves)
+    fits = (
+        kernel.may_repeat
+        and sizes.is_static(fixed)
+        and [x.strides[channels.place] for x in (image, filters)] == [1, 1]
+        and filters.strides[row.place] == 0
+        and sizes.is_nonnegative(row.extent - min(_SPANS))
+        and sizes.is_nonnegative(channels.extent - kernel.module.lanes)
+        and sizes.is_nonnegative(_WIDEST_WINDOW - window.extent)
+        and sizes.is_nonnegative(_MOST_TERMS - sizes.product(step.extent))
+    )
+    return (image, filters) if fits else None
+
+
+class _Depthwise:
+    def __init__(self, kernel: Kernel, step: Reduce, image: Load, filters: Load, row: Axis) -> None:
+        self.kernel, self.step, self.image, self.filters = kernel, step, image, filters
+        self.row, self.length = row.place, sizes.evaluate(row.extent, {})
+        spans = [span for span in _SPANS if span <= self.length]
+        self.span = min(spans, key=lambda span: -self.length % span)
+
+    def sums(self, point: Point, axes: Sequence[Axis], sums: list[Vector]) -> list[Vector]:
+        kernel, (place, extent) = self.kernel, axes[0]
+        if len(axes) > 1:
+            with kernel.loop(0, kernel.dim(extent), 1, sums) as loop:
+                loop.values = self.sums(point.at(place, loop.index), axes[1:], loop.values)
+            return loop.values
+        loaded: dict[tuple[Load, int], Vector] = {}
+
+        def read(load: Load, position: int, tap: int) -> Vector:
+            offset = sizes.evaluate(position * load.strides[self.row] + tap * load.strides[place], {})
+            if (load, offset) not in loaded:
+                start = kernel.element(load, kernel.offset(load, point))
+                pointer = kernel.address(start, offset, "float")
+                loaded[load, offset] = kernel.read(pointer, "float32", point.lanes)
+            return loaded[load, offset]
+
+        sums = list(sums)
+        for position in range(self.span):
+            for tap in range(sizes.evaluate(extent, {})):
+                factors = (read(load, position, tap) for load in (self.image, self.filters))
+                sums[position] = kernel.call("@llvm.fmuladd", *factors, sums[position])
+        return sums
+
+    def finish(self, point: Point, sums: list[Vector]) -> None:
+        kernel, stores, first = self.kernel, self.step.stores, point.indices[self.row]
+        if sum(store.value.cost for store in stores) <= _CHEAP_EPILOGUE:
+            known: dict[Any, Vector] = {}
+            for position, total in enumerate(sums):
+                # What is the same along the row, such as a bias, is loaded once.
+                known = {
+                    load.place: known[load.place]
+                    for store in stores
+                    for load in ex.loads(store.value)
+                    if load.place in known and not load.lookups and load.strides[self.row] == 0
+                }
+                kernel.finish(stores, point.at(self.row, kernel.add(first, position)), total, known)
+            return
+        room = kernel.early(f"alloca [{len(sums) * point.lanes} x float], align 64")
+        for position, total in enumerate(sums):
+            kernel.write(kernel.address(room, position * point.lanes, "float"), total)
+        with kernel.loop(0, len(sums)) as loop:
+            place = kernel.address(room, kernel.mul(loop.index, point.lanes), "float")
+            here = point.at(self.row, kernel.add(first, loop.index))
+            kernel.finish(stores, here, kernel.read(place, "float32", point.lanes))
+
+
+def emit_depthwise(kernel: Kernel, step: Reduce, kept: Sequence[Axis], gone: Sequence[Axis]) -> bool:
+    """Writes the kernel, if the step is such a convolution."""
+    factors = _factors(kernel, step, kept, gone)
+    if factors is None:
+        return False
+    *outer, row, channels = kept
+    writer = _Depthwise(kernel, step, *factors, row)
+    with kernel.loop(*kernel.share(sizes.product(axis.extent for axis in outer))) as task:
+        start = kernel.unravel(Point({}), outer, task.index)
+        with kernel.loop(0, writer.length, writer.span) as loop:
+            # The last span steps back to end with the row.
+            first = start.at(row.place, kernel.minimum(loop.index, writer.length - writer.span))
+            for point in kernel.along(first, channels, kernel.module.lanes):
+                zeros = [Vector("zeroinitializer", "float32", point.lanes)] * writer.span
+                writer.finish(point, writer.sums(point, gone, zeros))
+    return True
