@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import shutil
 import sys
 from pathlib import Path
@@ -93,6 +94,37 @@ def _heavy(path: str, mebibytes: int) -> None:
     _save(path, [table, *kernels], serve, tf.TensorSpec((None,), tf.int32, name="ids"))
 
 
+def sentences(count: int, words: int) -> list[str]:
+    """About 20 words each, with capitals and punctuation, drawn by Zipf's law."""
+    generator = np.random.default_rng(count)
+    forms = ["word{}"] * 7 + ["Word{}", "word{},", "word{}."]
+    return [
+        " ".join(forms[generator.integers(10)].format(n % words) for n in generator.zipf(1.2, size))
+        for size in generator.integers(10, 30, count)
+    ]
+
+
+def _text(path: str, words: int, *, recurrent: bool) -> None:
+    """`TextVectorization` to ids and a GRU, or to tf-idf and a dense layer."""
+    import keras
+    import tensorflow as tf
+
+    options = {"output_sequence_length": 32} if recurrent else {"output_mode": "tf_idf"}
+    layers = [keras.layers.TextVectorization(words, **options)]
+    layers[0].adapt(tf.constant(sentences(3000, words)), batch_size=3000)
+    if recurrent:
+        layers += [keras.layers.Embedding(words, 32), keras.layers.GRU(32)]
+    model = keras.Sequential([*layers, keras.layers.Dense(8)])
+    model(tf.constant(["word1"]))
+    spec = tf.TensorSpec((None,), tf.string, name="text")
+    _save(
+        path,
+        [model, *(each.value for each in model.variables)],
+        lambda text: {"y": model(text)},
+        spec,
+    )
+
+
 def main() -> None:
     import keras
 
@@ -101,6 +133,8 @@ def main() -> None:
         "sequence": _sequence,
         "chain": _chain,
         "heavy": _heavy,
+        "tfidf": functools.partial(_text, recurrent=False),
+        "gru": functools.partial(_text, recurrent=True),
     }
     for folder in map(Path, sys.argv[1:]):
         keras.utils.set_random_seed(0)

@@ -1,44 +1,66 @@
-"""`cellmill profile`: the time of each fused step of a bundle's native code."""
+"""`cellmill profile`: the time of each fused step of native code, and of the host's work."""
 
 from __future__ import annotations
 
 import json
 import tempfile
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
 import click
+import numpy as np
 
-from ..backends.interface import Executable
+from ..backends.interface import Executable, Sizes
 from ..backends.myelin import compiler, loader, profiling
 from ..backends.table import MYELIN
 from ..base.errors import ConfigError, printable
 from ..bundle.reader import Bundle
+from ..graph.dtypes import Array
 from ..runtime.cases import read_inputs
 from ..runtime.executables import open_runners, with_requests
 from ..runtime.function import FunctionRunner
 from ..runtime.model import locate
-from ..runtime.recording import Log, Recorder
 from ..runtime.signature import arguments, default_signature
 from ..runtime.vectors import Call, read_vector
 
 
-def _given_calls(bundle: Bundle, runner: FunctionRunner, source: Path) -> dict[str, Call]:
-    """What the host passes to each compiled cell, for the inputs in a file."""
-    arrays, plan, log = read_inputs(source.expanduser()), runner.plan, Log()
-    cells = [
-        cell if segment.on_host else Recorder(segment.cell, bundle.cell(segment.cell), cell, log)
-        for segment, cell in runner.steps
-    ]
+class _Noting:
+    """Stands in for a segment's executable, and notes what it is called with."""
+
+    def __init__(self, executable: Any, calls: list[Call]) -> None:
+        self._executable, self._calls = executable, calls
+
+    def run(self, inputs: Sequence[Array], sizes: Sizes) -> Any:
+        self._calls.append(Call([np.array(x) for x in inputs], dict(sizes), []))
+        return self._executable.run(inputs, sizes)
+
+    def run_binding(self, inputs: Sequence[Array], sizes: dict[str, int]) -> Any:
+        self._calls.append(Call([np.array(x) for x in inputs], dict(sizes), []))
+        return self._executable.run_binding(inputs, sizes)
+
+
+def _given_calls(bundle: Bundle, runner: FunctionRunner, source: Path) -> list[Call]:
+    """What each segment is called with, for the inputs in a file."""
+    arrays, plan, calls = read_inputs(source.expanduser()), runner.plan, list[Call]()
+    cells: list[Any] = [_Noting(cell, calls) for _, cell in runner.steps]
     states = [bundle.variable(name) for name in plan.states]
     FunctionRunner(plan, cells, runner.backend).call([*arguments(plan, arrays), *states])
-    return dict(log)
+    return calls
 
 
 def _measure(
-    bundle: Bundle, cell: str, plain: Executable, call: Call, threads: int, seconds: float
+    bundle: Bundle,
+    cell: str,
+    on_host: bool,
+    plain: Executable,
+    call: Call,
+    threads: int,
+    seconds: float,
 ) -> profiling.Profile:
     source = bundle.cell_with_origins(cell)
+    if on_host:
+        return profiling.profile_host(source, bundle.variable, call.inputs, call.sizes, seconds)
     with tempfile.TemporaryDirectory(prefix="cellmill-") as scratch:
         folder, weights = Path(scratch), bundle.manifest.myelin_weights
         artifact = compiler.compile_cell(
@@ -65,7 +87,8 @@ def _chosen(bundle: Bundle, signature: str | None, only_one: bool) -> list[str]:
 
 def _show(entry: dict[str, Any]) -> None:
     sizes = "".join(f", {name} = {value}" for name, value in entry["sizes"].items())
-    heading = f"{entry['signature']}, {entry['cell']}{sizes}: {entry['microseconds']:.2f} µs a call"
+    where = entry["cell"] + " on the host" * entry["host"]
+    heading = f"{entry['signature']}, {where}{sizes}: {entry['microseconds']:.2f} µs a call"
     click.echo(f"{printable(heading)}\n{'µs':>12} {'share':>6}  step")
     for step in entry["steps"]:
         text = ": ".join(filter(None, [step["layer"], step["step"]]))
@@ -98,22 +121,23 @@ def command(
     seconds: float,
     as_json: bool,
 ) -> None:
-    """Time each fused step of a bundle's native code."""
+    """Time each step of a bundle's native code and host work."""
     bundle = Bundle(locate(path))
     names = _chosen(bundle, signature, source is not None)
     for name, runner in open_runners(bundle, MYELIN.name, threads=threads, functions=names).items():
         given = None if source is None else _given_calls(bundle, runner, source)
-        if not runner.plan.compiled_cells:
-            click.echo(printable(f"{name}: all of it runs on the host"), err=True)
-        for segment, plain in runner.steps:
-            if segment.on_host:
+        if given is None and any(segment.on_host for segment in runner.plan.segments):
+            click.echo(printable(f"{name}: give --input to time the host's work too"), err=True)
+        for place, (segment, plain) in enumerate(runner.steps):
+            if segment.on_host and given is None:
                 continue
-            call = given[segment.cell] if given else read_vector(bundle.folder, segment.cell)[0]
-            result = _measure(bundle, segment.cell, plain, call, threads, seconds)
+            call = given[place] if given else read_vector(bundle.folder, segment.cell)[0]
+            result = _measure(bundle, segment.cell, segment.on_host, plain, call, threads, seconds)
             total = result.seconds * 1e6
             entry = {
                 "signature": name,
                 "cell": segment.cell,
+                "host": segment.on_host,
                 "sizes": dict(call.sizes),
                 "microseconds": total,
                 "steps": [

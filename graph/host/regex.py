@@ -4,7 +4,8 @@ from __future__ import annotations
 
 import re
 from collections.abc import Callable, Sequence
-from functools import lru_cache
+from functools import lru_cache, partial
+from operator import methodcaller
 from typing import Any
 
 import re2
@@ -15,6 +16,10 @@ from . import Kernel, host_function
 from ._arrays import excerpt, per_string
 
 _ESCAPE = re.compile(rb"(?s)\\(.?)")
+# A pattern that is one set of ASCII characters, such as punctuation, or a run of them.
+_ASCII_SET = re.compile(
+    rb"(\[(?!\^)(?:[ -Z^-~]|\\[!-/:-@\[-`{-~dswtnr]|\[:[a-z]+:\])+\]|\\[dsw])(\+?)"
+)
 
 
 @lru_cache(maxsize=64)
@@ -33,6 +38,15 @@ def _character_width(text: bytes, place: int) -> int:
     return len(character.encode(errors="surrogateescape")) or 1
 
 
+def _set_replacer(members: bytes, repeat: bytes, rewrite: bytes) -> Callable[[bytes], bytes]:
+    """Replaces bytes without RE2, whose binding takes microseconds for each match."""
+    regex = compiled(members)
+    found = bytes(code for code in range(128) if regex.fullmatch(bytes([code])))
+    if not rewrite:
+        return methodcaller("translate", None, found)
+    return partial(re.compile(b"[" + re.escape(found) + b"]" + repeat).sub, rewrite)
+
+
 @lru_cache(maxsize=64)
 def replacer(pattern: bytes, rewrite: bytes, everywhere: bool) -> Callable[[bytes], bytes]:
     """RE2's `GlobalReplace`, which its Python binding lacks: `sub` has Python's rules."""
@@ -43,6 +57,9 @@ def replacer(pattern: bytes, rewrite: bytes, everywhere: bool) -> Callable[[byte
             f"in the replacement {excerpt(rewrite)}, a backslash must come before another, or "
             f"before a group number from 0 to {regex.groups}"
         )
+
+    if everywhere and not escapes and (simple := _ASCII_SET.fullmatch(pattern)):
+        return _set_replacer(simple[1], simple[2], rewrite)
 
     def expand(match: Any) -> bytes:
         return _ESCAPE.sub(lambda e: e[1] if e[1] == b"\\" else match[int(e[1])] or b"", rewrite)

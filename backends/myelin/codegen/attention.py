@@ -76,7 +76,7 @@ class _Attention:
                 self._put(sums, row.index, BLOCK_COLUMNS, self._spread(zero, BLOCK_COLUMNS))
 
     def _score(self, batch: Point, first: Index, count: Index, key: Index, width: Index) -> None:
-        """Leaves the scores of `width` keys in the block's result, and minus infinity after them."""
+        """Leaves the scores of `width` keys in the block, and minus infinity after them."""
         kernel, scores = self.kernel, self.scores
         block = kernel.divmod(key, BLOCK_COLUMNS)[0]
         scores.multiply(scores.operands(scores.offsets(), batch, block), count, key)
@@ -142,7 +142,9 @@ class _Attention:
         """A task is one block of rows."""
         kernel, scores, mixing = self.kernel, self.scores, self.mixing
         keys = kernel.dim(scores.step.shape[-1])
-        kernel.work = sizes.product(scores.step.shape) * (scores.step.depth[0] + self.step.shape[-1])
+        kernel.work = sizes.product(scores.step.shape) * (
+            scores.step.depth[0] + self.step.shape[-1]
+        )
         with kernel.loop(0, scores.most_rows + SPARE_ROWS) as row:
             start = kernel.mul(kernel.minimum(row.index, scores.most_rows - 1), BLOCK_COLUMNS)
             weights = kernel.address(scores.result, start, "float")

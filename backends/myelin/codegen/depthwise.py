@@ -61,7 +61,9 @@ class _Depthwise:
         loaded: dict[tuple[Load, int], Vector] = {}
 
         def read(load: Load, position: int, tap: int) -> Vector:
-            offset = sizes.evaluate(position * load.strides[self.row] + tap * load.strides[place], {})
+            offset = sizes.evaluate(
+                position * load.strides[self.row] + tap * load.strides[place], {}
+            )
             if (load, offset) not in loaded:
                 start = kernel.element(load, kernel.offset(load, point))
                 pointer = kernel.address(start, offset, "float")
@@ -98,7 +100,9 @@ class _Depthwise:
             kernel.finish(stores, here, kernel.read(place, "float32", point.lanes))
 
 
-def emit_depthwise(kernel: Kernel, step: Reduce, kept: Sequence[Axis], gone: Sequence[Axis]) -> bool:
+def emit_depthwise(
+    kernel: Kernel, step: Reduce, kept: Sequence[Axis], gone: Sequence[Axis]
+) -> bool:
     """Writes the kernel, if the step is such a convolution."""
     factors = _factors(kernel, step, kept, gone)
     if factors is None:

@@ -318,7 +318,13 @@ class Kernel(Arithmetic):
         for lane, pointer in enumerate(pointers):
             self.write(pointer, value if len(pointers) == 1 else self.lane(value, lane))
 
-    def finish(self, stores: Sequence[Store], point: Point, result: Vector | None = None, known: dict[Any, Vector] | None = None) -> None:
+    def finish(
+        self,
+        stores: Sequence[Store],
+        point: Point,
+        result: Vector | None = None,
+        known: dict[Any, Vector] | None = None,
+    ) -> None:
         """Does a step's stores at one point. `known` is as for `evaluate`."""
         known = {} if known is None else known
         if result is not None:

@@ -179,12 +179,18 @@ class Blocks:
             arguments = operands._replace(offsets=offset, taps=1, run=run, right=right)
             self._call(arguments, count, column, Piece(kernel.compare("ne", done, 0), following))
 
-    def finish(self, batch: Point, first: Index, count: Index, column: Index, *, in_place: bool = False) -> None:
+    def finish(
+        self, batch: Point, first: Index, count: Index, column: Index, *, in_place: bool = False
+    ) -> None:
         """Does the epilogue. `in_place`, the value of its last store replaces the block's sums."""
         kernel, step, lanes = self.kernel, self.step, self.kernel.module.lanes
         axes = merge_axes(step.shape, self.row_places, views_of(step.stores))
         columns = Axis(len(step.shape) - 1, step.shape[-1])
-        part = None if sizes.is_nonnegative(BLOCK_COLUMNS - columns.extent) else (column, kernel.add(column, BLOCK_COLUMNS))
+        part = (
+            None
+            if sizes.is_nonnegative(BLOCK_COLUMNS - columns.extent)
+            else (column, kernel.add(column, BLOCK_COLUMNS))
+        )
         # A vector that steps back must stay within the block.
         last = columns.extent % BLOCK_COLUMNS if isinstance(columns.extent, int) else 1
         kernel.may_repeat = is_repeatable(step) and not 0 < last < lanes and not in_place
@@ -200,7 +206,9 @@ class Blocks:
             for point in kernel.along(start, columns, lanes, part):
                 place = kernel.add(line, point.indices[columns.place])
                 pointer, known = kernel.address(self.result, place, "float"), dict[Any, Vector]()
-                kernel.finish(step.stores, point, kernel.read(pointer, "float32", point.lanes), known)
+                kernel.finish(
+                    step.stores, point, kernel.read(pointer, "float32", point.lanes), known
+                )
                 if in_place:
                     value = known[step.stores[-1].target.place]
                     kernel.write(pointer, kernel.splat(value, point.lanes))

@@ -64,7 +64,7 @@ class _Matcher:
                 self._writers[load.buffer.root].add(step)
 
     def _maker(self, buffer: Buffer) -> Map:
-        """The one step that fills the buffer, in order and with its last store, and nothing else."""
+        """The one step that fills the buffer. It does so in order, and writes nothing else."""
         _require(len(self._writers[buffer]) == 1)
         (step,) = self._writers[buffer]
         if not isinstance(step, Map) or list(step.writes()) != [step.stores[-1].target]:

@@ -7,7 +7,20 @@ from collections.abc import Container, Iterator
 from ....graph.ir import join_origins
 from ....graph.sizes import Dim, Shape, Size
 from .expressions import Apply, Expr, Load
-from .steps import Attention, Block, Cumulate, Guarded, Loop, Map, Product, Reduce, Scatter, Sort, Step, walk
+from .steps import (
+    Attention,
+    Block,
+    Cumulate,
+    Guarded,
+    Loop,
+    Map,
+    Product,
+    Reduce,
+    Scatter,
+    Sort,
+    Step,
+    walk,
+)
 
 
 def _ops(expr: Expr) -> Iterator[tuple[str, str]]:
