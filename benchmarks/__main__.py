@@ -38,6 +38,8 @@ PARTS: dict[str, tuple[Any, ...]] = {
     "growth": ("scaling", "run_growth"),
     "checkpoints": ("checkpoints", "run"),
     "dragnn": ("dragnn", "run"),
+    "serve": ("serving", "run_rates"),
+    "serve-memory": ("serving", "run_memory"),
 }
 
 
