@@ -22,7 +22,7 @@ from .findings import Findings
 from .samples import Sample
 from .truth import Trial
 
-REFERENCE = "the NumPy reference"
+NUMPY_REFERENCE = "the NumPy reference"
 
 
 @dataclass(frozen=True)
@@ -100,7 +100,7 @@ def run_trials(
         actual, wanted = (dict(zip(names, xs, strict=True)) for xs in (results, trial.call.outputs))
         if trial.floats_only:
             wanted = {k: x for k, x in wanted.items() if dtypes.name_of(x.dtype) in dtypes.FLOATS}
-        if not outcome.findings.record(subject, name, REFERENCE, trial.label, actual, wanted):
+        if not outcome.findings.record(subject, name, NUMPY_REFERENCE, trial.label, actual, wanted):
             outcome.failed_trials.append(index)
 
 

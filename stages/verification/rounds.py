@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from typing import Any
 
 from ...backends.interface import Backend, Compiler
@@ -14,15 +15,17 @@ from ...frontends.interface import Source
 from ...graph.host.random import fixed_draws
 from ..options import Options
 from .diagnosis import first_difference
-from .execution import Exam, Expectation, compiled_cells, execute
+from .execution import Exam, Expectation, Outcome, compiled_cells, execute
 from .findings import Findings
 from .inputs.search import Search, UnstableError
+from .inputs.styles import FIRST, Style
 from .randomness import drawn_results, refuse_drawn
 from .samples import case_samples, gate_samples, warmup_samples
 from .truth import Trial, Truth
 
 # For a back end that compiles anew for each shape, though all shapes run the same program.
 _MAX_SHAPES = 2
+_ENOUGH_REAL_ROWS = 16
 
 
 def _size(trial: Trial) -> int:
@@ -42,29 +45,49 @@ def _few_shapes(trials: Sequence[Trial]) -> list[Trial]:
     return kept
 
 
+def _outcomes(exams: Sequence[Exam]) -> list[Outcome]:
+    """While this thread waits for the process that it already has, another runs the rest."""
+    if not any(exam.backend.needs_own_process for exam in exams):
+        return [execute(exam) for exam in exams]
+    with ThreadPoolExecutor(1) as pool:
+        here = {
+            e.backend: pool.submit(execute, e) for e in exams if not e.backend.needs_own_process
+        }
+        done = {e.backend: call_isolated(execute, e) for e in exams if e.backend not in here}
+        done |= {backend: future.result() for backend, future in here.items()}
+    return [done[exam.backend] for exam in exams]
+
+
 class Round:
     """With `screened`, it generates only inputs that do not magnify rounding."""
 
     def __init__(
-        self, bundle: Bundle, options: Options, source: Source, is_narrow: bool, screened: bool
+        self,
+        bundle: Bundle,
+        options: Options,
+        source: Source,
+        narrow: Collection[str],
+        *,
+        screened: bool = False,
+        styles: Sequence[Style] = FIRST,
     ) -> None:
         self._bundle, self._options, self._source = bundle, options, source
         self.notes: list[str] = []
-        self.truth = Truth(bundle, options.verify, is_narrow)
+        self.truth = Truth(bundle, options.verify, narrow)
         self.findings = Findings(options.verify.rtol, options.verify.atol)
         self.artifacts: dict[str, dict[str, str]] = {}
         self._failed: list[tuple[Backend, Trial]] = []
         with fixed_draws(0):
-            self._gather(screened)
+            self._gather(Search(self.truth, screened, styles), screened)
         expectations = self._expectations()
-        for backend in (REFERENCE, *COMPILERS.values()):
-            is_there = backend is REFERENCE or compiled_cells(bundle, backend.name)
-            if is_there and not self.findings.problems:
-                self._examine(backend, expectations)
+        self._examine([REFERENCE], expectations)
+        if not self.findings.problems:
+            compilers = [each for each in COMPILERS.values() if compiled_cells(bundle, each.name)]
+            self._examine(compilers, expectations)
 
-    def _gather(self, screened: bool) -> None:
+    def _gather(self, search: Search, screened: bool) -> None:
         bundle, truth, verify = self._bundle, self.truth, self._options.verify
-        search, aliases = Search(truth, screened), self._options.source.aliases
+        aliases = self._options.source.aliases
         if bundle.manifest.takes_sentences:
             search.add_annotations()
         else:
@@ -122,14 +145,16 @@ class Round:
                 found.append(Expectation(sample, {by: xs for by, xs in sure.items() if xs}))
         return found
 
-    def _examine(self, backend: Backend, expectations: Sequence[Expectation]) -> None:
-        trials = self.truth.trials
-        trials = _few_shapes(trials) if backend.compiles_each_shape else trials
-        exam = Exam(self._bundle.folder, backend, self._options, trials, expectations)
-        outcome = call_isolated(execute, exam) if backend.needs_own_process else execute(exam)
-        self.findings.merge(outcome.findings)
-        self.artifacts |= {backend.name: outcome.artifacts} if outcome.artifacts else {}
-        self._failed += [(backend, trials[index]) for index in outcome.failed_trials]
+    def _examine(self, backends: Sequence[Backend], expectations: Sequence[Expectation]) -> None:
+        exams = []
+        for backend in backends:
+            trials = self.truth.trials
+            trials = _few_shapes(trials) if backend.compiles_each_shape else trials
+            exams.append(Exam(self._bundle.folder, backend, self._options, trials, expectations))
+        for exam, outcome in zip(exams, _outcomes(exams), strict=True):
+            self.findings.merge(outcome.findings)
+            self.artifacts |= {exam.backend.name: outcome.artifacts} if outcome.artifacts else {}
+            self._failed += [(exam.backend, exam.trials[i]) for i in outcome.failed_trials]
 
     def may_be_rounding(self) -> bool:
         """Whether there are faults, and generated inputs magnify rounding as much."""
@@ -140,6 +165,17 @@ class Round:
         if self._failed:
             return all(is_suspect(trial) for _, trial in self._failed)
         return bool(self.findings.problems) and any(map(is_suspect, self.truth.trials))
+
+    def is_vouched_for(self) -> bool:
+        """Whether narrow weights fail only on generated inputs, and pass on enough real ones."""
+        truth = self.truth
+        reached = truth.coverage.exercised(by_real_inputs=True)
+        return (
+            bool(truth.narrow and self._failed)
+            and truth.real_rows >= _ENOUGH_REAL_ROWS
+            and truth.coverage.weights.intersection(truth.narrow) <= reached
+            and all(trial.generated for _, trial in self._failed)
+        )
 
     def first_difference(self) -> str | None:
         """Where the first trial that failed goes wrong."""

@@ -4,11 +4,12 @@ from __future__ import annotations
 
 from pathlib import Path
 
-from ...backends.table import MYELIN
+from ...backends.table import MYELIN, REFERENCE
 from ...base.errors import VerificationError, listed, printable
 from ...base.files import write_json
 from ...bundle.manifest import Verification
 from ...bundle.reader import Bundle
+from ...bundle.slim import make_slim
 from ...frontends.interface import Source, import_plugins
 from ...frontends.weights import RawWeights
 from ...runtime.vectors import write_vector
@@ -16,8 +17,9 @@ from ..catalog import Done
 from ..convert import read_requests
 from ..options import Options
 from .assembly import assemble, write_manifest
-from .execution import REFERENCE, compiled_cells
+from .execution import NUMPY_REFERENCE, compiled_cells
 from .inputs.search import UnstableError
+from .inputs.styles import MILD
 from .narrow import narrow_tensors, overflows, unproven
 from .rounds import Round
 from .store import store_faults
@@ -27,6 +29,10 @@ _MAX_LAYERS_SHOWN = 8
 _SCREENED = (
     "the model magnifies rounding beyond the tolerance on some generated inputs; "
     "it was verified on others, where the reference agrees with itself in float64"
+)
+_MILD = (
+    "the {} weights are within the tolerance on your inputs, but not on generated ones that are "
+    "wider; it was verified on yours and on milder ones"
 )
 _UNSTABLE = (
     "\nThe model's own rounding is too large for this tolerance on all generated inputs, as is "
@@ -55,9 +61,11 @@ def _refuse(problems: list[str], report: Verification, advice: str = "") -> Veri
 
 def _record(result: Round, report: Verification) -> None:
     rows = list(result.findings.rows.values())
-    against = sorted({row["against"] for row in rows}, key=lambda by: (by != REFERENCE, by.lower()))
+    against = sorted(
+        {row["against"] for row in rows}, key=lambda by: (by != NUMPY_REFERENCE, by.lower())
+    )
     # A cell that nothing compiled is compared only where the truth comes from outside.
-    is_whole = any(by != REFERENCE for by in against)
+    is_whole = any(by != NUMPY_REFERENCE for by in against)
     cells = result.truth.witnesses if is_whole else compiled_cells(result.truth.bundle)
     report["artifacts"], report["comparisons"] = result.artifacts, rows
     report["compared_with"] = against
@@ -81,10 +89,14 @@ def _judge(
     if faults := store_faults(bundle, RawWeights(source, done["load"]), requests):
         raise _refuse(faults, report)
     narrow = narrow_tensors(bundle, [request for by, request in requests if by is MYELIN])
-    result, advice = Round(bundle, options, source, bool(narrow), screened=False), ""
-    if result.may_be_rounding():
+    kernels = {name for tensor in narrow if tensor.error for name in tensor.kernels}
+    result, advice = Round(bundle, options, source, kernels), ""
+    if result.is_vouched_for():
+        result = Round(bundle, options, source, kernels, styles=MILD)
+        result.notes.append(_MILD.format(weights))
+    elif result.may_be_rounding():
         try:
-            result = Round(bundle, options, source, bool(narrow), screened=True)
+            result = Round(bundle, options, source, kernels, screened=True)
             result.notes.append(_SCREENED)
         except UnstableError:
             advice = _UNSTABLE
@@ -129,5 +141,7 @@ def verify(options: Options, source: Source, done: Done, out: Path) -> None:
     if result.notes:
         report["notes"] = result.notes
     write_manifest(options, source, done, folder, report)
+    if options.of(MYELIN).slim:
+        make_slim(folder, MYELIN.name, REFERENCE.name)
     write_json(out / "report.json", report)
     write_json(out / "notes.json", notes)

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections import Counter
-from collections.abc import Iterable, Sequence
+from collections.abc import Collection, Iterable, Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -39,10 +39,13 @@ class Trial:
 
 
 class Truth:
-    """The samples and trials so far, and what they exercise."""
+    """The samples and trials so far, and what they exercise. `narrow` names rounded variables."""
 
-    def __init__(self, bundle: Bundle, options: VerifyOptions, is_narrow: bool) -> None:
-        self.bundle, self.is_narrow, self.options = bundle, is_narrow, options
+    def __init__(
+        self, bundle: Bundle, options: VerifyOptions, narrow: Collection[str] = ()
+    ) -> None:
+        self.bundle, self.narrow, self.options = bundle, narrow, options
+        self.real_rows = 0
         self.samples: list[Sample] = []
         self.trials: list[Trial] = []
         self.log = Log()
@@ -64,8 +67,17 @@ class Truth:
 
     def scrutiny(self, cell: str) -> Scrutiny | None:
         """For made-up inputs, on which a decision that stays says little about narrow weights."""
-        strict = Scrutiny(saturated=False, decisions=not self.is_narrow)
+        strict = Scrutiny(saturated=False, decisions=not self.narrow)
         return strict if self.coverage.untested[cell] else None
+
+    def unvouched(self, cell: str) -> set[str]:
+        """Its narrow weights that no real input has reached."""
+        return self.coverage.unreached[cell].intersection(self.narrow)
+
+    def sought(self, cell: str) -> set[str]:
+        """The weights to try stranger inputs for. Those may show an error that real ones never do."""
+        untested = self.coverage.untested[cell]
+        return untested & self.unvouched(cell) if self.narrow else untested
 
     def keep(self, label: str, calls: Iterable[Seen], floats_only: bool = False) -> None:
         """Makes trials of generated calls."""
@@ -99,6 +111,8 @@ class Truth:
                 coverage.add(cell, effects, sample.is_real)
                 idle[cell] = idle[cell] + 1 if coverage.lacking(cell) == before else 0
             self.samples.append(sample)
+            if sample.is_real:
+                self.real_rows += max((len(x) for x in sample.inputs if x.ndim), default=1)
 
     def is_stable(self, cell: str, call: Call) -> bool:
         """Whether the reference agrees with itself in float64, well within the tolerance."""

@@ -58,7 +58,7 @@ class Subject:
 
     def __init__(self, bundle, cases):
         self.bundle, self.cells = bundle, compiled_cells(bundle)
-        truth = Truth(bundle, OPTIONS, is_narrow=False)
+        truth = Truth(bundle, OPTIONS)
         search = Search(truth, screened=False)
         search.add_calls()
         search.cover(self.cells)

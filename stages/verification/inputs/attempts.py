@@ -121,7 +121,7 @@ class Attempts:
             return arrays
         if name not in self._calibrations:
             # Where there are real inputs, narrow weights need not stand a guess at such.
-            guesses = not truth.is_narrow or bool(truth.coverage.unreached[name])
+            guesses = not truth.narrow or bool(truth.unvouched(name))
             cell, variables = truth.bundle.cell(name), truth.bundle.variable
             self._calibrations[name] = Calibration(cell, variables, by_feature=guesses)
         for products_only, places in ((False, floats), (True, floats + counts)):

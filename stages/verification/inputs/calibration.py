@@ -26,6 +26,7 @@ from .first_layer import Scaling, scaling_of
 Noise = Callable[[tuple[int, ...]], Array]
 
 _MOST_DISTINCT_TRIPS = 16
+_USUAL_FACTOR = 16  # such as attention puts after a product, whatever the inputs
 
 _UNARY: dict[str, Callable[[Any], Any]] = {
     **dict.fromkeys(("cast", "abs", "floor", "ceil", "round"), lambda y: y),
@@ -181,7 +182,7 @@ class Calibration:
             row = self._constant(node.inputs[1])[(0,) * (value.rank - 1)].astype(np.float64)
             if node.op in ("add", "sub"):
                 bias = bias + (row if node.op == "add" else -row)
-            else:
+            elif np.ptp(row) or not 1 / _USUAL_FACTOR <= abs(row[0]) <= _USUAL_FACTOR:
                 gain, bias = (x * (row if node.op == "mul" else 1 / row) for x in (gain, bias))
             value = node.output
         return scaling_of(weights, gain, bias, self._by_feature)

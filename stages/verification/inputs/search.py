@@ -19,13 +19,14 @@ from ..samples import Sample, alike_functions, is_free_of_nan
 from ..strength.witness import Conditions, Seen
 from ..truth import Truth
 from .attempts import Attempt, Attempts
-from .styles import FIRST, FURTHER
+from .styles import FIRST, FURTHER, Style
 
 _MOST_ANNOTATION_CALLS = 12  # of each cell, roughly
 # The work that further calls of one function may take: a second or less, for float32 weights.
 _BUDGET = 200_000_000
 _NARROW_BUDGET = 2_000_000_000
 _NARROW_CALLS = 16
+_LEAST_NARROW_SEARCHES = 4
 _MOST_SETTINGS = 8
 
 
@@ -52,12 +53,12 @@ class _Fitness(IntEnum):
 class Search:
     """With `screened`, inputs are kept only where they do not magnify rounding."""
 
-    def __init__(self, truth: Truth, screened: bool) -> None:
+    def __init__(self, truth: Truth, screened: bool, styles: Sequence[Style] = FIRST) -> None:
         self.uncalled: list[str] = []  # signatures for which no valid inputs were found
         self.plain: list[str] = []  # those whose only inputs repeat one number
         self.switches: dict[str, dict[str, Array]] = {}  # by signature: what keeps draws off
         self._truth, self._bundle, self._screened = truth, truth.bundle, screened
-        self._state = State(truth.bundle.variable)
+        self._styles, self._state = styles, State(truth.bundle.variable)
 
     def _is_stable(self, calls: Iterable[Seen]) -> bool:
         return all(self._truth.is_stable(seen.cell, seen.call) for seen in calls)
@@ -73,7 +74,7 @@ class Search:
     def _first(self, attempts: Attempts) -> tuple[Attempt | None, _Fitness]:
         best, fittest = None, _Fitness.UNUSABLE
         is_whole = self._truth.options.tensorflow is not None  # it will get the same inputs
-        for attempt in filter(None, (attempts.make(s, is_whole=is_whole) for s in FIRST)):
+        for attempt in filter(None, (attempts.make(s, is_whole=is_whole) for s in self._styles)):
             if (fitness := self._fitness(attempt.calls, attempt.is_plain)) > fittest:
                 best, fittest = attempt, fitness
             if fitness == _Fitness.GOOD:
@@ -142,20 +143,21 @@ class Search:
 
     def _strengthen(self, attempts: Attempts, first: Attempt, label: str) -> None:
         """Adds calls that exercise untested weights, and more of all kinds for narrow weights."""
-        truth, coverage = self._truth, self._truth.coverage
-        cells, kept = {seen.cell for seen in first.calls}, [first.style]
-        calls = (_NARROW_BUDGET if truth.is_narrow else _BUDGET) // max(1, first.work)
-        for style in FURTHER[: max(calls, 4 * truth.is_narrow)]:
-            if not any(coverage.untested[cell] for cell in cells):
+        truth, cells, kept = self._truth, {seen.cell for seen in first.calls}, [first.style]
+        calls = (_NARROW_BUDGET if truth.narrow else _BUDGET) // max(1, first.work)
+        for style in FURTHER[: max(calls, _LEAST_NARROW_SEARCHES) if truth.narrow else calls]:
+            if not any(map(truth.sought, cells)):
                 break
             attempt = attempts.make(style, keeps_defaults=style.fill is None)
-            gains = (
-                [s for s in attempt.calls if coverage.gain(s.cell, s.effects)] if attempt else []
-            )
+            gains = [
+                seen
+                for seen in (attempt.calls if attempt else ())
+                if truth.coverage.gain(seen.cell, seen.effects) & truth.sought(seen.cell)
+            ]
             if gains and self._is_stable(gains):
                 truth.keep(label, gains)
                 kept.append(style)
-        if truth.is_narrow and any(coverage.unreached[cell] for cell in cells):
+        if any(map(truth.unvouched, cells)):
             for seed, style in zip(range(min(calls, _NARROW_CALLS)), cycle(kept)):
                 attempt = attempts.make(style._replace(seed=style.seed + 60 * (1 + seed)))
                 if attempt and self._fitness(attempt.calls):

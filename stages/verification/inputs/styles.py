@@ -39,6 +39,9 @@ FIRST = (
     ),
 )
 
+# For narrow weights that real inputs have judged, if those turn out to be milder than the first.
+MILD = tuple(style._replace(centre=style.centre / 10, spread=style.spread / 10) for style in FIRST)
+
 # For weights that those left untested: other branches, dead units and saturated ones.
 FURTHER = _numbered(
     36,
