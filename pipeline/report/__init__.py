@@ -23,10 +23,14 @@ def _history(
 ) -> dict[str, list[tuple[int | None, float]]]:
     """Each of this run's metrics over the last versions. A refused model has no number."""
     own = scores_in(gate)
-    records = versions.state().records if own else {}
-    earlier = sorted(records.keys() - {result["version"]})[-MAX_VERSIONS_PLOTTED:]
-    scores = {result["version"]: own} | {n: versions.scores(records[n]) for n in earlier}
-    order = sorted(scores, key=lambda number: math.inf if number is None else number)
+    if not own:
+        return {}
+    state, version = versions.state(), result["version"]
+    numbers = versions.oldest_first([*state.records, *filter(None, [version])], state)
+    order = [*numbers[-MAX_VERSIONS_PLOTTED:], *([None] if version is None else [])]
+    scores = {
+        n: own if n in (None, version) else versions.scores(state.records[n or 0]) for n in order
+    }
     return {
         name: [(number, x) for number in order if (x := scores[number].get(name)) is not None]
         for name in own
