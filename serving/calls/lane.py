@@ -101,7 +101,10 @@ class Lane:
         if not self._is_due and self._running < self._max_running:
             self._is_due = True
             loop.call_soon(self._start)  # after the other requests that were read with this one
-        return await answer
+        try:
+            return await answer
+        finally:
+            del answer  # or its error, through this frame, would keep itself and the inputs alive
 
     def _start(self) -> None:
         self._is_due = False

@@ -80,7 +80,7 @@ class ServedModel:
             only_current = config.newest == 1 and not config.specific and not config.labels
             offer = look(place_of(config.location), only_current=only_current)
             self._follow(config, offer)
-            is_waiting = self.default is None or not offer.places
+            is_waiting = (self.default is None or not offer.places) and not self.stopped.is_set()
             self._complain(f"waiting for a version in {config.location}" if is_waiting else "")
         except Exception as cause:
             self.error = as_cellmill_error(cause)

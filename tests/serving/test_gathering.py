@@ -1,6 +1,7 @@
 """Requests that are read together get the answers that they would alone."""
 
 import asyncio
+import gc
 import json
 import re
 
@@ -77,3 +78,19 @@ def _echo(text):
 )
 def test_company_changes_no_answer(together, bodies):
     assert together(bodies)[0] == [together([body])[0][0] for body in bodies]
+
+
+def test_a_failed_request_leaves_nothing_for_the_collector(together):
+    """Or large bad requests would pile up between collections."""
+    bodies = [*_rows("lookup", [9], [0], ["a"]), *_rows("sums", [1]), *_rows("other", [1]), []]
+    together(bodies)
+    gc.freeze()
+    try:
+        gc.set_debug(gc.DEBUG_SAVEALL)
+        together(bodies)
+        gc.collect()
+        assert not [each for each in gc.garbage if isinstance(each, Exception)]
+    finally:
+        gc.set_debug(0)
+        gc.garbage.clear()
+        gc.unfreeze()
