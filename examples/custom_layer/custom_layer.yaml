@@ -1,0 +1,4 @@
+source:
+  model: ${MODEL}
+  plugins: [my_layers]
+output: build/custom_layer
