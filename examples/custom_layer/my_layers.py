@@ -1,4 +1,4 @@
-"""Teaches cellmill the code that a Keras file does not hold: two layers, an activation and a Lambda.
+"""Teaches cellmill the code that a Keras file does not hold: layers, an activation and a Lambda.
 
 With this folder on PYTHONPATH: MODEL=/path/to/model.keras cellmill convert custom_layer.yaml
 """

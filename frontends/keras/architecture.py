@@ -142,23 +142,32 @@ def _call(node: Any, *, keeps_lists: bool) -> Call:
 
 
 def _renumbered(config: dict[str, Any], generation: int) -> None:
-    """Makes every `Ref` count calls from 0. Keras may count a nested model's own graph as one."""
-    layers = config["layers"]
-    refs = [ref for layer in layers for call in layer.calls for ref in call.refs]
-    skipped: dict[str, int] = {}
-    for layer in layers:
-        if "layers" in layer.config and (generation == 2 or layer.is_network):
-            used = [r for r in (*refs, *leaves(config["output_layers"])) if r.layer == layer.name]
-            last = max((ref.call for ref in used), default=0)
-            skipped[layer.name] = int(generation == 3 or last >= len(layer.calls))
+    """Makes every `Ref` count the calls in this network, from 0.
 
-    def counted(ref: Any) -> Any:
-        if not isinstance(ref, Ref):
+    Keras 2 may count a nested model's own graph as its first call, and Keras 3 does among the
+    outputs. Early releases of Keras 3 also counted a layer's calls in other models.
+    """
+    layers = {layer.name: layer for layer in config["layers"]}
+    refs = [ref for layer in layers.values() for call in layer.calls for ref in call.refs]
+    beyond = {
+        ref.layer
+        for ref in (*refs, *leaves(config["output_layers"]))
+        if ref.layer in layers and ref.call >= len(layers[ref.layer].calls)
+    }
+
+    def counted(ref: Any, *, is_output: bool = False) -> Any:
+        if not isinstance(ref, Ref) or (layer := layers.get(ref.layer)) is None:
             return ref
-        return replace(ref, call=max(ref.call - skipped.get(ref.layer, 0), 0))
+        if len(layer.calls) <= 1:
+            return replace(ref, call=0)
+        if generation == 3:
+            return replace(ref, call=ref.call - (is_output and layer.is_network))
+        return replace(ref, call=ref.call - ("layers" in layer.config and ref.layer in beyond))
 
-    config["output_layers"] = mapped(counted, config["output_layers"])
-    for layer in layers if generation == 2 else ():
+    outputs = config["output_layers"]
+    config["output_layers"] = mapped(lambda ref: counted(ref, is_output=True), outputs)
+    config["input_layers"] = mapped(counted, config["input_layers"])
+    for layer in layers.values():
         layer.calls[:] = [Call(*mapped(counted, [c.args, c.kwargs])) for c in layer.calls]
 
 
@@ -206,9 +215,9 @@ def read_spec(data: Any, generation: int) -> Spec:
 
 
 def schedule(network: Mapping[str, Any]) -> list[tuple[Spec, int]]:
-    """The calls that a network's outputs need, each after those that it reads.
+    """The calls that a network's outputs need, in Keras's order: the farthest from them first.
 
-    The order follows the connections alone, so it does not change with the layers' names.
+    The order matters where one layer takes the mask off a tensor that another reads.
     """
     layers = {layer.name: layer for layer in network["layers"]}
     done = {(ref.layer, 0) for ref in leaves(network["input_layers"])}
@@ -217,7 +226,7 @@ def schedule(network: Mapping[str, Any]) -> list[tuple[Spec, int]]:
     pending = [(ref.layer, ref.call) for ref in reversed(leaves(network["output_layers"]))]
     while pending:
         name, call = now = pending[-1]
-        if now in done or ((name, 0) in done and layers[name].class_name == "InputLayer"):
+        if now in done:
             pending.pop()
             continue
         if name not in layers or not 0 <= call < len(layers[name].calls):
@@ -231,4 +240,10 @@ def schedule(network: Mapping[str, Any]) -> list[tuple[Spec, int]]:
             continue
         done.add(pending.pop())
         order.append((layers[name], call))
-    return order
+    depths: dict[tuple[str, int], int] = {}
+    for layer, call in reversed(order):
+        depth = depths.setdefault((layer.name, call), 0)
+        for ref in layer.calls[call].refs:
+            depths[ref.layer, ref.call] = max(depth + 1, depths.get((ref.layer, ref.call), 0))
+    calls = [(layers[name], call) for name, call in sorted(depths, key=lambda each: -depths[each])]
+    return [each for each in calls if (each[0].name, each[1]) in entered]

@@ -7,9 +7,12 @@ from contextlib import contextmanager
 from pathlib import Path
 
 from ...base.errors import CellmillError, FormatError, ModelError, printable
+from ...base.names import natural_order
+from ...graph.builder import Builder
 from ...graph.ir import Value
 from ...graph.model import Function, ImportedModel
 from ...graph.passes import prune_cell
+from ...graph.variants import with_variants
 from ..options import SourceOptions
 from .architecture import Spec, leaves, read_spec
 from .binding import bind
@@ -74,26 +77,29 @@ def import_model(file: KerasFile, weights: KerasFile, options: SourceOptions) ->
     spec, generation = read_model(file), generation_of(file)
     check_has_weights(weights)
     tracer, naming = Tracer(file, weights, generation), Naming(options.shapes, options.aliases)
-    b = tracer.b
     with reading_architecture(file.path):
         check_supported(spec)
         declared, root = inputs_of(spec), tracer.instances.make(spec)
     inputs = naming.renamed([each.name for each in declared])
-    values = []
-    for each, name in zip(declared, inputs, strict=True):
-        shape = [b.new_symbol() if size is None else size for size in naming.shape(each, name)]
-        values.append(b.input(each.dtype, shape))
-    results = tracer.call(root, spec, False, values if spec.is_network else values[0])
-    outputs = naming.renamed(output_names(spec, results))
+    shapes = [naming.shape(each, name) for each, name in zip(declared, inputs, strict=True)]
+
+    def trace(b: Builder) -> Function:
+        tracer.start(b)
+        values = [
+            b.input(each.dtype, [b.new_symbol() if size is None else size for size in shape])
+            for each, shape in zip(declared, shapes, strict=True)
+        ]
+        results = tracer.call(root, spec, False, values if spec.is_network else values[0])
+        if not all(isinstance(result, Value) for result in leaves(results)):
+            raise ModelError(f"{file.path}: an output of the model is no tensor")
+        states = tracer.states.values()
+        cell = prune_cell(b.finish([*leaves(results), *(x for _, _, now in states for x in now)]))
+        outputs = naming.renamed(output_names(spec, results))
+        state_names = tuple(name for names, _, _ in states for name in names)
+        return Function(SIGNATURE, cell, tuple(inputs), tuple(outputs), state_names)
+
+    function: Function = with_variants(trace)
     naming.check_all_used()
-    if not all(isinstance(result, Value) for result in leaves(results)):
-        raise ModelError(f"{file.path}: an output of the model is no tensor")
-    states = tracer.states.values()
-    cell = prune_cell(b.finish([*leaves(results), *(x for _, _, now in states for x in now)]))
-    state_names = tuple(name for names, _, _ in states for name in names)
     variables = tracer.values | bind(root, weights, generation_of(weights))
-    return ImportedModel(
-        {SIGNATURE: Function(SIGNATURE, cell, tuple(inputs), tuple(outputs), state_names)},
-        {name: variables[name] for name in (*cell.variables, *state_names)},
-        warnings=list(tracer.warnings),
-    )
+    used = {name: variables[name] for name in sorted(function.variables, key=natural_order)}
+    return ImportedModel({SIGNATURE: function}, used, warnings=list(tracer.warnings))

@@ -19,7 +19,7 @@ _Decorated = TypeVar("_Decorated", bound=Handler)
 
 # Keys of any layer, which the tracer reads or which matter only in training.
 _COMMON_KEYS = frozenset(
-    {"name", "trainable", "dtype", "seed", "dynamic"}
+    {"name", "trainable", "dtype", "seed", "rng_type", "dynamic"}
     | {"batch_input_shape", "input_shape", "input_dtype", "build_input_shape"}
 )
 _TRAINING_SUFFIXES = ("_initializer", "_regularizer", "_constraint")

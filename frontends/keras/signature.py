@@ -67,7 +67,19 @@ def _names(refs: Any) -> list[str]:
     return _distinct(key or ref.layer for key, ref in zip(_keys(refs), leaves(refs), strict=True))
 
 
+def _is_stateful(spec: Spec) -> bool:
+    return bool(spec.config.get("stateful")) or any(map(_is_stateful, spec.nested()))
+
+
 def inputs_of(model: Spec) -> list[Input]:
+    """A file may hold the size of a training batch, but Keras takes any unless there is state."""
+    declared = _declared_inputs(model)
+    if _is_stateful(model):
+        return declared
+    return [replace(x, shape=(None, *x.shape[1:])) if x.shape else x for x in declared]
+
+
+def _declared_inputs(model: Spec) -> list[Input]:
     if model.is_network:
         layers, refs = {x.name: x for x in model.config["layers"]}, model.config["input_layers"]
         pairs = zip(leaves(refs), _names(refs), strict=True)
@@ -75,12 +87,12 @@ def inputs_of(model: Spec) -> list[Input]:
     if model.class_name != "Sequential":
         found = declared_input(model, "input")
     elif "layers" in (first := model.config["layers"][0]).config:
-        (found,) = inputs_of(first)
+        (found,) = _declared_inputs(first)
     else:
         is_input = first.class_name == "InputLayer"
         found = declared_input(first, first.name if is_input else f"{first.name}_input")
     if found.shape is None and all(isinstance(n, int | None) for n in model.build_shape or [""]):
-        found = replace(found, shape=(None, *model.build_shape[1:]))
+        found = replace(found, shape=tuple(model.build_shape))
     return [found]
 
 
@@ -104,7 +116,7 @@ class Naming:
         self._seen: list[str] = []
 
     def renamed(self, names: Sequence[str]) -> list[str]:
-        self._seen += names
+        self._seen += [name for name in names if name not in self._seen]
         for name in names:
             self._unused -= {f"aliases: {p!r}" for p in matching_patterns(name, self._aliases)}
         new = [alias_of(name, self._aliases) for name in names]

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterable
+from contextlib import closing
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -89,9 +90,10 @@ class KerasSource(Source):
         from .files.reader import KerasFile
         from .importer import import_model
 
-        file = KerasFile(self.model)
-        weights = KerasFile(self.checkpoint) if self.checkpoint else file
-        return Loaded(import_model(file, weights, self.options), facts={"keras": file.version})
+        with closing(KerasFile(self.model)) as file:
+            with closing(KerasFile(self.checkpoint) if self.checkpoint else file) as weights:
+                model = import_model(file, weights, self.options)
+            return Loaded(model, facts={"keras": file.version})
 
     def open_weights(self) -> KerasFile:
         from .files.reader import KerasFile

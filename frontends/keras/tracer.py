@@ -55,6 +55,10 @@ class Tracer:
         self._path: list[str] = []
         self._calls = 0
 
+    def start(self, b: Builder) -> None:
+        """Begins a cell. The cells of one model share its variables."""
+        self.b, self.masks, self.states, self._calls = b, {}, {}, 0
+
     def _name(self, layer: Instance, name: str) -> str:
         """Numbers a variable by its first use, which the layers' names do not affect."""
         return self._names.setdefault((layer, name), f"variable/{len(self._names)}")
@@ -149,7 +153,9 @@ class Tracer:
             if (given := kwargs.pop("training", None)) is not None:
                 training = bool(given)
             args = args or [kwargs.pop(_first_name(entry.handler, kwargs))]
-            args[0] = self._with_masks(args[0], kwargs.pop("mask", None))
+            args[0] = self._with_masks(args[0], kwargs.get("mask"))
+            if "mask" not in inspect.signature(entry.handler).parameters:
+                kwargs.pop("mask", None)
             if floats := self._float_type(spec):
                 dtype = floats
                 args, kwargs = mapped(lambda x: self._autocast(x, floats), [args, kwargs])

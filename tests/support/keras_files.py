@@ -31,7 +31,7 @@ class Converted:
             else np.concatenate([*reader.iter_chunks(each.key)]).reshape(each.shape)
             for name, each in program.reached.items()
         }
-        steps = [Interpreter(cells[s.cell], variables.__getitem__) for s in self.plan.segments]
+        steps = [Interpreter(cells[s.cell], variables.__getitem__) for s in self.plan.all_segments]
         self._runner = FunctionRunner(self.plan, steps, "reference")
         self._states = [variables[name] for name in self.plan.states]
 

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 from pathlib import Path
 from typing import IO, Any, NamedTuple
 
@@ -39,12 +39,12 @@ def _dtype(dataset: Any) -> str:
 
 
 class Hdf5:
-    def __init__(self, file: Path | IO[bytes], shown_as: str) -> None:
+    def __init__(self, file: Path | IO[bytes], shown_as: str, resources: ExitStack) -> None:
         self.shown_as = shown_as
         self.arrays: dict[str, Stored] = {}
         self.groups: set[str] = {""}
         with self._reading():
-            self._file = h5py.File(file, "r", locking=False)
+            self._file = resources.enter_context(h5py.File(file, "r", locking=False))
             links: list[tuple[str, Any]] = []
             self._file.visititems_links(lambda *found: links.append(found))
             for name, link in links:
@@ -78,9 +78,6 @@ class Hdf5:
         if item.shape is None or (item.size and not item.id.get_storage_size()):
             raise self._error(f"is incomplete: {name!r} was never written")
         self.arrays[name] = Stored(name, _dtype(item), item.shape)
-
-    def close(self) -> None:
-        self._file.close()
 
     def text(self, group: str, attribute: str) -> str | None:
         with self._reading():

@@ -48,10 +48,18 @@ class KerasFile:
         self.architecture: Any = None
         self.weights: Hdf5 | None = None
         self._members: Folder | Archive | None = None
-        resources = ExitStack()
-        self.close = weakref.finalize(self, resources.close)
+        with ExitStack() as resources:
+            written = self._open(resources)
+            # A reader of weights is never closed by its user, so it closes when it is dropped.
+            self.close = weakref.finalize(self, resources.pop_all().close)
+        self.version = str(written.get("keras_version") or "") or None
+        self.backend = written.get("backend")
+
+    def _open(self, resources: ExitStack) -> dict[str, Any]:
+        """Gives what the file says of the Keras that wrote it."""
+        path = self.path
         if self.form == "hdf5":
-            self.weights = Hdf5(path, str(path))
+            self.weights = Hdf5(path, str(path), resources)
             written = {key: self.weights.text("", key) for key in ("keras_version", "backend")}
             if (text := self.weights.text("", "model_config")) is not None:
                 self.architecture = self._parsed(text, "its model_config")
@@ -60,13 +68,10 @@ class KerasFile:
                 written = self.architecture = self._parsed(file.read(MAX_TEXT_BYTES), "its text")
         else:
             members = Folder(path) if self.form == "folder" else Archive(path, resources)
-            written = self._open_members(members)
-        if self.weights is not None:
-            resources.callback(self.weights.close)
-        self.version = str(written.get("keras_version") or "") or None
-        self.backend = written.get("backend")
+            written = self._open_members(members, resources)
+        return written
 
-    def _open_members(self, members: Folder | Archive) -> dict[str, Any]:
+    def _open_members(self, members: Folder | Archive, resources: ExitStack) -> dict[str, Any]:
         self._members = members
         if "model.weights.npz" in members.sizes:
             raise ModelError(
@@ -77,7 +82,7 @@ class KerasFile:
             raise FormatError(f"{self.path}: is no whole Keras model: it has no {absent[0]}")
         self.architecture = self._parsed(members.read(CONFIG), CONFIG)
         if WEIGHTS in members.sizes:
-            self.weights = Hdf5(members.seekable(WEIGHTS), f"{self.path}/{WEIGHTS}")
+            self.weights = Hdf5(members.seekable(WEIGHTS), f"{self.path}/{WEIGHTS}", resources)
         return self._parsed(members.read(METADATA), METADATA)
 
     def _parsed(self, text: str | bytes, what: str) -> dict[str, Any]:

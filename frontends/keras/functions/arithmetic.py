@@ -216,7 +216,12 @@ _extreme("ArgMin", "math.argmin", "Argmin")
 
 @function("math.top_k", "TopK")
 def _top_k(
-    layer: Layer, x: Value, k: int = 1, sorted: bool = True, index_type: str = "int32"
+    layer: Layer,
+    x: Value,
+    k: int = 1,
+    sorted: bool = True,
+    is_stable: bool = True,
+    index_type: str = "int32",
 ) -> Any:
     return list(tf_op(layer.b, "TopKV2", x, k, index_type=index_type).values())
 

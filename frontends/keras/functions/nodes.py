@@ -45,7 +45,9 @@ def _node(layer: Layer, inputs: Any) -> Any:
     for name, value in attrs.items():
         if name not in entry.attributes or value not in entry.choices.get(name, (value,)):
             layer.refuse(f"{node['op']}: the attribute {name} = {value!r} is not supported")
-    for place, constant in sorted((int(k), x) for k, x in (layer.config["constants"] or {}).items()):
+    for place, constant in sorted(
+        (int(k), x) for k, x in (layer.config["constants"] or {}).items()
+    ):
         operands.insert(place, tensor(layer.b, constant))
     result = tf_op(layer.b, node["op"], *operands, **attrs)
     results = leaves(list(result.values()) if isinstance(result, dict) else result)

@@ -187,7 +187,9 @@ _ALL = {"start": None, "stop": None, "step": None}
 @function("__operators__.getitem", "GetItem")
 def _get_item(layer: Layer, x: Any, key: Any = None, slice_spec: Any = None) -> Value:
     key = slice_spec if is_tensorflows(layer) else key
-    if isinstance(key, list) and not is_tensorflows(layer):
+    # An .h5 file writes a tuple as a list. Only a list of integers can have been one.
+    is_list = isinstance(key, list) and all(isinstance(part, int) for part in key)
+    if is_list and not is_tensorflows(layer):
         layer.refuse("indexing with a list is not supported")
     return _item(layer, tensor(layer.b, x), list(key) if isinstance(key, list | tuple) else [key])
 

@@ -77,7 +77,7 @@ def tensor(b: Builder, x: Any, dtype: str | None = None) -> Value:
     if isinstance(x, Value):
         return x
     if isinstance(x, np.ndarray):
-        return b.constant(x)
+        return b.parameter(x) if x.dtype.kind == "f" else b.constant(x)
     if values := [leaf for leaf in leaves(x) if isinstance(leaf, Value)]:
         return b.stack([tensor(b, item, values[0].dtype) for item in x])
     array = np.asarray(x)
@@ -85,6 +85,8 @@ def tensor(b: Builder, x: Any, dtype: str | None = None) -> Value:
         return b.constant(np.char.encode(array.astype(str)).astype(object), "string")
     if dtype is None or (array.dtype.kind == "f" and dtype not in dtypes.FLOATS):
         dtype = {"f": "float32", "i": "int32", "b": "bool"}[array.dtype.kind]
+    if dtype in dtypes.FLOATS:
+        return b.parameter(array, dtype)
     return b.constant(array, "int32" if dtype == "bool" and array.dtype.kind == "i" else dtype)
 
 

@@ -141,10 +141,14 @@ def _multi_head(
     else:
         heads = shared_heads = config["num_heads"]
         depth, width = config["key_dim"], config["value_dim"] or config["key_dim"]
-    query_mask = query_mask or layer.mask(query)
+    takes_masks = layer.tracer.generation == 3 and not is_grouped
+    query_mask = layer.mask(query) if takes_masks else query_mask or layer.mask(query)
     sides = [(query_mask, -1), (value_mask or layer.mask(value), -2)]
     sides.append((key_mask or (key and layer.mask(key)), -2))
     masks = [b.expand_dims(truth(b, mask), axis) for mask, axis in sides if mask is not None]
+    if takes_masks:  # off the tensors themselves, so that the layers after it find none there
+        for x in filter(None, (query, value, key)):
+            layer.tracer.masks.pop(x, None)
     if use_causal_mask:
         masks.append(b.le(0, _lags(b, query.shape[1], value.shape[1])))
     if config["sliding_window"] is not None:

@@ -59,7 +59,9 @@ def _mel_spectrogram(layer: Layer, inputs: Value) -> Value:
     if config["mag_exp"] != 2:
         power = b.binary("pow", power, config["mag_exp"] / 2)
     band = config["min_freq"], config["max_freq"] or rate / 2
-    y = b.matmul(power, b.constant(_mel_filters(bins, config["num_mel_bins"], rate, *band), x.dtype))
+    y = b.matmul(
+        power, b.constant(_mel_filters(bins, config["num_mel_bins"], rate, *band), x.dtype)
+    )
     if config["power_to_db"]:
         reference = 10 * math.log10(max(abs(config["ref_power"]), config["min_power"]))
         y = b.mul(b.unary("log", b.maximum(y, config["min_power"])), 10 / math.log(10))
@@ -86,7 +88,9 @@ def _stft_spectrogram(layer: Layer, inputs: Value) -> Value:
     x = inputs if is_channels_first(layer) else move_axis(b, inputs, 2, 1)
     signals = b.expand_dims(flatten(b, x, 2), -1)
     parts = [
-        convolve(b, signals, layer.weight(name, [length, 1, bins]), [stride], [1], config["padding"])
+        convolve(
+            b, signals, layer.weight(name, [length, 1, bins]), [stride], [1], config["padding"]
+        )
         for name, other in (("real_kernel", "imag"), ("imag_kernel", "real"))
         if mode != other
     ]

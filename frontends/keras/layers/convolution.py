@@ -90,6 +90,8 @@ def _finished(layer: Layer, y: Value) -> Value:
     "Conv1D Conv2D Conv3D Convolution1D Convolution2D Convolution3D",
     "filters kernel_size",
     groups=1,
+    lora_rank=None,  # Keras adds the adapter to the kernel when it saves
+    lora_alpha=None,
     **_SETTINGS,
 )
 def _conv(layer: Layer, inputs: Value) -> Value:

@@ -45,10 +45,7 @@ def _functional(layer: Layer, inputs: Any) -> Any:
     }
 
     def fetch(ref: Any) -> Any:
-        if not isinstance(ref, Ref):
-            return ref
-        is_input = places[ref.layer][1].class_name == "InputLayer"
-        return results[ref.layer, 0 if is_input else ref.call][ref.result]
+        return results[ref.layer, ref.call][ref.result] if isinstance(ref, Ref) else ref
 
     for spec, index in schedule(config):
         args, kwargs = mapped(fetch, [spec.calls[index].args, spec.calls[index].kwargs])

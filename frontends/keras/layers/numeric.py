@@ -20,7 +20,7 @@ def _masked_in_keras_3(layer: Layer, y: Value, x: Value) -> Value:
 @register_layer("Rescaling", "scale", offset=0.0)
 def _rescaling(layer: Layer, inputs: Value) -> Value:
     b = layer.b
-    scale, offset = (b.constant(layer.config[key], layer.dtype) for key in ("scale", "offset"))
+    scale, offset = (b.parameter(layer.config[key], layer.dtype) for key in ("scale", "offset"))
     if scale.rank and inputs.rank > 2:
         # With channels first, Keras goes by a global setting that the file does not hold.
         scale = b.broadcast(scale, inputs.shape[-scale.rank :])

@@ -37,6 +37,11 @@ def _cell(layer: Layer) -> Callable[..., Any]:
     return layer.sublayer("cell", Spec(name, "", {**config, "dtype": layer.dtype}, "keras"))
 
 
+def _mask(layer: Layer, x: Value, states: Sequence[Value], asked: Any) -> Value | None:
+    """Given first states, Keras 3 skips masked steps only if the call names the mask."""
+    return None if layer.tracer.generation == 3 and states and asked is None else layer.mask(x)
+
+
 def _where(b: Builder, live: Value, new: Value, old: Value | int) -> Value:
     return b.select(along(b, live, 0, new.rank), new, old)
 
@@ -52,13 +57,15 @@ def _where(b: Builder, live: Value, new: Value, old: Value | int) -> Value:
     **_LOOP,
     **cells.CONV_LSTM,
 )
-def _recurrent(layer: Layer, inputs: Any, initial_state: Any = None, constants: None = None) -> Any:
+def _recurrent(
+    layer: Layer, inputs: Any, initial_state: Any = None, mask: Any = None, constants: None = None
+) -> Any:
     b, config, cell = layer.b, layer.config, _cell(layer)
     x, *given = leaves(inputs)  # Keras 2 may give the first states among the inputs
     given = given if initial_state is None else leaves(initial_state)
     if constants is not None or x.rank < 3:
         layer.refuse(f"it needs a batch of sequences and no constants, but is given {x}")
-    mask, time = layer.mask(x), 0 if config["time_major"] else 1
+    mask, time = _mask(layer, x, given, mask), 0 if config["time_major"] else 1
     rows = [move_axis(b, floats(layer, x), time, 0)]
     if mask is not None:
         live = b.reshape(truth(b, mask), mask.shape[:2])
@@ -91,7 +98,7 @@ def _recurrent(layer: Layer, inputs: Any, initial_state: Any = None, constants: 
     y = last[place]
     if config["return_sequences"]:
         y = move_axis(b, b.reverse(ys[0], 0) if config["go_backwards"] else ys[0], 0, time)
-        y = layer.masked(y, mask)
+        y = layer.masked(y, layer.mask(x))
     return [y, *states] if config["return_state"] else y
 
 
@@ -111,7 +118,7 @@ _MERGES: dict[str, Callable[[Builder, Value, Value], Value]] = {
     num_constants=OneOf(None, 0),
 )
 def _bidirectional(
-    layer: Layer, inputs: Any, initial_state: Any = None, constants: None = None
+    layer: Layer, inputs: Any, initial_state: Any = None, mask: Any = None, constants: None = None
 ) -> Any:
     b, forward = layer.b, layer.config["layer"]
     x, *given = leaves(inputs)
@@ -122,7 +129,7 @@ def _bidirectional(
 
     def run(attribute: str, spec: Spec, first: list[Value]) -> list[Value]:
         spec = replace(spec, config={**spec.config, "zero_output_for_mask": has_steps})
-        return leaves(layer.sublayer(attribute, spec)([x, *first], constants=constants))
+        return leaves(layer.sublayer(attribute, spec)(x, first, mask=mask, constants=constants))
 
     ahead, *states = run("forward_layer", forward, given[:half])
     behind, *more_states = run("backward_layer", backward, given[half:])

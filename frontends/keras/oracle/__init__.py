@@ -2,15 +2,20 @@
 
 from __future__ import annotations
 
+import json
+import re
 from pathlib import Path
 from typing import TYPE_CHECKING
 
+from ....base.errors import ConfigError
 from ...interface import Oracle
 from ..files.reader import KerasFile
 from ..importer import SIGNATURE, generation_of
 
 if TYPE_CHECKING:
     from ..source import KerasSource
+
+_BYTECODE = re.compile(r'"class_name": "(Lambda|__lambda__)"|_type": "lambda"')
 
 
 def _named_by_content(file: KerasFile, link: Path) -> str:
@@ -25,6 +30,11 @@ def _named_by_content(file: KerasFile, link: Path) -> str:
 
 def keras_oracle(source: KerasSource, scratch: Path) -> Oracle:
     file, checkpoint = KerasFile(source.model), source.checkpoint
+    if _BYTECODE.search(json.dumps(file.architecture)):
+        raise ConfigError(
+            f"verify.tensorflow: Keras would run the bytecode of a Lambda in {file.path}. "
+            "Give verify.cases instead"
+        )
     function = source.load().model.functions[SIGNATURE]
     settings = {
         "generation": generation_of(file),

@@ -66,9 +66,9 @@ def test_a_single_unfinished_export_is_not_ready(model, lost):
 
 
 def test_a_foreign_model_gets_advice(tmp_path):
-    (tmp_path / "model.h5").write_bytes(b"\x89HDF\r\n\x1a\n")
-    for place in (tmp_path / "model.h5", tmp_path):
-        with pytest.raises(ModelError, match="Export it as a SavedModel"):
+    (tmp_path / "model.tflite").write_bytes(b"\x1c\0\0\0TFL3")
+    for place in (tmp_path / "model.tflite", tmp_path):
+        with pytest.raises(ModelError, match="TensorFlow Lite"):
             followed(place)
 
 
