@@ -52,6 +52,7 @@ def _arguments() -> argparse.Namespace:
     add("--cache", type=Path, default=ROOT / "build" / "benchmarks", help="about 15 GB")
     add("--rounds", type=int, default=9, help="turns that each contestant gets")
     add("--cpu-time", action="store_true", help="for a busy machine: do not use the wall clock")
+    add("--keep-bundles", action="store_true", help="use cached bundles, even of older code")
     add("--no-tf2onnx", action="store_true", help="use only the ONNX files in the cache")
     add("--no-tensorflow", action="store_true", help="leave out TensorFlow's own latency")
     return parser.parse_args()
@@ -93,6 +94,7 @@ def main() -> int:
             arguments.cpu_time,
             not arguments.no_tensorflow,
             not arguments.no_tf2onnx,
+            not arguments.keep_bundles,
         )
         for part in arguments.parts:
             (module, function, *rest), start = PARTS[part], time.perf_counter()

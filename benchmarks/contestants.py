@@ -33,10 +33,14 @@ def bundle_of(bench: Bench, name: str, source: Path, **sections: Any) -> str:
     """Converts again only what has changed since the last run."""
     from cellmill.pipeline import convert
 
+    output = bench.cache / "bundles" / name
+    versions = sorted((output / "versions").glob("[0-9]*"), key=lambda path: int(path.name))
+    if versions and not bench.converts:
+        return str(versions[-1])
     config = {
         "source": {"saved_model": str(source)},
         "xla": {"components": "none"},
-        "output": str(bench.cache / "bundles" / name),
+        "output": str(output),
     }
     return str(convert(config | sections, publish=False)["bundle"])
 

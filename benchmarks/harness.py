@@ -47,6 +47,7 @@ class Bench:
     cpu_time: bool
     tensorflow: bool
     tf2onnx: bool  # whether it may run: the largest models take it over 11 GB
+    converts: bool  # whether a cached bundle is brought up to date with the code
     verdicts: list[list[str]] = field(default_factory=list)
 
     def judge(self, work: str, target: str, measured: str, met: bool) -> None:

@@ -9,8 +9,8 @@ from ....graph import sizes
 from ..schedule import expressions as ex
 from ..schedule.expressions import Load
 from ..schedule.steps import Reduce
-from ..writer import Vector
-from .kernel import Axis, Kernel, Point
+from ..writer import Index, Vector
+from .kernel import Axis, Kernel, Point, views_of
 
 # The positions that are done together, the best first. One that divides the row wins.
 _SPANS = (7, 8, 6, 5, 4)
@@ -18,6 +18,8 @@ _WIDEST_WINDOW = 7
 _MOST_TERMS = 256
 # An epilogue up to this cost is written out for each position.
 _CHEAP_EPILOGUE = 6
+# The sums of this many channels wait on the stack for a longer one.
+_CHANNELS = 256
 
 
 def _factors(
@@ -77,11 +79,15 @@ class _Depthwise:
                 sums[position] = kernel.call("@llvm.fmuladd", *factors, sums[position])
         return sums
 
-    def finish(self, point: Point, sums: list[Vector]) -> None:
-        kernel, stores, first = self.kernel, self.step.stores, point.indices[self.row]
-        if sum(store.value.cost for store in stores) <= _CHEAP_EPILOGUE:
+    def _zeros(self, point: Point) -> list[Vector]:
+        return [Vector("zeroinitializer", "float32", point.lanes)] * self.span
+
+    def at_once(self, first: Point, channels: Axis, window: Sequence[Axis]) -> None:
+        """Does a span, with the epilogue of each vector right after its sums."""
+        kernel, stores = self.kernel, self.step.stores
+        for point in kernel.along(first, channels, kernel.module.lanes):
             known: dict[Any, Vector] = {}
-            for position, total in enumerate(sums):
+            for position, total in enumerate(self.sums(point, window, self._zeros(point))):
                 # What is the same along the row, such as a bias, is loaded once.
                 known = {
                     load.place: known[load.place]
@@ -89,15 +95,30 @@ class _Depthwise:
                     for load in ex.loads(store.value)
                     if load.place in known and not load.lookups and load.strides[self.row] == 0
                 }
-                kernel.finish(stores, point.at(self.row, kernel.add(first, position)), total, known)
-            return
-        room = kernel.early(f"alloca [{len(sums) * point.lanes} x float], align 64")
-        for position, total in enumerate(sums):
-            kernel.write(kernel.address(room, position * point.lanes, "float"), total)
-        with kernel.loop(0, len(sums)) as loop:
-            place = kernel.address(room, kernel.mul(loop.index, point.lanes), "float")
-            here = point.at(self.row, kernel.add(first, loop.index))
-            kernel.finish(stores, here, kernel.read(place, "float32", point.lanes))
+                here = point.at(self.row, kernel.add(first.indices[self.row], position))
+                kernel.finish(stores, here, total, known)
+
+    def in_two_passes(self, first: Point, channels: Axis, window: Sequence[Axis]) -> None:
+        """Does a span's sums for many channels, and then their epilogue in wide vectors."""
+        kernel, stores = self.kernel, self.step.stores
+        room = kernel.early(f"alloca [{self.span * _CHANNELS} x float], align 64")
+        kernel.may_repeat = False  # a vector must not step back out of its group of channels
+        with kernel.loop(0, kernel.dim(channels.extent), _CHANNELS) as group:
+            part = group.index, kernel.add(group.index, _CHANNELS)
+
+            def place(position: Index, point: Point) -> str:
+                channel = kernel.sub(point.indices[channels.place], group.index)
+                return kernel.address(room, kernel.add(kernel.mul(position, _CHANNELS), channel), "float")
+
+            for point in kernel.along(first, channels, kernel.module.lanes, part):
+                for position, total in enumerate(self.sums(point, window, self._zeros(point))):
+                    kernel.write(place(position, point), total)
+            with kernel.loop(0, self.span) as loop:
+                here = first.at(self.row, kernel.add(first.indices[self.row], loop.index))
+                lanes = kernel.chained(channels, views_of(stores))
+                for point in kernel.along(here, channels, lanes, part):
+                    total = kernel.read(place(loop.index, point), "float32", point.lanes)
+                    kernel.finish(stores, point, total)
 
 
 def emit_depthwise(
@@ -114,7 +135,6 @@ def emit_depthwise(
         with kernel.loop(0, writer.length, writer.span) as loop:
             # The last span steps back to end with the row.
             first = start.at(row.place, kernel.minimum(loop.index, writer.length - writer.span))
-            for point in kernel.along(first, channels, kernel.module.lanes):
-                zeros = [Vector("zeroinitializer", "float32", point.lanes)] * writer.span
-                writer.finish(point, writer.sums(point, gone, zeros))
+            cheap = sum(store.value.cost for store in step.stores) <= _CHEAP_EPILOGUE
+            (writer.at_once if cheap else writer.in_two_passes)(first, channels, gone)
     return True

@@ -141,6 +141,13 @@ class Kernel(Arithmetic):
             most //= 2
         return self.module.lanes * (most if is_contiguous([axis], views) else 1)
 
+    def chained(self, axis: Axis, views: Sequence[View]) -> int:
+        """The lanes for a long chain of dependent instructions, which is faster beside others."""
+        most = self.module.target.registers // 8
+        lanes = self.widest(axis, views, most)
+        long = isinstance(axis.extent, int) and axis.extent >= 2 * most * self.module.lanes
+        return most * self.module.lanes if long and is_contiguous([axis], views) else lanes
+
     def segments(self, extent: Dim, widest: int) -> Iterator[Segment]:
         """Covers an axis with ranges, each a whole number of vectors of its own length."""
         usual, start = min(widest, self.module.lanes), 0

@@ -8,6 +8,7 @@ from typing import Any
 
 from ....graph import dtypes, sizes
 from ..abi import PANEL
+from ..schedule.expressions import Load
 from ..schedule.steps import Product, Step
 from ..writer import SCALARS, Index, Vector, i64
 from .kernel import TURN, Axis, Kernel, Point, is_multiple, is_repeatable, merge_axes, views_of
@@ -35,6 +36,8 @@ _CACHED_BYTES = 3 << 20
 _CHEAP_EPILOGUE = 6
 # This many weights fit any first-level cache.
 _CACHED_WEIGHTS = 6000
+# With at most this depth and at least this many results, storing them is much of the time.
+_SHALLOW, _DISTANT = 128, 1 << 17
 _BLOCK_PANELS = BLOCK_COLUMNS // PANEL
 
 
@@ -179,6 +182,16 @@ class Blocks:
             arguments = operands._replace(offsets=offset, taps=1, run=run, right=right)
             self._call(arguments, count, column, Piece(kernel.compare("ne", done, 0), following))
 
+    def _distant(self, rows: Axis) -> list[Load]:
+        """What the epilogue of a shallow product touches beyond the caches, and so fetches early."""
+        step = self.step
+        shallow = sizes.bounds(sizes.product(step.depth))[1] <= _SHALLOW
+        each = sizes.product([dim for dim in step.shape if isinstance(dim, int)])
+        if not (self.kernel.module.streams and shallow and sizes.is_nonnegative(each - _DISTANT)):
+            return []
+        touched = [*step.writes(), *list(step.reads())[len(list(step.operands())) :]]
+        return [x for x in touched if x.strides[rows.place] != 0 and x.strides[-1] == 1 and not x.cost]
+
     def finish(
         self, batch: Point, first: Index, count: Index, column: Index, *, in_place: bool = False
     ) -> None:
@@ -197,10 +210,8 @@ class Blocks:
         if sum(store.value.cost for store in step.stores) <= _CHEAP_EPILOGUE:
             lanes = kernel.widest(columns, views_of(step.stores), 2)
         elif kernel.module.streams:
-            # A long chain of dependent instructions runs faster beside a few more like it.
-            lanes = kernel.widest(
-                columns, views_of(step.stores), kernel.module.target.registers // 8
-            )
+            lanes = kernel.chained(columns, views_of(step.stores))
+        distant = [] if in_place or not axes else self._distant(axes[-1])
         for row, start in _rows(kernel, batch, axes, first, count):
             line = kernel.sub(kernel.mul(row, BLOCK_COLUMNS), column)
             for point in kernel.along(start, columns, lanes, part):
@@ -209,6 +220,11 @@ class Blocks:
                 kernel.finish(
                     step.stores, point, kernel.read(pointer, "float32", point.lanes), known
                 )
+                for view in distant:
+                    ahead = kernel.mul(kernel.dim(view.strides[axes[-1].place]), self.block_rows)
+                    later = kernel.add(kernel.offset(view, point), ahead)
+                    for lane in range(0, point.lanes, PANEL):
+                        kernel.prefetch(kernel.element(view, kernel.add(later, lane)), 2)
                 if in_place:
                     value = known[step.stores[-1].target.place]
                     kernel.write(pointer, kernel.splat(value, point.lanes))

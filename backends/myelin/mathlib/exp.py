@@ -14,6 +14,8 @@ from fractions import Fraction
 from .terms import Pair, Term, exact_product, exact_sum, pair_product, pair_sum
 
 _LN2 = sum(Fraction(2, (2 * n + 1) * 3 ** (2 * n + 1)) for n in range(40))
+# A power of two that brings every denormal among the normal numbers.
+_LIFT = 60
 
 
 @dataclass(frozen=True)
@@ -103,7 +105,7 @@ def expm1(x: Term) -> Term:
 
 def sigmoid(x: Term) -> Term:
     # With e = exp(-|x|) it is e / (1 + e) or 1 / (1 + e). Scaling both parts keeps e normal.
-    form, lift = _format(x), 60
+    form, lift = _format(x), _LIFT
     biased, k, rest = _reduce((-abs(x)).at_least(form.underflow), form.bias + lift)
     scaled = _exp_near_zero(k, rest) * _power_of_two(biased, form)
     return (x < 0).select(scaled, 2.0**lift) / (scaled + 2.0**lift)
@@ -152,7 +154,13 @@ def erfc(x: Term) -> Term:
         factor = (size * inverse).polynomial(_ERFC_SINGLE) * inverse
     # The exponential would magnify the square's rounding error a hundred times.
     square, error = exact_product(size, size)
-    tail = exp(-square) * (-error).mul_add(factor, factor)
+    factor = (-error).mul_add(factor, factor)
+    if x.is_double:
+        tail = exp(-square) * factor
+    else:
+        # The size is bounded, so one power of two will do if it is lifted to stay normal.
+        biased, k, rest = _reduce(-square, _SINGLE.bias + _LIFT)
+        tail = _exp_near_zero(k, rest) * _power_of_two(biased, _SINGLE) * (factor * 2.0**-_LIFT)
     return (x < 0).select(2 - tail, tail)
 
 

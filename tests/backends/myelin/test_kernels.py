@@ -27,9 +27,11 @@ def test_products_of_any_number_of_rows(level):
 @pytest.mark.parametrize("level", LEVELS_HERE)
 def test_products_whose_weights_come_from_memory(level, monkeypatch):
     monkeypatch.setattr(products, "_CACHED_BYTES", 0)
+    monkeypatch.setattr(products, "_DISTANT", 0)
     b = Sketch()
     outputs = [
         b.unary("tanh", b.matmul(b.x("n", 700), b.w(700, 128))),
+        b.unary("erfc", b.matmul(b.x("n", 20), b.w(20, 151))),
         b.matmul(b.x("n", 601), b.w(601, 7)),
         b.conv(b.x(1, "n", 3, 100), b.w(3, 3, 100, 64), [1, 1], [1, 1], [(1, 1), (0, 0)]),
     ]
@@ -175,8 +177,9 @@ def test_steps_split_among_threads_give_the_same_bits():
 def test_depthwise_convolutions_of_rows_in_spans(level):
     b, outputs = Sketch(), []
     for width, window, stride, dilation in [(14, 3, 1, 1), (23, 5, 2, 1), (13, 7, 1, 2)]:
-        settings = [stride] * 2, [dilation] * 2, [(window // 2 * dilation,) * 2] * 2, 21
-        y = b.conv(b.x("n", 3, width, 21), b.w(window, window, 1, 21), *settings)
-        y = b.add(b.add(y, b.w(21)), b.x(*y.shape))
+        count = 21 if stride == 1 else 277
+        settings = [stride] * 2, [dilation] * 2, [(window // 2 * dilation,) * 2] * 2, count
+        y = b.conv(b.x("n", 3, width, count), b.w(window, window, 1, count), *settings)
+        y = b.add(b.add(y, b.w(count)), b.x(*y.shape))
         outputs.append(y if stride == 1 else b.unary("tanh", y))
     b.agrees(outputs, *over("n", 0, 2), targets=[level])
