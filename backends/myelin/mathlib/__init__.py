@@ -1,7 +1,7 @@
 """Myelin's maths library, as LLVM IR for any number of lanes. It stands in for libm.
 
-Results are within a few units in the last place over the whole range, denormals included, and
-treat NaN, infinities and signed zeros as C does.
+Results are within a few units in the last place over the whole range, denormals included unless
+the processor flushes them, and treat NaN, infinities and signed zeros as C does.
 """
 
 from __future__ import annotations

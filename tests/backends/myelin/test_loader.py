@@ -8,7 +8,7 @@ from commands import modules_after
 from myelin_cells import Sketch, compiled
 
 from cellmill.backends.interface import CannotCompile, CannotLoad
-from cellmill.backends.myelin import compiler, loader, targets
+from cellmill.backends.myelin import compiler, loader, profiling, targets
 from cellmill.base.errors import InputError
 from cellmill.graph import sizes
 
@@ -95,3 +95,14 @@ def test_threads_share_an_executable():
     with ThreadPoolExecutor(4) as pool:
         for x, result in zip(inputs, pool.map(call, inputs), strict=True):
             np.testing.assert_array_equal(result, call(x))
+
+
+def test_a_profile_of_host_work_names_each_function():
+    b = Sketch()
+    text = b.x("n", dtype="string")
+    (lengths,) = b.host("strings.length", [text], [("int32", text.shape)], {"characters": True})
+    inputs = [np.array([b"word"] * 1000, object)]
+    cell = b.finish([b.unary("neg", lengths)])
+    result = profiling.profile_host(cell, {}.__getitem__, inputs, {"n": 1000}, 0)
+    assert [label for _, label, _ in result.steps] == ["strings.length [n]", "neg [n]"]
+    assert sum(share for *_, share in result.steps) == pytest.approx(1)
