@@ -108,7 +108,9 @@ class _Depthwise:
 
             def place(position: Index, point: Point) -> str:
                 channel = kernel.sub(point.indices[channels.place], group.index)
-                return kernel.address(room, kernel.add(kernel.mul(position, _CHANNELS), channel), "float")
+                return kernel.address(
+                    room, kernel.add(kernel.mul(position, _CHANNELS), channel), "float"
+                )
 
             for point in kernel.along(first, channels, kernel.module.lanes, part):
                 for position, total in enumerate(self.sums(point, window, self._zeros(point))):

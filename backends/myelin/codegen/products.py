@@ -183,14 +183,16 @@ class Blocks:
             self._call(arguments, count, column, Piece(kernel.compare("ne", done, 0), following))
 
     def _distant(self, rows: Axis) -> list[Load]:
-        """What the epilogue of a shallow product touches beyond the caches, and so fetches early."""
+        """What a shallow product's epilogue touches beyond the caches, and so fetches early."""
         step = self.step
         shallow = sizes.bounds(sizes.product(step.depth))[1] <= _SHALLOW
         each = sizes.product([dim for dim in step.shape if isinstance(dim, int)])
         if not (self.kernel.module.streams and shallow and sizes.is_nonnegative(each - _DISTANT)):
             return []
         touched = [*step.writes(), *list(step.reads())[len(list(step.operands())) :]]
-        return [x for x in touched if x.strides[rows.place] != 0 and x.strides[-1] == 1 and not x.cost]
+        return [
+            x for x in touched if x.strides[rows.place] != 0 and x.strides[-1] == 1 and not x.cost
+        ]
 
     def finish(
         self, batch: Point, first: Index, count: Index, column: Index, *, in_place: bool = False
