@@ -58,13 +58,13 @@ def test_rows_that_could_meet_are_not_joined(kinds, signature, arrays, expected)
     assert ([result["y"].tolist() for result in results], calls) == (expected, 2)
 
 
-def test_a_call_that_uses_a_default_stays_out(kinds):
+def test_calls_that_broadcast_or_use_a_default_stay_out(kinds):
     one, two = np.float32([[1, 2]]), np.float32([[3, 4], [5, 6]])
-    requests = [{"a": two, "b": two}, {"a": one}, *[{"a": one, "b": one}] * 2]
+    requests = [{"a": one, "b": two}, {"a": two, "b": one}, {"a": one}, *[{"a": one, "b": one}] * 2]
     results, calls = _run(kinds, "spread", requests)
     expected = [each["a"] + each.get("b", [[10, 20]]) for each in requests]
     assert [result["y"].tolist() for result in results] == [y.tolist() for y in expected]
-    assert calls == 2
+    assert calls == 4
 
 
 def test_a_batch_has_a_limit_and_uneven_inputs_stay_out():
