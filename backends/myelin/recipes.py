@@ -52,7 +52,9 @@ def is_windowed(node: Node, operands: Sequence[Node]) -> bool:
     moves = ("variable", "constant", "broadcast", "transpose", "slice", "concat")
     if node.op == "matmul":
         return node.output.rank == 2
-    return node.op in (*moves, "reduce") or node.op in primitives.ELEMENTWISE
+    if node.op == "reduce":
+        return math.prod(node.inputs[0].fixed_shape[axis] for axis in node.attrs["axes"]) <= CHUNK
+    return node.op in moves or node.op in primitives.ELEMENTWISE
 
 
 def shape_of(shape: tuple[int, ...], layout: str, groups: int) -> tuple[int, ...]:
