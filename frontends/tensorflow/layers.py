@@ -16,7 +16,8 @@ _PLUMBING = re.compile(
 def _scopes(body: Body, name: str) -> list[str]:
     """`dense/Tensordot/MatMul` lies in `dense`: a scope that is named like a node is an op's."""
     *scopes, last = name.split("/")
-    if last.startswith("ReadVariableOp"):  # in the scope of the op that reads, which may be gone
+    # A read lies in the scope of the op that needs it, which may be gone, or else in its layer's.
+    if last.startswith("ReadVariableOp") and "/".join(scopes) not in body.scopes:
         scopes = scopes[:-1]
     ops = (end for end in range(1, len(scopes)) if "/".join(scopes[: end + 1]) in body.nodes)
     return [scope for scope in scopes[: next(ops, None)] if not _PLUMBING.fullmatch(scope)]

@@ -81,6 +81,12 @@ class Body:
     results: list[Ref]
     targets: list[str] = field(default_factory=list)
 
+    @cached_property
+    def scopes(self) -> frozenset[str]:
+        """The name scopes that hold work of their own: more than reads, constants and handles."""
+        plain = ("ReadVariableOp", "Const", "Placeholder")
+        return frozenset(n.rpartition("/")[0] for n, x in self.nodes.items() if x.op not in plain)
+
     def place(self, node: str) -> str:
         inside = f" of function {self.name!r}" if self.name else ""
         return printable(f"node {node!r}{inside}")

@@ -8,6 +8,7 @@ from contextlib import contextmanager
 from typing import TYPE_CHECKING, Any
 
 from ...base.errors import CellmillError, printable
+from ...base.plugins import PluginError, is_users, plugin_error
 from ...graph.builder import Builder
 from ...graph.emitter import Misfit
 from ...graph.ir import Value
@@ -169,7 +170,7 @@ class Tracer:
     def _convert(self, visit: Visit, inputs: list[Item]) -> Result:
         try:
             result = self._apply(visit, inputs)
-        except LimitError:
+        except (LimitError, PluginError):
             raise
         except (CellmillError, *_MALFORMED) as error:
             known = isinstance(error, CellmillError)
@@ -203,4 +204,11 @@ class Tracer:
         causes = tuple(item for item in inputs if isinstance(item, Missing))
         if causes and visit.needed is None and node.op not in _SEE_MISSING:
             return Missing(causes=causes)
-        return entry.handler(Op(node.op, {**entry.defaults, **node.attrs}, inputs, self.b, self))
+        op = Op(node.op, {**entry.defaults, **node.attrs}, inputs, self.b, self)
+        try:
+            return entry.handler(op)
+        except Exception as cause:
+            if isinstance(cause, CellmillError) or not is_users(entry.handler):
+                raise
+            where = printable(f"on {node.op} at {self._stack[-1][0].place(node.name)}")
+            raise plugin_error(entry.handler.__module__, cause, where) from cause

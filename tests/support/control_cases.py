@@ -172,7 +172,7 @@ def decode_until_done(x, n):
     return tokens.stack(), h
 
 
-@case("while", on_host=True)
+@case("scan")
 def attend_to_all_earlier_steps(x, n):
     found = x[:, :1]
     for _ in tf.range(3):

@@ -204,6 +204,15 @@ def _emit(
     return with_leaves(template, outputs)
 
 
+def _rule_out_animation(sides: Sequence[_Side]) -> None:
+    """TensorFlow 1's decode_image has a branch for GIFs, whose frames add an axis."""
+    ranks = [[value.rank for value in leaves(side.items)] for side in sides]
+    for side in sides if ranks[0] != ranks[1] else ():
+        decoders = (n for n in side.graph.nodes if n.attrs.get("function") == "images.decode")
+        if any(node.output.rank == 4 for node in decoders):
+            side.misfit = "a GIF has an axis more than other images"
+
+
 def branch(
     tracer: Tracer,
     condition: Value,
@@ -223,6 +232,7 @@ def branch(
     guards_sizes = not is_guess and _tests_sizes(b, condition)
     mark, failures = b.mark(), len(tracer.failures)
     sides = [_trace(tracer, body, guards_sizes) for body in (then, otherwise)]
+    _rule_out_animation(sides)
     if bool(sides[0].misfit) != bool(sides[1].misfit):
         # Only the calls that take the other side can succeed.
         guesses = list(b.guesses)  # one of them may be the cause

@@ -18,7 +18,7 @@ from .. import lists
 from ..items import Complex, Item, Missing, Refusal, TensorList
 from ..tracer import UNUSED, Tracer
 from ..values import leaves, with_leaves
-from . import scans
+from . import caches, scans
 from .branches import branch, checking, misfit_among
 from .counting import Counter, find_count, find_counters
 
@@ -266,25 +266,46 @@ class Loop:
         first = leaves(self._first[place] for place in places)
         following = leaves(body.after[place] for place in places)
         step = Graph(body.graph.inputs, body.graph.nodes, tuple(following))
-        appends: dict[int, scans.Append] | None = {}
+        appends: dict[int, scans.Append] = {}
         if body.binds:
             # The test also runs once after the last trip.
             trial = self._try(self._test, replace(counted, length=counted.length + 1), body.binds)
             verdict = tuple(leaves(trial.after[:1]))
             test = prune(Graph(trial.graph.inputs, trial.graph.nodes, verdict))
-            appends = self._appends(body, counted, test) if verdict else None
-        if appends is None:
-            return None
+            found = self._appends(body, counted) if verdict else None
+            if found is None or _uses_any(Graph((), test.nodes, test.outputs), body.binds):
+                return None
+            appends = found
+            if self._reads_what_grows(body, counted, appends):
+                return self._emit_buffered(body, counted, appends, test)
         if counted.ends_early:
             last, trips = scans.emit_until(b, test, step, first, appends, counted.length)
             return self._around(last, counted, trips)
         last = scans.emit_scan(b, step, first, appends, counted.length, counted.trips)
         return self._around(last, counted, counted.trips or b.size(counted.length))
 
-    def _appends(
-        self, body: _Trial, counted: _Counted, test: Graph
-    ) -> dict[int, scans.Append] | None:
-        """The carries that only grow at their end. None if a size matters in any other way."""
+    def _emit_buffered(
+        self, body: _Trial, counted: _Counted, appends: Mapping[int, scans.Append], test: Graph
+    ) -> list[Item] | None:
+        b, places, length = self._b, self._carried(counted), counted.length
+        first = leaves(self._first[place] for place in places)
+        step = replace(body.graph, outputs=tuple(leaves(body.after[place] for place in places)))
+        fixed = caches.buffered(b, step, first, appends, length, b.constraints_since(body.mark))
+        if fixed is None:
+            return None
+        if not counted.ends_early:
+            last = scans.emit_scan(b, fixed.body, fixed.first, {}, length, None)
+            return self._around(fixed.results(b, last, length), counted, b.size(length))
+        inputs = list(test.inputs)
+        for place in appends:
+            inputs[1 + place] = Value(fixed.first[place].dtype, fixed.first[place].shape)
+        test = replace(test, inputs=tuple(inputs))
+        last, trips = scans.emit_until(b, test, fixed.body, fixed.first, {}, length)
+        made = sizes.minimum(b.bind_size(trips), length)
+        return self._around(fixed.results(b, last, made), counted, trips)
+
+    def _appends(self, body: _Trial, counted: _Counted) -> dict[int, scans.Append] | None:
+        """The carries that grow, if each does so only at its end, and alike on every trip."""
         b, places = self._b, self._carried(counted)
         owners = [place for place in places for _ in leaves([self._first[place]])]
         following = leaves(body.after[place] for place in places)
@@ -296,16 +317,23 @@ class Loop:
                 if append is None or (is_list and append.part.shape[0] != 1):
                     return None
                 appends[index] = append
+        parts = sizes.symbols(dim for append in appends.values() for dim in append.part.shape)
+        return appends if body.graph.binds.union(map(str, body.binds)).isdisjoint(parts) else None
+
+    def _reads_what_grows(
+        self, body: _Trial, counted: _Counted, appends: Mapping[int, scans.Append]
+    ) -> bool:
+        following = leaves(body.after[place] for place in self._carried(counted))
         kept = [appends[i].part if i in appends else value for i, value in enumerate(following)]
         counters = leaves(body.after[place] for place in counted.counters)
         rest = prune(Graph((), body.graph.nodes, (*kept, *counters)))
-        used = {name for each in b.constraints_since(body.mark) for name in each.symbols}
-        for graph in (rest, Graph((), test.nodes, test.outputs)):
-            captured = [dim for value in graph.captures for dim in value.shape]
-            used.update(sizes.symbols([*graph.dims(), *captured]))
-        parts = sizes.symbols(dim for append in appends.values() for dim in append.part.shape)
-        is_used = not used.isdisjoint(map(str, body.binds))
-        return None if is_used or body.graph.binds.intersection(parts) else appends
+        used = {name for each in self._b.constraints_since(body.mark) for name in each.symbols}
+        return _uses_any(rest, body.binds) or not used.isdisjoint(map(str, body.binds))
+
+
+def _uses_any(graph: Graph, symbols: Sequence[Size]) -> bool:
+    captured = [dim for value in graph.captures for dim in value.shape]
+    return not set(sizes.symbols([*graph.dims(), *captured])).isdisjoint(map(str, symbols))
 
 
 def loop(tracer: Tracer, first: Sequence[Item], test: Function, body: Function) -> Sequence[Item]:

@@ -152,6 +152,21 @@ def test_any_format_through_decode_image():
     model.rejects(call(files["gif"][:-500]), "a GIF image is damaged")
 
 
+def test_decode_image_as_tensorflow_1_built_it():
+    def decode(data):
+        def by_magic(magic, decoder, otherwise):
+            found = tf.strings.substr(data, 0, len(magic)) == magic
+            return lambda: tf.cond(found, lambda: decoder(data), otherwise)
+
+        rest = by_magic(b"GIF", tf.io.decode_gif, lambda: tf.io.decode_bmp(data))
+        rest = by_magic(b"\x89PN", tf.io.decode_png, rest)
+        return {"pixels": by_magic(b"\xff\xd8\xff", tf.io.decode_jpeg, rest)()}
+
+    model = check(decode, {kind: encoded(picture(), kind) for kind in ("jpeg", "png", "bmp")})
+    with pytest.raises(InputError, match="a GIF has an axis more"):
+        model.run("reference", call(animation()))
+
+
 def test_the_frames_of_a_gif():
     files = {f"disposal {n}": animation(disposal=n, transparency=3) for n in (1, 2, 3)}
     files |= {"plain": animation(), "jpeg": JPEGS["grey"], "deep": raw_png(16, 2, 3)}
