@@ -12,6 +12,7 @@ from collections.abc import Callable
 import numpy as np
 
 from ....graph import sizes
+from ..abi import PANEL
 from ..mathlib.exp import exp_of_negative
 from ..mathlib.terms import Term
 from ..schedule import expressions as ex
@@ -72,38 +73,45 @@ class _Attention:
         with self.kernel.loop(0, count) as row:
             self._put(self.largest, row.index, 1, zero.like(_LOWEST))
             self._put(self.totals, row.index, self.lanes, self._spread(zero, self.lanes))
-            for _, _, sums in self.outputs:
-                self._put(sums, row.index, BLOCK_COLUMNS, self._spread(zero, BLOCK_COLUMNS))
+            for _, width, sums in self.outputs:
+                self._put(
+                    sums, row.index, BLOCK_COLUMNS, self._spread(zero, self._whole_vectors(width))
+                )
 
-    def _score(self, batch: Point, first: Index, count: Index, key: Index, width: Index) -> None:
-        """Leaves the scores of `width` keys in the block, and minus infinity after them."""
-        kernel, scores = self.kernel, self.scores
-        block = kernel.divmod(key, BLOCK_COLUMNS)[0]
+    def _score(self, batch: Point, first: Index, count: Index, key: Index) -> None:
+        """Leaves the scores of a block of keys in the result of `scores`."""
+        scores, block = self.scores, self.kernel.divmod(key, BLOCK_COLUMNS)[0]
         scores.multiply(scores.operands(scores.offsets(), batch, block), count, key)
         if not isinstance(scores.step.stores[-1].value, ex.Result):
             scores.finish(batch, first, count, key, in_place=True)
-        with kernel.when(kernel.compare("ne", width, BLOCK_COLUMNS)):
-            places = ", ".join(f"i8 {lane}" for lane in range(BLOCK_COLUMNS))
-            ramp = Vector(f"<{places}>", "int8", BLOCK_COLUMNS)
+
+    def _pad(self, count: Index, width: Index, span: int) -> None:
+        """Fills each row of `width` scores up to `span` with minus infinity."""
+        kernel, result = self.kernel, self.scores.result
+        with kernel.when(kernel.compare("ne", width, span)):
+            places = ", ".join(f"i8 {lane}" for lane in range(span))
+            ramp = Vector(f"<{places}>", "int8", span)
             inside = Term(kernel, kernel.apply("lt", ramp, kernel.cast(i64(width), "int8")))
             with kernel.loop(0, count) as row:
-                line = self._get(scores.result, row.index, BLOCK_COLUMNS)
-                self._put(scores.result, row.index, BLOCK_COLUMNS, inside.select(line, -math.inf))
+                line = self._get(result, row.index, BLOCK_COLUMNS, span)
+                self._put(result, row.index, BLOCK_COLUMNS, inside.select(line, -math.inf))
 
-    def _weigh(self, count: Index) -> None:
+    def _weigh(self, count: Index, span: int) -> None:
         """Turns the scores into weights. Short loops let the processor overlap several rows."""
         kernel, result, lanes = self.kernel, self.scores.result, self.lanes
         with kernel.loop(0, count) as row:
             old = self._get(self.largest, row.index, 1)
-            new = _larger(_folded(self._get(result, row.index, BLOCK_COLUMNS), 1, _larger), old)
+            new = _larger(
+                _folded(self._get(result, row.index, BLOCK_COLUMNS, span), 1, _larger), old
+            )
             self._put(self.largest, row.index, 1, new)
             self._put(self.shrinking, row.index, 1, old - new)
         with kernel.loop(0, count, 8) as row:
             shrinking = exp_of_negative(self._get(self.shrinking, row.index, 1, 8))
             self._put(self.shrinking, row.index, 1, shrinking)
         with kernel.loop(0, count) as row:
-            largest = self._spread(self._get(self.largest, row.index, 1), BLOCK_COLUMNS)
-            weights = exp_of_negative(self._get(result, row.index, BLOCK_COLUMNS) - largest)
+            largest = self._spread(self._get(self.largest, row.index, 1), span)
+            weights = exp_of_negative(self._get(result, row.index, BLOCK_COLUMNS, span) - largest)
             self._put(result, row.index, BLOCK_COLUMNS, weights)
             shrinking = self._get(self.shrinking, row.index, 1)
             total = self._get(self.totals, row.index, lanes).mul_add(
@@ -159,8 +167,11 @@ class _Attention:
             self._clear(count)
             with kernel.loop(0, keys, BLOCK_COLUMNS) as key:
                 width = kernel.minimum(kernel.sub(keys, key.index), BLOCK_COLUMNS)
-                self._score(queries, first, count, key.index, width)
-                self._weigh(count)
+                self._score(queries, first, count, key.index)
+                for test, span in (("sle", PANEL), ("sgt", BLOCK_COLUMNS)):
+                    with kernel.when(kernel.compare(test, width, PANEL)):
+                        self._pad(count, width, span)
+                        self._weigh(count, span)
                 self._mix(values, count, key.index, width)
             self._finish(values, first, count)
 

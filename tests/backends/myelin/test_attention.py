@@ -32,7 +32,16 @@ def test_any_number_of_queries_and_keys(level):
 
     y = b.add(b.transpose(attend(b, *operands, masked)[0], [0, 2, 1, 3]), b.w(70))
     assert is_joined(b, y)
-    shapes = [(1, 1, 1), (2, 7, 64), (1, 72, 65), (1, 125, 200), (0, 3, 3), (1, 0, 3), (1, 3, 0)]
+    shapes = [
+        (1, 1, 1),
+        (2, 7, 64),
+        (1, 72, 65),
+        (1, 3, 17),
+        (1, 125, 200),
+        (0, 3, 3),
+        (1, 0, 3),
+        (1, 3, 0),
+    ]
     calls = (dict(zip("nqk", shape, strict=True)) for shape in shapes)
     b.agrees([y], *calls, targets=[level], threads=2)
 
