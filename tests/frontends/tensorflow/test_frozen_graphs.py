@@ -162,6 +162,7 @@ def test_a_frozen_graph_named_as_a_saved_model(tmp_path):
     assert "is a frozen graph, not a SavedModel" in invoke("inspect", tmp_path, code=3).output
 
 
+@pytest.mark.exhaustive
 def test_damage_is_always_a_model_error(tmp_path):
     random, path, converted = np.random.default_rng(0), tmp_path / "model.pb", 0
     whole = dense_graph(dense_weights(0, 3, 4), producer=0).graph.SerializeToString()
