@@ -33,6 +33,7 @@ from ..graph.model import Variable
 from ..protos.tensor_pb2 import TensorProto
 from .manifest import is_bundle
 from .planning import ProgramWriter
+from .program import FunctionPlan
 from .reader import Bundle
 
 _ASSET_FOLDERS = ("assets", "assets.extra")
@@ -141,10 +142,7 @@ def model_contents(
     names = {name: each.key or f"constant {name}" for name, each in variables.items()}
     tensors = {names[name]: partial(read, each) for name, each in variables.items()}
     texts = {name: text for text, name in program.cells.items()}
-    digests = {
-        name: json_digest([plan.results, [(texts[s.cell], s.inputs) for s in plan.segments]])
-        for name, plan in program.functions.items()
-    }
+    digests = {name: _digest(plan, texts) for name, plan in program.functions.items()}
     signatures = {
         name: {"inputs": _types(plan.inputs), "outputs": _types(plan.outputs)}
         for name, plan in program.functions.items()
@@ -153,6 +151,14 @@ def model_contents(
     side = Contents(kind, tensors, list(tensors), set(), digests, signatures, assets)
     _note_layers(side, [cells[0] for cells in program.uses.values()], names)
     return side
+
+
+def _digest(plan: FunctionPlan, texts: Mapping[str, str]) -> str:
+    """Of what a function computes, whatever its inputs, outputs and cells are named."""
+    stored = plan.to_json()
+    defaults = [stored.get("defaults", {}).get(name) for name in plan.inputs]
+    segments = [(texts[each.cell], each.inputs) for each in plan.all_segments]
+    return json_digest([plan.results, stored["constraints"], defaults, segments])
 
 
 def _types(values: Mapping[str, Value]) -> dict[str, Any]:
