@@ -1,4 +1,4 @@
-"""Runs the manual's examples, a page's blocks in order in one empty folder.
+"""Runs the manual's examples, a page's blocks in order in one folder that has only examples/.
 
 A block is run if its fence says `sh run` or `python run`, and saved if it says `file=NAME`.
 `$MODEL` is a small SavedModel with the input `features`, and `$CHECKOUT` the repository.
@@ -28,6 +28,7 @@ def test_the_examples_run(page, tmp_path):
     variables = {**os.environ, "PATH": path, "MODEL": str(model), "CHECKOUT": str(ROOT)}
     work = tmp_path / "work"
     work.mkdir()
+    (work / "examples").symlink_to(ROOT / "examples")
     for language, action, text in BLOCK.findall(page.read_text()):
         if action != "run":
             target = work / action.removeprefix("file=")
