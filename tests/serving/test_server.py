@@ -14,6 +14,7 @@ from cellmill.serving.config import Settings
 from cellmill.serving.errors import Refusal
 
 
+@pytest.mark.exhaustive
 def test_a_full_queue_refuses_and_sigterm_finishes_what_is_under_way(kinds, tmp_path):
     body = json.dumps({"signature_name": "slow", "inputs": 10**6}).encode()
     with serving(tmp_path, kinds, "--max_requests=2") as server, contextlib.ExitStack() as stack:
