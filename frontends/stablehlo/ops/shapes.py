@@ -9,6 +9,7 @@ import numpy as np
 
 from ....graph import dtypes, sizes
 from ....graph.builder import Builder, Operand, replaced
+from ....graph.dtypes import Array
 from ....graph.ir import Value
 from ....graph.sizes import Dim
 from ...tensorflow.items import Complex
@@ -18,6 +19,11 @@ from ..op import Op, Tensor, register
 # A float constant that repeats one number may be a bias that has yet to be trained. Up to this
 # size it is stored whole, so that the program stays the same once it is.
 _MAX_REPEATED_WEIGHT = 1 << 16
+
+
+def _may_be_learned(scalar: Array) -> bool:
+    """A module does not tell a trained scalar from a literal, but literals have few digits."""
+    return bool(scalar.dtype.type(float(f"{float(scalar):.3g}")) != scalar)
 
 
 @register("constant", "value", elementwise=True)
@@ -32,6 +38,8 @@ def _constant(op: Op) -> Tensor:
         return Complex(
             *(b.broadcast(b.constant(p.copy()), shape) for p in (array.real, array.imag))
         )
+    if not array.ndim and op.dtype in dtypes.FLOATS and _may_be_learned(array):
+        return b.broadcast(b.parameter(array), shape)
     return b.broadcast(b.constant(array), shape)
 
 

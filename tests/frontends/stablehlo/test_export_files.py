@@ -24,7 +24,9 @@ jax.export.register_namedtuple_serialization(Pair, serialized_name="tests.Pair")
 
 def dense(path, seed):
     def predict(x):
-        return {"scores": jax.nn.relu(x @ weight(4, 3, seed=seed) + weight(3) * seed)}
+        return {
+            "scores": jax.nn.relu(x @ weight(4, 3, seed=seed) + weight(3) * seed) / (np.e + seed)
+        }
 
     return write(path, predict, *specs("batch,4"))
 
@@ -35,7 +37,7 @@ def test_a_retrained_export_converts_and_compiles_nothing(tmp_path, isolated):
     for seed in (0, 1):  # the first bias is all zeros
         dense(tmp_path / "model.bin", seed)
         result = json.loads(invoke("convert", config, "--json").stdout)
-        expected = np.maximum(x @ weight(4, 3, seed=seed) + weight(3) * seed, 0)
+        expected = np.maximum(x @ weight(4, 3, seed=seed) + weight(3) * seed, 0) / (np.e + seed)
         np.testing.assert_allclose(load(tmp_path / "out").run({"x": x})["scores"], expected, 1e-5)
         assert ("myelin" in ran(result)) == (seed == 0)
 
