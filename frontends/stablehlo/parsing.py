@@ -12,8 +12,8 @@ import signal
 import tempfile
 from pathlib import Path
 
-from ...base.errors import CellmillError, FormatError
-from ...base.isolation import call_isolated
+from ...base.errors import FormatError
+from ...base.isolation import ProcessDied, call_isolated, cause_of_death
 from .module import Module
 
 _CRASHES = (signal.SIGSEGV, signal.SIGABRT, signal.SIGBUS, signal.SIGILL, signal.SIGFPE)
@@ -43,8 +43,8 @@ def parse(artifact: bytes) -> Module:
         (folder / "artifact").write_bytes(artifact)
         try:
             pickled, spans = call_isolated(_parse_here, folder)
-        except CellmillError as error:
-            if any(f"with status {-number}:" in str(error) for number in _CRASHES):
+        except ProcessDied as error:
+            if any(cause_of_death(-number) in str(error) for number in _CRASHES):
                 raise FormatError(
                     "its StableHLO module is damaged: it crashed the parser"
                 ) from error

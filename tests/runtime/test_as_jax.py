@@ -68,6 +68,7 @@ def test_wrong_arguments_are_named(dense):
         fn(params, {INPUT: X[:, :4]})
 
 
+@pytest.mark.exhaustive
 def test_a_loop_has_jaxs_own_gradients_and_scopes_name_constants(tmp_path):
     def model(x, head):
         with jax.named_scope("head"):
