@@ -22,9 +22,6 @@ REASONS = {
     "DenseFeatures": "feature columns are not supported. Export the model as a SavedModel",
     "FeatureSpace": "it is not supported. Export the model as a SavedModel",
     "MaxNumBoundingBoxes": "it prepares the labels of training data",
-    "ContrastLimitedAdaptiveHistogramEqualization": (
-        "it is not supported. Export the model as a SavedModel"
-    ),
 }
 
 

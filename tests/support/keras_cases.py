@@ -100,6 +100,7 @@ def core(c):
         ids = c.given(np.int32([[1], [-2], [6]]))
         c.add(tied(tied(ids), reverse=True), L.ReversibleEmbedding(7, 4, False)(x, reverse=True))
     else:
+        c.each(c.floats(3), L.experimental.RandomFourierFeatures(4))
         c.each(x, L.ThresholdedReLU(0.4), L.BatchNormalization([1, 2]))
         c.add(L.LocallyConnected1D(3, 2, 2)(x), L.LocallyConnected2D(3, (2, 3), (2, 1))(image))
 
@@ -224,6 +225,8 @@ def images(c):
     if c.is_new:
         c.each(x, L.Resizing(4, 4, antialias=True), L.AutoContrast((-1, 1)))
         c.each(x, L.Resizing(4, 8, pad_to_aspect_ratio=True, fill_value=2.0))
+        equalise = L.ContrastLimitedAdaptiveHistogramEqualization
+        c.each(x, equalise((-2, 2), 40.0, (2, 4)), equalise(clip_limit=0, tile_grid_size=(3, 2)))
         c.each(x, L.AugMix(), L.CutMix(), L.MixUp(), L.Mosaic(), L.RandAugment())
         c.each(x, L.Solarization(0.1), L.Pipeline([L.Dense(3), L.Equalization(), L.Dense(3)]))
 
@@ -252,6 +255,7 @@ def categories(c):
     c.each(
         x, L.Normalization(None, 1.0, 4.0), L.Normalization(-1, [1, 2, 3, 4], [4, 3, 2, 1], True)
     )
+    c.each(x, _adapted(L.Discretization(num_bins=4), np.linspace(-1, 1, 30) ** 3))
     for mode in ("int", "one_hot", "multi_hot", "count"):
         many, texts = (column, word) if mode == "one_hot" else (ids, words)
         numbers = c.floats(1) if mode == "one_hot" else x

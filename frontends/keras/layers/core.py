@@ -79,6 +79,15 @@ def _einsum_dense(layer: Layer, inputs: Value) -> Value:
     return activate(layer, y)
 
 
+@register_layer("RandomFourierFeatures", "output_dim scale")
+def _fourier_features(layer: Layer, inputs: Value) -> Value:
+    b, width = layer.b, layer.config["output_dim"]
+    kernel = layer.weight("unscaled_kernel", [inputs.shape[-1], width], trainable=False)
+    bias = layer.weight("bias", [width], trainable=False)
+    kernel = b.div(kernel, layer.weight("kernel_scale", [1]))
+    return b.unary("cos", b.add(affine(layer, inputs, kernel), bias))
+
+
 def _table(layer: Layer) -> Value:
     return layer.weight("embeddings", [layer.config["input_dim"], layer.config["output_dim"]])
 

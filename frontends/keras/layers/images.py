@@ -11,7 +11,6 @@ from ....graph import dtypes, sizes
 from ....graph.builder import Builder
 from ....graph.ir import Value
 from ....graph.sizes import Dim
-from ...tensorflow.ops.formulas import clamp
 from ...tensorflow.registry import OneOf
 from ..formulas import DATA_FORMAT, as_configured, channels_last, floats, require_rank, tf_op
 from ..layer import Layer
@@ -42,7 +41,7 @@ def resize(
     return cast(Value, tf_op(b, "ScaleAndTranslate", x, list(size), scale, shift, **settings))
 
 
-def _on_batch(layer: Layer, x: Value, change: Callable[[Value], Value]) -> Value:
+def on_batch(layer: Layer, x: Value, change: Callable[[Value], Value]) -> Value:
     """Applies a function of batches with the channels last to what may be one image."""
     require_rank(layer, x, 3, 4)
     b, batch = layer.b, channels_last(layer, x, 2)
@@ -88,7 +87,7 @@ def _resizing(layer: Layer, inputs: Value) -> Value:
             x = b.pad(x, margins, margins, config["fill_value"])
         return resize(b, x, size, config["interpolation"], config["antialias"])
 
-    y = _on_batch(layer, inputs, change)
+    y = on_batch(layer, inputs, change)
     if layer.tracer.generation == 3 and inputs.dtype in dtypes.INTEGERS:
         return y if y.dtype == inputs.dtype else b.cast(b.unary("round", y), inputs.dtype)
     return floats(layer, y)
@@ -110,21 +109,7 @@ def _centre_crop(layer: Layer, inputs: Value) -> Value:
         )
         return _fitted(layer, x) if is_small else _centre(layer.b, x, size)
 
-    return _on_batch(layer, floats(layer, inputs), change)
-
-
-@register_layer(
-    "AutoContrast", "bounding_box_format", value_range=(0, 255), data_format=OneOf("channels_last")
-)
-def _auto_contrast(layer: Layer, inputs: Value) -> Value:
-    b, (bottom, top) = layer.b, layer.config["value_range"]
-
-    def change(x: Value) -> Value:
-        low, high = (b.reduce(kind, x, [1, 2], keepdims=True) for kind in ("min", "max"))
-        share = clamp(b, b.div(b.sub(x, low), b.sub(high, low)), 0, 1)
-        return b.select(b.eq(low, high), x, b.add(b.mul(share, top - bottom), bottom))
-
-    return _on_batch(layer, floats(layer, inputs), change)
+    return on_batch(layer, floats(layer, inputs), change)
 
 
 def _check_not_training(layer: Layer) -> None:
@@ -141,7 +126,7 @@ def _random_crop(layer: Layer, inputs: Value) -> Value:
     _check_not_training(layer)
     if layer.tracer.generation == 3:
         return inputs
-    return _on_batch(layer, floats(layer, inputs), lambda x: _fitted(layer, x))
+    return on_batch(layer, floats(layer, inputs), lambda x: _fitted(layer, x))
 
 
 # Of an integer image, Keras 3 makes floats in the first group and not in the second.

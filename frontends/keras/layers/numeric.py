@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import numpy as np
 
+from ....graph.dtypes import Array
 from ....graph.ir import Value
 from ...tensorflow.registry import OneOf
 from ..formulas import EPSILON, floats, tf_op
@@ -11,6 +12,8 @@ from ..layer import Layer
 from ..registry import register_layer
 from .categorical import MODES, encoded, output_type
 from .normalisation import kept_axes, spread
+
+MAX_SUMMARY = 1 << 20
 
 
 def _masked_in_keras_3(layer: Layer, y: Value, x: Value) -> Value:
@@ -52,6 +55,21 @@ def _normalization(layer: Layer, inputs: Value) -> Value:
     return _masked_in_keras_3(layer, y, inputs)
 
 
+def _learnt(layer: Layer) -> Array:
+    """The quantiles of the summary that Keras 2's `adapt` leaves: values, and their weights."""
+    file = layer.tracer.weights
+    stored = file.places.get(layer.instance.place, {}).get("0")
+    if stored is None or len(stored.shape) != 2 or not 0 < stored.shape[1] <= MAX_SUMMARY:
+        layer.refuse("the file has no boundaries for it. Give it bin_boundaries")
+    layer.weight("summary", stored.shape, trainable=False)
+    values, weights = np.concatenate([*file.iter_chunks(stored.key)]).reshape(stored.shape)
+    step = 1 / layer.config["num_bins"]
+    if len(values) * step >= 1:
+        totals = weights.cumsum()
+        values = np.interp(step + np.arange(0, 1, step), totals / totals[-1], values)
+    return np.asarray(values[:-1])
+
+
 @register_layer(
     "Discretization",
     "num_bins epsilon",
@@ -60,9 +78,8 @@ def _normalization(layer: Layer, inputs: Value) -> Value:
     sparse=OneOf(False),
 )
 def _discretization(layer: Layer, inputs: Value) -> Value:
-    if layer.config["bin_boundaries"] is None:
-        layer.refuse("its config has no bin_boundaries. Build it with those that adapt() found")
-    boundaries = np.asarray(layer.config["bin_boundaries"], "float32").tolist()
+    given = layer.config["bin_boundaries"]
+    boundaries = np.asarray(_learnt(layer) if given is None else given, "float32").tolist()
     bins = tf_op(layer.b, "Bucketize", inputs, boundaries=boundaries)
     is_narrow = layer.tracer.generation == 3 and layer.config["output_mode"] == "int"
     return encoded(layer, bins, len(boundaries) + 1, "int32" if is_narrow else output_type(layer))
