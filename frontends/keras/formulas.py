@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import functools
 from collections.abc import Sequence
-from typing import Any, cast
+from typing import Any
 
 import numpy as np
 
@@ -12,9 +12,13 @@ from ...graph import dtypes
 from ...graph.builder import Builder
 from ...graph.ir import Value
 from ...graph.sizes import Dim
+from ...protos.tensorflow_pb2 import GraphDef
+from ..tensorflow.library import Library
 from ..tensorflow.op import Op
 from ..tensorflow.ops.formulas import move_axis, rsqrt, square
 from ..tensorflow.registry import OneOf, registered_ops
+from ..tensorflow.resources import Resources
+from ..tensorflow.tracer import Tracer
 from .architecture import leaves
 from .layer import Layer
 from .registry import Handler
@@ -33,10 +37,8 @@ def tf_op(b: Builder, name: str, *inputs: Any, **attrs: Any) -> Any:
         return b.constant(x) if isinstance(x, np.ndarray) else b.operand(x, "int64")
 
     entry = registered_ops()[name]
-    # Only ops on variables, tables and functions need a tracer.
-    return entry.handler(
-        Op(name, {**entry.defaults, **attrs}, [*map(value, inputs)], b, cast(Any, None))
-    )
+    tracer = Tracer(Library(GraphDef()), Resources({}), b)  # of a graph with nothing else in it
+    return entry.handler(Op(name, {**entry.defaults, **attrs}, [*map(value, inputs)], b, tracer))
 
 
 def einsum(b: Builder, equation: str, *operands: Value) -> Value:

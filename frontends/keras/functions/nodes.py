@@ -40,6 +40,8 @@ def _node(layer: Layer, inputs: Any) -> Any:
     node, operands = layer.config["node_def"], leaves(inputs)
     if (entry := registered_ops().get(node["op"])) is None:
         layer.refuse(f"{node['op']}: {why_unsupported(node['op'])}")
+    if entry.handler.__module__.endswith(".random"):
+        layer.refuse(f"{node['op']} draws random numbers, so its results cannot be verified")
     given = {name: x for name, x in node.get("attr", {}).items() if not name.startswith("_")}
     attrs = {name: _attribute(layer, name, x) for name, x in given.items()}
     for name, value in attrs.items():
