@@ -38,8 +38,10 @@ def reading_architecture(path: Path) -> Iterator[None]:
 
 def generation_of(file: KerasFile) -> int:
     """The major version of the Keras that wrote a file."""
-    if file.version is None:  # to_json() of Keras 3, or a `.weights.h5`
-        if (file.form == "json" and "module" in file.architecture) or file.architecture is None:
+    if file.version is None:
+        if file.architecture is None:  # only weights
+            return 3 if file.lists is None else 2
+        if file.form == "json" and "module" in file.architecture:
             return 3
         raise FormatError(f"{file.path}: does not say which Keras wrote it")
     major = file.version.split(".")[0]

@@ -6,6 +6,7 @@ import inspect
 import numpy as np
 import pytest
 from assertions import difference
+from commands import invoke
 from keras_cases import FAMILIES, Cases
 from keras_files import Converted
 from tf_compare import tf
@@ -144,3 +145,19 @@ def test_a_cudnn_layer_matches_the_plain_one_that_keras_loads_its_weights_into(k
     plain.load_weights(path)
     feeds = [np.random.default_rng(0).random((2, 4, 2), "float32")]
     assert_same(Converted(path)(feeds), results(plain, feeds))
+
+
+def test_verify_tensorflow_runs_the_file_in_keras(tmp_path):
+    keras = importlib.import_module("keras")
+    inputs = {"z": keras.Input([2]), "a": keras.Input([3])}
+    outputs = {"y": keras.layers.Dense(1)(inputs["z"]), "b": keras.layers.Dense(2)(inputs["a"])}
+    model = keras.Model(inputs, outputs)
+    model.save(tmp_path / "model.keras")
+    randomise(model)
+    model.save_weights(tmp_path / "newer.weights.h5")
+    (config := tmp_path / "model.yaml").write_text(
+        "source: {model: model.keras, checkpoint: newer.weights.h5, aliases: {y: score}}\n"
+        "xla: none\nverify: {tensorflow: true}\noutput: out\n"
+    )
+    invoke("convert", config)
+    assert "against tensorflow" in invoke("inspect", tmp_path / "out").stdout.lower()
