@@ -5,6 +5,8 @@ import zipfile
 
 import h5py
 import numpy as np
+from myelin_cells import compiled
+from xla_cells import exported
 
 from cellmill.backends.reference.interpreter import Interpreter
 from cellmill.bundle.planning import ProgramWriter
@@ -15,10 +17,16 @@ from cellmill.graph.serialize import cell_from_json
 from cellmill.runtime.function import FunctionRunner
 
 
-class Converted:
-    """A Keras file on the reference back end. Call it with inputs by name, or in their order."""
+def _executable(backend, cell, variables):
+    if backend == "reference":
+        return Interpreter(cell, variables.__getitem__)
+    return {"myelin": compiled, "xla": exported}[backend](cell, variables)
 
-    def __init__(self, path, **options):
+
+class Converted:
+    """A Keras file on one back end. Call it with inputs by name, or in their order."""
+
+    def __init__(self, path, backend="reference", **options):
         source = KerasSource(SourceOptions(path, **options))
         model = source.load().model
         program, reader = ProgramWriter(model), source.open_weights()
@@ -31,8 +39,11 @@ class Converted:
             else np.concatenate([*reader.iter_chunks(each.key)]).reshape(each.shape)
             for name, each in program.reached.items()
         }
-        steps = [Interpreter(cells[s.cell], variables.__getitem__) for s in self.plan.all_segments]
-        self._runner = FunctionRunner(self.plan, steps, "reference")
+        steps = [
+            _executable("reference" if each.on_host else backend, cells[each.cell], variables)
+            for each in self.plan.all_segments
+        ]
+        self._runner = FunctionRunner(self.plan, steps, backend)
         self._states = [variables[name] for name in self.plan.states]
 
     def __call__(self, inputs):
