@@ -24,7 +24,8 @@ x = layers.LayerNormalization()(x + layers.MultiHeadAttention(2, 2)(x, x))
 model = keras.Model(tokens, layers.Dense(3, "softmax")(layers.GRU(4)(x)))
 model.export(sys.argv[1] + "/model", verbose=False)
 given = np.arange(10, dtype="int32").reshape(2, 5) % 9
-np.savez(sys.argv[1] + "/case", **{"in/tokens": given, "out/output_0": model.predict_on_batch(given)})
+case = {"in/tokens": given, "out/output_0": model.predict_on_batch(given)}
+np.savez(sys.argv[1] + "/case", **case)
 """
 
 
