@@ -49,10 +49,13 @@ def cause_of_death(status: int) -> str:
     return f"was killed by {name}" + ", perhaps for lack of memory" * (name == "SIGKILL")
 
 
+def has_native_threads() -> bool:
+    """Whether this process may have used a library that does not survive a fork."""
+    return "jax" in sys.modules or "tensorflow" in sys.modules
+
+
 def may_fork() -> bool:
-    """Whether a forked copy of this process would be sound."""
-    has_native_threads = "jax" in sys.modules or "tensorflow" in sys.modules
-    return sys.platform == "linux" and threading.active_count() == 1 and not has_native_threads
+    return sys.platform == "linux" and threading.active_count() == 1 and not has_native_threads()
 
 
 def _surroundings() -> Any:
@@ -65,12 +68,11 @@ class _Fork:
 
     def __init__(self, ours: Connection, theirs: Connection) -> None:
         _flush()
-        parent = os.getpid()
         self._status: int | None = None
         self._pid = os.fork()
         if self._pid == 0:
             ours.close()
-            _serve(theirs, parent)
+            _serve(theirs)
 
     def kill(self) -> None:
         if self._status is None:
@@ -85,7 +87,7 @@ class _Fork:
 def _spawn(pipe: Connection, output: IO[bytes] | None) -> subprocess.Popen[bytes]:
     # The child finds what this process finds, and nothing more in the working directory.
     path = os.pathsep.join(map(os.path.abspath, sys.path))
-    serve = f"import {__name__} as m; m._serve(m.Connection({pipe.fileno()}), {os.getpid()})"
+    serve = f"import {__name__} as m; m._serve(m.Connection({pipe.fileno()}))"
     return subprocess.Popen(
         [sys.executable, "-P", "-c", serve],
         env={**os.environ, "PYTHONPATH": path},
@@ -229,12 +231,12 @@ def _answer_calls(pipe: Connection) -> None:
         to_parent.send(outcome)
 
 
-def _serve(pipe: Connection, parent: int) -> NoReturn:
+def _serve(pipe: Connection) -> NoReturn:
     """The whole life of the other process. A forked one must not return to its parent's code."""
     status = 1
     try:
         os.set_inheritable(pipe.fileno(), False)  # or a child of this one would hide its death
-        threading.Thread(target=_end_with, args=(parent,), daemon=True).start()
+        threading.Thread(target=_end_with, args=(os.getppid(),), daemon=True).start()
         _answer_calls(pipe)
         status = 0
     except (Exception, SystemExit):

@@ -20,7 +20,7 @@ from luigi.metrics import MetricsCollectors
 
 from ..base.errors import CellmillError, ConfigError
 from ..base.failures import as_cellmill_error
-from ..base.isolation import may_fork
+from ..base.isolation import has_native_threads
 from .conversion import Conversion, Ending
 from .result import failed_result
 from .tasks import Convert
@@ -140,7 +140,7 @@ def _work(due: Sequence[Conversion], workers: int, url: str | None) -> bool:
         scheduler,
         worker_processes=workers,
         no_install_shutdown_handler=threading.current_thread() is not threading.main_thread(),
-        force_multiprocessing=may_fork(),  # so that one model's crash stops no other
+        force_multiprocessing=not has_native_threads(),  # so that one model's crash stops no other
         **_WORKER_SETTINGS,
     ) as worker:
         for conversion in due:

@@ -38,7 +38,8 @@ class RemotePath:
         return self.url
 
     def __truediv__(self, name: str) -> RemotePath:
-        return RemotePath(f"{self.url}/{name}")
+        query = self.url.removeprefix(self._without_query)
+        return RemotePath(f"{self._without_query}/{name}{query}")
 
     @property
     def _is_web(self) -> bool:

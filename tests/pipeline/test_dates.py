@@ -7,7 +7,8 @@ import luigi
 import numpy as np
 import pytest
 from commands import invoke
-from conversions import INPUT, OUTPUT, X, expected, export, numbers, seed_of
+from conversions import INPUT, OUTPUT, X, expected, export, numbers, seed_of, weights, write_weights
+from luigi.tools.range import RangeDaily
 
 from cellmill.pipeline import Convert, convert
 
@@ -55,6 +56,7 @@ def test_a_withheld_version_is_never_handed_on(config, model, out):
     assert (handed_on(), numbers(out)) == (2, [1, 2, 3])
 
 
+@pytest.mark.exhaustive
 def test_a_day_that_was_rolled_back_hands_on_the_current_version(daily, out):
     assert build(daily(1), daily(2), daily(3))
     invoke("rollback", out)
@@ -77,6 +79,7 @@ def test_days_filled_in_from_the_newest_go_by_their_dates(daily, out):
     assert [row["held"] for row in rows] == [False, True]
 
 
+@pytest.mark.exhaustive
 @pytest.mark.parametrize(("best", "passes"), [((3, 2), True), ((3, 1), False)])
 def test_a_late_day_is_gated_against_the_day_before(tmp_path, daily, out, best, passes):
     # Labels nearest to the first of the best models, and next nearest to the second.
@@ -90,3 +93,23 @@ def test_a_late_day_is_gated_against_the_day_before(tmp_path, daily, out, best, 
     build(daily(2))
     report = json.loads(max(out.glob("reports/*.json")).read_text())
     assert (daily(2).complete(), report["compared_with"], seed_of(out)) == (passes, 1, 3)
+
+
+def test_a_refused_day_can_be_skipped(tmp_path, daily, out):
+    def days():
+        now = int(datetime.datetime(2026, 1, 9).timestamp())
+        chosen = {"config": daily(1).config}
+        RangeDaily.clear_instance_cache()
+        return RangeDaily(of=Daily, of_params=chosen, start=day(1), stop=day(3), now=now)
+
+    kernel, bias = weights(2)
+    write_weights(tmp_path / "exports" / "2" / "variables" / "variables", kernel, bias * np.inf)
+    assert not build(days())
+    errors = [json.loads(path.read_text())["error"] or "" for path in out.glob("reports/*.json")]
+    assert any(f"cellmill skip {out} 2026-01-02" in error for error in errors)
+    assert "is no date" in invoke("skip", out, "tuesday", code=2).output
+    assert "has not come yet" in invoke("skip", out, "2999-01-01", code=2).output
+    assert "has had no run" in invoke("skip", tmp_path / "typo", day(2), code=2).output
+    invoke("skip", out, day(2))
+    assert days().complete() and not daily(3).complete()
+    assert (seed_of(daily(2).output().path), numbers(out)) == (1, [1])

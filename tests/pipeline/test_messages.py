@@ -7,9 +7,11 @@ import re
 import pytest
 from commands import modules_after, start_cellmill
 from conversions import debris, seed_of, write_config
+from flat_models import FlatModel
 
 from cellmill.base import isolation
 from cellmill.base.errors import CellmillError
+from cellmill.frontends.tensorflow import registry
 from cellmill.pipeline import convert, convert_all, progress
 
 _modules = itertools.count()
@@ -40,6 +42,7 @@ def test_a_long_stage_says_so_and_an_empty_one_is_noted(config, plugin, monkeypa
     assert "running myelin" in caplog.text and "running xla" not in caplog.text
 
 
+@pytest.mark.exhaustive
 @pytest.mark.parametrize(
     ("key", "step"), [("stages", "the stage own"), ("gate.checks", "the gate and publishing")]
 )
@@ -57,6 +60,7 @@ def test_an_exception_names_its_plugin_and_model(config, plugin, key, step, line
         convert(config, {key: use})
 
 
+@pytest.mark.exhaustive
 @pytest.mark.parametrize("is_forked", [False, True])
 def test_a_crash_stops_no_other_model(tmp_path, model, plugin, monkeypatch, caplog, is_forked):
     crashing = write_config(tmp_path, f"stages: {plugin('os.abort()')}", name="a", output="a")
@@ -83,3 +87,21 @@ def test_nothing_goes_on_after_the_command_is_killed(tmp_path, model, plugin):
         command.kill()
         command.communicate(timeout=60)  # the pipes close once every process has ended
     assert not (tmp_path / "a" / "CURRENT").exists()
+
+
+def test_an_exception_in_an_op_names_its_plugin_node_and_model(tmp_path, monkeypatch):
+    (tmp_path / "faulty_ops.py").write_text(
+        "from cellmill.graph import register_op\nregister_op('Faulty')(lambda op: {}['key'])"
+    )
+    monkeypatch.syspath_prepend(tmp_path)
+    monkeypatch.setattr(registry, "_ENTRIES", dict(registry.registered_ops()))
+    flat = FlatModel()
+    flat.input("x", [None, 3])
+    flat.op("Faulty", "x", name="the_node")
+    flat.signature(["x"], {"y": "the_node"})
+    source = {"model": flat.save(tmp_path / "flat"), "plugins": ["faulty_ops"]}
+    message = (
+        "ranker: in the stage load, the plug-in faulty_ops failed on Faulty at .*the_node.*Key"
+    )
+    with pytest.raises(CellmillError, match=message):
+        convert({"name": "ranker", "source": source, "output": tmp_path / "out"})

@@ -2,6 +2,7 @@
 
 import os
 import random
+import re
 import signal
 
 import pytest
@@ -19,8 +20,9 @@ processes = warm_processes()
 
 
 def test_sigkill_at_fifty_points(tmp_path, model, s3, proxy, bucket, monkeypatch):
-    config, versions = write_config(tmp_path, output=bucket), Versions(bucket)
+    config, versions = write_config(tmp_path, "myelin: none", output=bucket), Versions(bucket)
     convert(config)
+    assert seed_of(bucket) == 1  # now in the cache, so that each run makes the same requests
     first = s3.cat([f"{bucket}/CURRENT", f"{bucket}/cellmill-state.json"])
     export(model, seed=2)
     pipe, theirs = processes.Pipe()
@@ -32,7 +34,7 @@ def test_sigkill_at_fifty_points(tmp_path, model, s3, proxy, bucket, monkeypatch
     def run(point):
         """Kills a run once the server has acted on its request of this number."""
         s3.invalidate_cache()
-        if later := [name for name in s3.find(f"{bucket}/versions") if "/1/" not in name]:
+        if later := [name for name in s3.find(bucket) if re.search(r"versions/(?!1/)|locks/", name)]:
             s3.rm(later)
         s3.pipe(first)
         pipe.send(True)
@@ -65,8 +67,9 @@ def test_sigkill_at_fifty_points(tmp_path, model, s3, proxy, bucket, monkeypatch
         assert run(point) == -signal.SIGKILL
         seen.add(live := seed_of(bucket))
         assert live == versions.current()
-        result = convert(config)
-        assert (seed_of(bucket), versions.numbers()) == (2, [1, result["version"]])
+        if point in writes:  # a read leaves what the write before it left
+            result = convert(config)
+            assert (seed_of(bucket), versions.numbers()) == (2, [1, result["version"]])
     assert seen == {1, 2}
     pipe.send(False)
     parent.join()

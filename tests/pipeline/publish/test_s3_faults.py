@@ -81,6 +81,7 @@ def test_a_store_that_ignores_the_condition_is_refused(config, proxy, bucket):
     assert Versions(bucket).taken() == []
 
 
+@pytest.mark.exhaustive
 def test_publishing_needs_no_delete_and_prune_says_that_it_does(config, model, proxy, bucket):
     proxy.fail(ALWAYS, lambda r: r.method == "DELETE" or r.path.endswith("?delete"), DENIED)
     for seed in (1, 2):
@@ -103,6 +104,7 @@ def test_loading_needs_only_to_get_objects(config, proxy, bucket):
     assert (seed_of(f"{bucket}/out"), load(bundle).version) == (1, 1)
 
 
+@pytest.mark.exhaustive
 def test_a_slow_holder_keeps_the_lock(bucket, monkeypatch):
     monkeypatch.setattr(lease, "_ABANDONED_SECONDS", 2.0)
     store, order = open_store(bucket), []

@@ -60,6 +60,7 @@ def test_a_later_stage_gets_the_files_back_from_the_version(config, out, all_big
     assert (numbers(out), ran(convert(config))) == ([1], [])
 
 
+@pytest.mark.exhaustive
 def test_a_file_that_no_version_has_is_made_again(config, all_big, monkeypatch):
     monkeypatch.setattr(trimming, "_SMALLEST_BYTES", 0)  # the load stage's constants too
     convert(config)
@@ -76,6 +77,7 @@ def test_damage_to_a_stage_does_not_reach_the_version(config, out, all_big):
     assert folder_digests(out / "versions") == before
 
 
+@pytest.mark.exhaustive
 @pytest.mark.parametrize("damage", [shutil.rmtree, lambda path: replace_file(path / DATA, b"x")])
 def test_without_its_version_a_stage_runs_again(config, out, all_big, damage):
     damage(Path(convert(config)["bundle"]))
@@ -93,6 +95,7 @@ def test_nothing_is_taken_from_a_running_conversion(config, model, out, all_big)
     assert trimming.is_trimmed(data)
 
 
+@pytest.mark.exhaustive
 def test_a_task_that_requires_a_stage_gets_its_real_files(config, out, all_big):
     bundle = Path(convert(config)["bundle"])
     task = ConvertVariables(config=config)
@@ -100,6 +103,7 @@ def test_a_task_that_requires_a_stage_gets_its_real_files(config, out, all_big):
     assert Path(task.output().path, DATA).read_bytes() == (bundle / DATA).read_bytes()
 
 
+@pytest.mark.exhaustive
 def test_a_users_stage_reads_a_whole_bundle(tmp_path, config, out, all_big, monkeypatch):
     (tmp_path / "copying_stage.py").write_text(
         "import shutil\nclass Copy:\n    def run(self, bundle, out):\n"

@@ -74,6 +74,11 @@ def test_a_redirect_that_moves_is_a_change(web):
     assert revision("/1?signature=a") == revision("/1?signature=b") != revision("/2")
 
 
+def test_a_query_stays_at_the_end():
+    inner = RemotePath("https://127.0.0.1/out?token=a/b") / "CURRENT"
+    assert (inner.url, inner.name) == ("https://127.0.0.1/out/CURRENT?token=a/b", "CURRENT")
+
+
 def test_reading_a_file_is_no_change():
     as_sftp = {"name": "a", "size": 3, "type": "file", "time": 5.0, "mtime": 4.0}
     first = revisions.revision_in(as_sftp)
