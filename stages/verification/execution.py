@@ -49,6 +49,7 @@ class Outcome:
     findings: Findings
     artifacts: dict[str, str] = field(default_factory=dict)  # per target: whether it was executed
     failed_trials: list[int] = field(default_factory=list)
+    floats_differ: bool = False  # in some trial, and not only classes, orders or flags
 
 
 def compiled_cells(bundle: Bundle, backend: str | None = None) -> list[str]:
@@ -98,10 +99,13 @@ def run_trials(
             outcome.findings.problems.append(f"{subject} on {name} refuses {trial.label}: {error}")
             continue
         actual, wanted = (dict(zip(names, xs, strict=True)) for xs in (results, trial.call.outputs))
-        if trial.floats_only:
-            wanted = {k: x for k, x in wanted.items() if dtypes.name_of(x.dtype) in dtypes.FLOATS}
-        if not outcome.findings.record(subject, name, NUMPY_REFERENCE, trial.label, actual, wanted):
+        floats = {k: x for k, x in wanted.items() if dtypes.name_of(x.dtype) in dtypes.FLOATS}
+        wanted = floats if trial.floats_only else wanted
+        if wrong := outcome.findings.record(
+            subject, name, NUMPY_REFERENCE, trial.label, actual, wanted
+        ):
             outcome.failed_trials.append(index)
+            outcome.floats_differ |= not floats.keys().isdisjoint(wrong)
 
 
 def _run_samples(

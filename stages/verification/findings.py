@@ -26,25 +26,26 @@ class Findings:
         label: str,
         actual: Mapping[str, Array],
         expected: Mapping[str, Array],
-    ) -> bool:
-        """Compares the outputs of one call, and says whether all match."""
+    ) -> list[str]:
+        """Compares the outputs of one call, and names those that do not match."""
         row = self.rows.setdefault(
             (subject, backend, against),
             {"subject": subject, "backend": backend, "against": against, "calls": 0, "outputs": {}},
         )
         row["calls"] += 1
-        before = len(self.problems)
+        wrong = []
         for name, wanted in expected.items():
             difference = compare(actual[name], wanted, self.rtol, self.atol)
             worst = row["outputs"].setdefault(name, {"max_abs_error": 0.0, "max_rel_error": 0.0})
             worst["max_abs_error"] = max(worst["max_abs_error"], difference.absolute)
             worst["max_rel_error"] = max(worst["max_rel_error"], difference.relative)
             if difference.problem:
+                wrong.append(name)
                 self.problems.append(
                     f"{subject} on {backend} against {against}, for {label}: "
                     f"{name!r} {difference.problem}"
                 )
-        return len(self.problems) == before
+        return wrong
 
     def merge(self, other: Findings) -> None:
         self.problems += other.problems

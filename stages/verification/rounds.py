@@ -77,6 +77,7 @@ class Round:
         self.findings = Findings(options.verify.rtol, options.verify.atol)
         self.artifacts: dict[str, dict[str, str]] = {}
         self._failed: list[tuple[Backend, Trial]] = []
+        self._floats_differ = False
         with fixed_draws(0):
             self._gather(Search(self.truth, screened, styles), screened)
         expectations = self._expectations()
@@ -153,6 +154,7 @@ class Round:
             exams.append(Exam(self._bundle.folder, backend, self._options, trials, expectations))
         for exam, outcome in zip(exams, _outcomes(exams), strict=True):
             self.findings.merge(outcome.findings)
+            self._floats_differ |= outcome.floats_differ
             self.artifacts |= {exam.backend.name: outcome.artifacts} if outcome.artifacts else {}
             self._failed += [(exam.backend, exam.trials[i]) for i in outcome.failed_trials]
 
@@ -176,6 +178,11 @@ class Round:
             and truth.coverage.weights.intersection(truth.narrow) <= reached
             and all(trial.generated for _, trial in self._failed)
         )
+
+    def may_be_close_decisions(self) -> bool:
+        """Whether narrow weights meet the tolerance, but tip some class or order when generated."""
+        is_generated = all(trial.generated for _, trial in self._failed)
+        return bool(self.truth.narrow and self._failed) and is_generated and not self._floats_differ
 
     def first_difference(self) -> str | None:
         """Where the first trial that failed goes wrong."""

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
+from functools import partial
 from pathlib import Path
 
 from ...backends.table import MYELIN, REFERENCE
@@ -19,13 +21,14 @@ from ..options import Options
 from .assembly import assemble, write_manifest
 from .execution import NUMPY_REFERENCE, compiled_cells
 from .inputs.search import UnstableError
-from .inputs.styles import MILD
+from .inputs.styles import FIRST, MILD, reseeded
 from .narrow import narrow_tensors, overflows, unproven
 from .rounds import Round
 from .store import store_faults
 
 _MAX_PROBLEMS_SHOWN = 12
 _MAX_LAYERS_SHOWN = 8
+_MORE_DRAWS = 4
 _SCREENED = (
     "the model magnifies rounding beyond the tolerance on some generated inputs; "
     "it was verified on others, where the reference agrees with itself in float64"
@@ -33,6 +36,10 @@ _SCREENED = (
 _MILD = (
     "the {} weights are within the tolerance on your inputs, but not on generated ones that are "
     "wider; it was verified on yours and on milder ones"
+)
+_TIPPED = (
+    "the {} weights changed a class or an order on some generated inputs, as they will wherever "
+    "scores are close; it was verified on others. Use the gate to see what that costs"
 )
 _UNSTABLE = (
     "\nThe model's own rounding is too large for this tolerance on all generated inputs, as is "
@@ -81,6 +88,27 @@ def _untested_note(layers: list[str]) -> str:
     )
 
 
+def _last_round(make: Callable[..., Round], weights: str) -> tuple[Round, str]:
+    """Starts again where only generated inputs fail, and they are to blame. Also gives advice."""
+    result = make()
+    if result.is_vouched_for():
+        result = make(styles=MILD)
+        result.notes.append(_MILD.format(weights))
+    elif result.may_be_close_decisions():
+        for turn in range(1, 1 + _MORE_DRAWS):
+            result = make(styles=[reseeded(style, 100 + turn) for style in FIRST])
+            if not result.may_be_close_decisions():
+                break
+        result.notes.append(_TIPPED.format(weights))
+    elif result.may_be_rounding():
+        try:
+            result = make(screened=True)
+        except UnstableError:
+            return result, _UNSTABLE
+        result.notes.append(_SCREENED)
+    return result, ""
+
+
 def _judge(
     bundle: Bundle, options: Options, source: Source, done: Done, report: Verification
 ) -> Round:
@@ -90,16 +118,7 @@ def _judge(
         raise _refuse(faults, report)
     narrow = narrow_tensors(bundle, [request for by, request in requests if by is MYELIN])
     kernels = {name for tensor in narrow if tensor.error for name in tensor.kernels}
-    result, advice = Round(bundle, options, source, kernels), ""
-    if result.is_vouched_for():
-        result = Round(bundle, options, source, kernels, styles=MILD)
-        result.notes.append(_MILD.format(weights))
-    elif result.may_be_rounding():
-        try:
-            result = Round(bundle, options, source, kernels, screened=True)
-            result.notes.append(_SCREENED)
-        except UnstableError:
-            advice = _UNSTABLE
+    result, advice = _last_round(partial(Round, bundle, options, source, kernels), weights)
     _record(result, report)
     problems, coverage = result.findings.problems, result.truth.coverage
     causes = list(dict.fromkeys(overflows(bundle, narrow, coverage)))

@@ -75,7 +75,7 @@ class Truth:
         return self.coverage.unreached[cell].intersection(self.narrow)
 
     def sought(self, cell: str) -> set[str]:
-        """The weights to try stranger inputs for. Those may show an error that real ones never do."""
+        """The weights to try stranger inputs for, which may show errors that real ones do not."""
         untested = self.coverage.untested[cell]
         return untested & self.unvouched(cell) if self.narrow else untested
 

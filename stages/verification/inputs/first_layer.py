@@ -36,7 +36,9 @@ def scaling_of(weights: Array, gain: Array, bias: Array, by_feature: bool) -> Sc
         power = np.full_like(power, power.mean())
     # Weights that have decayed to nothing belong to a feature that does not matter.
     spread = np.where(power > 1e-16 * power.max(), power, 1) ** -0.5
-    spread = np.where((spread > _ORDINARY) | (spread < 1 / _ORDINARY), spread, 1)
+    # A batch normalisation has measured the layer's outputs, which weights alone only hint at.
+    usual = np.median(spread) if np.ptp(gain) else 1.0
+    spread = np.where((spread > usual * _ORDINARY) | (spread < usual / _ORDINARY), spread, usual)
     centre = np.zeros_like(spread)
     if np.square(bias).mean() > _SATURATING_BIAS**2:
         centre = spread * np.linalg.lstsq(taps.sum(0).T * spread, -bias, rcond=1e-4)[0]

@@ -19,7 +19,7 @@ from ..samples import Sample, alike_functions, is_free_of_nan
 from ..strength.witness import Conditions, Seen
 from ..truth import Truth
 from .attempts import Attempt, Attempts
-from .styles import FIRST, FURTHER, Style
+from .styles import FIRST, FURTHER, Style, reseeded
 
 _MOST_ANNOTATION_CALLS = 12  # of each cell, roughly
 # The work that further calls of one function may take: a second or less, for float32 weights.
@@ -158,8 +158,8 @@ class Search:
                 truth.keep(label, gains)
                 kept.append(style)
         if any(map(truth.unvouched, cells)):
-            for seed, style in zip(range(min(calls, _NARROW_CALLS)), cycle(kept)):
-                attempt = attempts.make(style._replace(seed=style.seed + 60 * (1 + seed)))
+            for turn, style in zip(range(min(calls, _NARROW_CALLS)), cycle(kept)):
+                attempt = attempts.make(reseeded(style, 1 + turn))
                 if attempt and self._fitness(attempt.calls):
                     truth.keep(label, attempt.calls, floats_only=True)
 

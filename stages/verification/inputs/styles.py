@@ -18,6 +18,11 @@ def _numbered(first: int, *styles: Style) -> tuple[Style, ...]:
     return tuple(style._replace(seed=seed) for seed, style in enumerate(styles, first))
 
 
+def reseeded(style: Style, turn: int) -> Style:
+    """Other numbers of the same kind. The kind of a string follows from the seed modulo 12."""
+    return style._replace(seed=style.seed + 60 * turn)
+
+
 def _calibrated(*styles: Style) -> list[Style]:
     return [style._replace(calibrated=True) for style in styles]
 

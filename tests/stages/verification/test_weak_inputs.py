@@ -128,6 +128,16 @@ def test_enough_real_inputs_outweigh_generated_ones_that_are_wider(tmp_path):
     assert "on yours and on milder ones" in result["notes"][0]
 
 
+def test_a_close_decision_that_int8_tips_does_not_refuse_scores_that_fit(tmp_path):
+    model = weak.Weak()
+    scores = model.dense("head", model.x)
+    is_on = model.op("Cast", model.by("Greater", scores, 0), SrcT=np.bool_, DstT=np.int32)
+    model.signature(["x"], {"y": scores, "on": is_on})
+    model.meta.signature_def["serving_default"].outputs["on"].dtype = 3  # DT_INT32
+    result = convert(model.save(tmp_path / "model"), "int8", LOOSE)
+    assert "changed a class or an order" in result["notes"][0]
+
+
 def test_an_overflow_is_named_with_its_layer_and_its_real_error(tmp_path):
     error = refusal(weak.saved(weak.overflowing, tmp_path)[0], "float16", LOOSE)
     assert "culprit/kernel holds 90000, which overflows float16" in str(error)
