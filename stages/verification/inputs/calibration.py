@@ -26,6 +26,7 @@ from .first_layer import Scaling, scaling_of
 Noise = Callable[[tuple[int, ...]], Array]
 
 _MOST_DISTINCT_TRIPS = 16
+_LOUDNESS = 0.2  # sound stays well inside [-1, 1]
 _USUAL_FACTOR = 16  # such as attention puts after a product, whatever the inputs
 
 _UNARY: dict[str, Callable[[Any], Any]] = {
@@ -153,6 +154,8 @@ class Calibration:
         return [(x, np.resize(np.stack(found), self._shape(x))) for x, found in trips.items()]
 
     def _wanted_by(self, node: Node, index: int, noise: Array) -> Any:
+        if node.op == "fft":
+            return noise * _LOUDNESS
         other = node.inputs[1 - index] if len(node.inputs) == 2 else None
         if other not in self._fixed:
             return noise

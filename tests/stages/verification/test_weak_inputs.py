@@ -130,7 +130,7 @@ def test_enough_real_inputs_outweigh_generated_ones_that_are_wider(tmp_path):
 
 def test_a_close_decision_that_int8_tips_does_not_refuse_scores_that_fit(tmp_path):
     model = weak.Weak()
-    scores = model.dense("head", model.x)
+    scores = model.dense("head", model.x, 64)
     is_on = model.op("Cast", model.by("Greater", scores, 0), SrcT=np.bool_, DstT=np.int32)
     model.signature(["x"], {"y": scores, "on": is_on})
     model.meta.signature_def["serving_default"].outputs["on"].dtype = 3  # DT_INT32
