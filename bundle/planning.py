@@ -23,6 +23,7 @@ from .program import FunctionPlan, SegmentPlan
 
 _PLAIN_NAMES = {
     "extent": "a size that depends on the data",
+    "measure": "a size that depends on the data",
     "broadcast_extent": "the size that broadcasting gives",
 }
 

@@ -83,9 +83,9 @@ class Body:
 
     @cached_property
     def scopes(self) -> frozenset[str]:
-        """The name scopes that hold work of their own: more than reads, constants and handles."""
-        plain = ("ReadVariableOp", "Const", "Placeholder")
-        return frozenset(n.rpartition("/")[0] for n, x in self.nodes.items() if x.op not in plain)
+        """The name scopes that hold work of their own: more than reads of variables."""
+        parts = (name.rpartition("/") for name in self.nodes)
+        return frozenset(scope for scope, _, last in parts if not last.startswith("ReadVariableOp"))
 
     def place(self, node: str) -> str:
         inside = f" of function {self.name!r}" if self.name else ""

@@ -61,6 +61,12 @@ def _extent() -> Kernel:
     return extent
 
 
+@host_function("measure")
+def _measure() -> Kernel:
+    """Passes its operands on, so that its node can bind new symbols to their sizes."""
+    return lambda *arrays: arrays
+
+
 @host_function("broadcast_extent")
 def _broadcast_extent() -> Kernel:
     def extent(*counts: Array) -> Sequence[Array]:

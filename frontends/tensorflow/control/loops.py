@@ -222,7 +222,15 @@ class Loop:
             ),
             binds=tuple(map(str, body.binds)),
         )
-        return self._around(last)
+        return self._around(self._measured(last, body.binds))
+
+    def _measured(self, last: Sequence[Value], binds: Sequence[Size]) -> Sequence[Value]:
+        """The results under new symbols, so that what follows demands nothing of earlier trips."""
+        if not binds:
+            return last
+        fresh = {str(old): self._b.new_symbol() for old in binds}
+        types = [(x.dtype, [sizes.substitute(dim, fresh) for dim in x.shape]) for x in last]
+        return self._b.host("measure", last, types, binds=list(fresh.values()))
 
     def _find_count(self) -> _Counted | None:
         b, body = self._b, self._settle(shapes=False)

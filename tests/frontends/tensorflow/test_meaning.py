@@ -61,6 +61,17 @@ def test_what_does_not_run_imposes_no_size():
     assert not any(model.plan.segments[i].on_host for i in (0, -1))
 
 
+def test_what_follows_a_loop_demands_nothing_of_its_earlier_trips():
+    def function(x):
+        shapes = tf.TensorShape([]), tf.TensorShape([None])
+        _, rest = tf.while_loop(
+            lambda i, _: i > 2, lambda i, rest: (i - 1, rest[1:]), (tf.size(x), x), shapes
+        )
+        return {"y": tf.stack([rest, x[:2]])}
+
+    compare(function, {"x": floats(2)}, {"x": floats(5)}, backends=ONE)
+
+
 def test_branches_that_no_one_size_fits():
     def function(x, flag):
         three, four = (lambda n=n: tf.reduce_sum(tf.reshape(x, [n])) for n in (3, 4))

@@ -1,0 +1,44 @@
+"""Variants and defaults, as the caller of a bundle meets them."""
+
+import numpy as np
+import pytest
+from flat_models import FlatModel, bundle_of
+
+from cellmill.runtime import InputError, load
+
+SCALE = np.float32([[2, 3]])
+
+
+@pytest.fixture(scope="module")
+def model(tmp_path_factory):
+    """y = squeeze(x * scale), where `scale` has a default of one row."""
+    folder, flat = tmp_path_factory.mktemp("variants"), FlatModel()
+    x, default = flat.input("x", [None, 2]), flat.constant(SCALE)
+    flat.op("PlaceholderWithDefault", default, name="scale", dtype=np.float32, shape=(None, 2))
+    flat._inputs["scale"] = np.float32, [None, 2]
+    flat.signature([x, "scale"], {"y": flat.math("Squeeze", flat.math("Mul", x, "scale"))})
+    return load(bundle_of(flat.save(folder / "model"), folder / "out"))
+
+
+def rows(count):
+    return np.arange(2 * count, dtype=np.float32).reshape(count, 2) + 1
+
+
+def test_each_call_gets_its_variant_also_once_a_shape_repeats(model):
+    for count, scales in [(3, 3)] * 3 + [(1, 1)] * 3 + [(3, 1)] * 3 + [(1, 4), (0, 1), (3, 3)]:
+        y = model.run({"x": rows(count), "scale": -rows(scales)})["y"]
+        np.testing.assert_array_equal(y, np.squeeze(rows(count) * -rows(scales)), strict=True)
+    with pytest.raises(InputError, match="axis 0 must have size"):
+        model.run({"x": rows(3), "scale": rows(2)})
+
+
+@pytest.mark.parametrize("count", [1, 3])
+def test_an_input_with_a_default_may_be_left_out(model, count):
+    instance = model.instance(shapes={"x": (count, 2)})
+    instance["x"] = rows(count)
+    instance.compute()
+    for y in (instance["y"], model.run({"x": rows(count)})["y"]):
+        np.testing.assert_array_equal(y, np.squeeze(rows(count) * SCALE), strict=True)
+    np.testing.assert_array_equal(model.signatures["serving_default"].defaults["scale"], SCALE)
+    with pytest.raises(InputError, match="'x' is missing"):
+        model.run({"scale": SCALE})
