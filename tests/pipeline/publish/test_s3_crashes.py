@@ -34,7 +34,9 @@ def test_sigkill_at_fifty_points(tmp_path, model, s3, proxy, bucket, monkeypatch
     def run(point):
         """Kills a run once the server has acted on its request of this number."""
         s3.invalidate_cache()
-        if later := [name for name in s3.find(bucket) if re.search(r"versions/(?!1/)|locks/", name)]:
+        if later := [
+            name for name in s3.find(bucket) if re.search(r"versions/(?!1/)|locks/", name)
+        ]:
             s3.rm(later)
         s3.pipe(first)
         pipe.send(True)
