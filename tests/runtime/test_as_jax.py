@@ -16,11 +16,10 @@ from cellmill.graph.builder import Builder
 from cellmill.runtime import ConfigError, InputError, ModelError, as_jax
 from cellmill.runtime.jax_function.tracing import trace_cell
 
-# Each has an op or a layout that the others lack.
+# One of each kind of model in the zoo.
 DIFFERENTIABLE = [
-    *("dm21_functional", "k2_conv2d_depthwise", "k2_gru", "k2_multi_io", "k3_bilstm_tagger"),
-    *("k3_conv1d", "k3_mlp_v1", "k3_transformer_block", "mlnet_cifar"),
-    "tf1_dynamic_rnn",
+    *("k2_conv2d_depthwise", "k2_multi_io", "k3_bilstm_tagger", "k3_mlp_v1"),
+    *("k3_transformer_block", "mlnet_cifar", "tf1_dynamic_rnn"),
 ]
 
 

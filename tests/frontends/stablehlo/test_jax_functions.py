@@ -34,7 +34,7 @@ def test_fixed_and_symbolic_exports_agree_with_jax(tmp_path, name):
     imported(tmp_path, name, SIZES).agrees(calls)
     if name in MODELS:
         calls.append(call(name, OTHER_SIZES))
-    backends = ["reference", "myelin", "xla"] if name in MODELS else ["myelin"]
+    backends = ["reference", "myelin", "xla"] if name in MODELS else ["reference"]
     assert imported(tmp_path, name).agrees(calls, backends).plan.is_one_cell
 
 
