@@ -59,7 +59,6 @@ _unary("LogicalNot", "math.logical_not", "LogicalNot", _boolean)
 _binary("AddV2", "math.add __operators__.add nn.bias_add", "Add")
 _binary("Sub", "math.subtract", "Subtract")
 _binary("Mul", "math.multiply", "Multiply")
-_binary("RealDiv", "math.divide math.truediv realdiv", "Divide TrueDivide", real)
 _binary("DivNoNan", "math.divide_no_nan", "DivideNoNan", real)
 _binary("FloorDiv", "math.floordiv floor_div", "FloorDivide")
 _binary("FloorMod", "math.floormod", "Mod")
@@ -77,6 +76,13 @@ _binary("GreaterEqual", "math.greater_equal", "GreaterEqual")
 _binary("LogicalAnd", "math.logical_and", "LogicalAnd", _boolean)
 _binary("LogicalOr", "math.logical_or", "LogicalOr", _boolean)
 _binary("NotEqual", "math.logical_xor", "LogicalXor", _boolean)
+
+
+@function("math.divide math.truediv realdiv", "Divide TrueDivide")
+def _divide(layer: Layer, x: Any, y: Any) -> Value:
+    b, parts = layer.b, alike(layer.b, x, y)
+    is_wide = is_tensorflows(layer) and parts[0].dtype in ("int32", "int64", "uint32", "uint64")
+    return b.div(*(b.cast(each, "float64") if is_wide else real(b, each) for each in parts))
 
 
 def _activation(name: str, tf: str, ops: str) -> None:
