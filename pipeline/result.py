@@ -65,6 +65,8 @@ def verified_in(report: Mapping[str, Any] | None) -> Verified | None:
 
 
 def verified_text(verified: Verified) -> str:
+    if not verified["compared_with"]:
+        return "against nothing, since nothing was compiled and there are no cases"
     # Rounded down, so that only all of the weights are 100%.
     share = f"{math.floor(verified['exercised'] * 1000) / 10:g}%"
     return (
