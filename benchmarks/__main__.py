@@ -24,6 +24,7 @@ PARTS: dict[str, tuple[Any, ...]] = {
     "large-batch": ("large", "run", "batch"),
     "large-batch-threads": ("large", "run", "batch-threads"),
     "generate": ("large", "run_generation"),
+    "int8": ("large", "run_int8"),
     "text": ("text", "run"),
     "roofline": ("roofline", "run"),
     "step": ("lstm", "run_steps"),

@@ -150,28 +150,38 @@ def run(bench: Bench, kind: str) -> None:
         bench.judge(f"{work.label}, the slowest", f"{work.least} times", measured, met)
 
 
-def run_generation(bench: Bench) -> None:
-    """One token of GPT-2: as a step, with int8 weights, and in the loop of `generate`."""
-    step, loop = _model(bench, STEP), _model(bench, GENERATE)
-    # The model's logits are about 100, and int8 moves them by about 1.
+def _in_int8(bench: Bench, step: ZooModel) -> Call:
+    # The model's logits are about 100, so this accepts an error of a few per cent.
     narrow = {"myelin": {"weights": "int8"}, "verify": {"rtol": 0.05, "atol": 2.0}}
-    folders = step.bundle(bench), bundle_of(bench, f"{STEP}-int8", step.source, **narrow)
-    plain, int8, whole = (Bundle(Path(f), check=False) for f in (*folders, loop.bundle(bench)))
-    logits = {"logits": step.outputs["logits"]}
+    bundle = Bundle(Path(bundle_of(bench, f"{STEP}-int8", step.source, **narrow)), check=False)
+    return _ours(bundle, step.inputs, {"logits": step.outputs["logits"]}, 1, _INT8_ROUNDING)
+
+
+def run_int8(bench: Bench) -> None:
+    """A step of GPT-2 with int8 weights, beside the peer in float32."""
+    step = _model(bench, STEP)
     peers = dict(_peers(bench, step, step.inputs, step.outputs, 1))
+    times = bench.race({"cellmill, int8": _in_int8(bench, step), **peers})
+    rows = [[name, figure(seconds * 1e3)] for name, seconds in times.items()]
+    print_table("One step of distilgpt2", ["Runtime", "ms"], rows)
+    if peers:
+        ratio = min(times[name] for name in peers) / times["cellmill, int8"]
+        bench.judge("A step in int8", "2.5 times the peer's float32", figure(ratio), ratio >= 2.5)
+
+
+def run_generation(bench: Bench) -> None:
+    """One token of GPT-2: as a step, and in the loop of `generate`."""
+    step, loop = _model(bench, STEP), _model(bench, GENERATE)
+    plain, whole = (Bundle(Path(each.bundle(bench)), check=False) for each in (step, loop))
     calls = {
-        "float32": _ours(plain, step.inputs, step.outputs, 1, _ROUNDING),
-        "int8": _ours(int8, step.inputs, logits, 1, _INT8_ROUNDING),
+        "A step": _ours(plain, step.inputs, step.outputs, 1, _ROUNDING),
         "`generate`": _ours(whole, loop.inputs, loop.outputs, 1, 0),
     }
-    times = bench.race(calls | peers)
+    times = bench.race(calls)
     times["`generate`"] /= _NEW_TOKENS
     rows = [[name, figure(seconds * 1e3)] for name, seconds in times.items()]
     print_table("One token of distilgpt2; `generate` includes its prompt", ["Form", "ms"], rows)
-    ratio = times["`generate`"] / times["float32"]
+    ratio = times["`generate`"] / times["A step"]
     native = not any(each.on_host for each in whole.functions[loop.signature].segments)
     target = "all native, and 1.1 times a step"
     bench.judge("A token of `generate`", target, figure(ratio), native and ratio <= 1.1)
-    if peers:
-        ratio = min(times[name] for name in peers) / times["int8"]
-        bench.judge("A step in int8", "2.5 times the peer's float32", figure(ratio), ratio >= 2.5)
