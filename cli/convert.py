@@ -19,10 +19,7 @@ from ..pipeline.result import Result, StageResult, headline, verified_text
 from .main import show_error
 
 _CONFIG_SUFFIXES = (".yaml", ".yml", ".json")
-_OTHER_MODEL_SUFFIXES = (
-    *SUFFIXES,
-    *(".keras", ".h5", ".hdf5", ".tflite", ".onnx"),  # not taken, but answered with advice
-)
+_OTHER_MODEL_SUFFIXES = (*SUFFIXES, ".tflite", ".onnx")  # the last two get advice
 _COLOURS = {"published": "green", "withheld": "yellow", "refused": "red", "failed": "red"}
 
 

@@ -46,6 +46,7 @@ class Oracle(NamedTuple):
 
     script: Path
     settings: Any  # of built-in types only
+    framework: str = "TensorFlow"  # in lower case, the module that the script needs
 
 
 class Source(ABC):

@@ -103,4 +103,4 @@ class JaxExportSource(Source):
 
         names = names_of(*_read(self.path), self.options)
         settings = str(self.path), names.inputs, names.outputs
-        return Oracle(Path(__file__).with_name("oracle.py"), settings)
+        return Oracle(Path(__file__).with_name("oracle.py"), settings, "JAX")

@@ -134,9 +134,9 @@ class Round:
         if python is not None:
             from .tensorflow_oracle import tensorflow_results
 
-            version, results = tensorflow_results(python, bundle, self._source, samples)
+            framework, results = tensorflow_results(python, bundle, self._source, samples)
             for known, result in zip(truths, results, strict=True):
-                known[f"TensorFlow {version}"] = result
+                known[framework] = result
         found = []
         for sample, known, unsure in zip(samples, truths, drawn, strict=True):
             sure = {

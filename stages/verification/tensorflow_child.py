@@ -12,11 +12,11 @@ from typing import Any
 import numpy as np
 
 
-def _decode(tf: Any, packed: Any) -> Any:
+def _decode(packed: Any) -> Any:
     dtype, shape, data = packed
     if dtype == "string":
         return np.array(data, object).reshape(shape)
-    return np.frombuffer(data, tf.as_dtype(dtype).as_numpy_dtype).reshape(shape)
+    return np.frombuffer(data, np.dtype(dtype)).reshape(shape)
 
 
 def _encode(value: Any) -> Any:
@@ -28,17 +28,17 @@ def _encode(value: Any) -> Any:
 
 def _main(path: str) -> None:
     with open(path, "rb") as file:
-        script, settings, groups = pickle.load(file)
-    tf = importlib.import_module("tensorflow")
+        script, settings, module, groups = pickle.load(file)
+    framework = importlib.import_module(module)  # it also teaches NumPy bfloat16
     open_model = runpy.run_path(script)["open_model"]
     results = []
     for calls in groups:
         call = open_model(settings)  # each group starts from the saved state
         for signature, inputs in calls:
-            outputs = call(signature, {name: _decode(tf, x) for name, x in inputs.items()})
+            outputs = call(signature, {name: _decode(x) for name, x in inputs.items()})
             results.append({name: _encode(value) for name, value in outputs.items()})
     with open(path, "wb") as file:
-        pickle.dump((tf.__version__, results), file, protocol=4)
+        pickle.dump((framework.__version__, results), file, protocol=4)
 
 
 if __name__ == "__main__":

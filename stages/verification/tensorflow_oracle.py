@@ -33,7 +33,7 @@ def _unpack(dtype: str, shape: tuple[int, ...], data: Any) -> Array:
     return flat.reshape(shape)
 
 
-def _run_child(python: Path, work: Any, scratch: Path) -> Any:
+def _run_child(python: Path, framework: str, work: Any, scratch: Path) -> Any:
     exchange = scratch / "calls"
     exchange.write_bytes(pickle.dumps(work, protocol=4))
     program = Path(__file__).with_name("tensorflow_child.py").read_text(encoding="utf-8")
@@ -51,15 +51,15 @@ def _run_child(python: Path, work: Any, scratch: Path) -> Any:
         raise ConfigError(f"verify.tensorflow: cannot run {python}: {error.strerror}") from error
     message = child.stderr.decode(errors="replace")
     if child.returncode and any(
-        f"No module named '{m}'" in message for m in ("tensorflow", "numpy")
+        f"No module named '{m}'" in message for m in (framework.lower(), "numpy")
     ):
         raise ConfigError(
-            f"verify.tensorflow: {python} has no TensorFlow. Install it there, or give the path "
+            f"verify.tensorflow: {python} has no {framework}. Install it there, or give the path "
             "of a Python that has it"
         )
     if child.returncode:
         raise VerificationError(
-            f"TensorFlow failed on inputs that cellmill took:\n{message[-1500:]}"
+            f"{framework} failed on inputs that cellmill took:\n{message[-1500:]}"
         )
     return pickle.loads(exchange.read_bytes())
 
@@ -67,7 +67,7 @@ def _run_child(python: Path, work: Any, scratch: Path) -> Any:
 def tensorflow_results(
     python: Path, bundle: Bundle, source: Source, samples: Sequence[Sample]
 ) -> tuple[str, list[dict[str, Array]]]:
-    """TensorFlow's version, and its outputs for each sample."""
+    """The framework's name and version, and its outputs for each sample."""
     groups = [
         [
             (
@@ -81,6 +81,7 @@ def tensorflow_results(
     keys = [each.source for each in bundle.manifest.variables.values() if each.source]
     with tempfile.TemporaryDirectory(prefix="cellmill-") as scratch:
         oracle = source.oracle(keys, Path(scratch))
-        work = (str(oracle.script), oracle.settings, groups)
-        version, results = _run_child(python, work, Path(scratch))
-    return version, [{name: _unpack(*x) for name, x in outputs.items()} for outputs in results]
+        work = (str(oracle.script), oracle.settings, oracle.framework.lower(), groups)
+        version, results = _run_child(python, oracle.framework, work, Path(scratch))
+    title = f"{oracle.framework} {version}"
+    return title, [{name: _unpack(*x) for name, x in outputs.items()} for outputs in results]
