@@ -10,8 +10,12 @@ gc.set_threshold(100_000)
 EXHAUSTIVE = (
     "backends/test_random_graphs.py",
     "backends/xla/test_xla_iree.py",
+    "backends/xla/test_xla_primitives.py",
+    "formats/test_with_tensorflow.py",
     "frontends/tensorflow/ops/",
     "frontends/tensorflow/test_array_ops.py",
+    "frontends/tensorflow/test_control_flow.py",
+    "product/test_install.py",
     "product/test_long_chain.py",
     "product/test_zoo.py",
 )

@@ -100,6 +100,7 @@ def test_every_layer_is_the_originals(converted, name, backend):
 
 
 @needs_shared
+@pytest.mark.exhaustive
 def test_a_training_checkpoint_gives_the_same_cells_and_weights_as_its_export(converted):
     """So what holds for the parser on each back end holds for this."""
 
@@ -115,6 +116,7 @@ def test_a_training_checkpoint_gives_the_same_cells_and_weights_as_its_export(co
 
 
 @needs_shared
+@pytest.mark.exhaustive
 def test_text_goes_through_the_segmenter_and_tags_are_unpacked(converted):
     text = "What if Google Morphed Into GoogleOS?"
     flags = ["--segmenter", converted("segmenter")]
@@ -129,6 +131,7 @@ def test_text_goes_through_the_segmenter_and_tags_are_unpacked(converted):
 
 
 @needs_shared
+@pytest.mark.exhaustive
 def test_a_parse_of_2000_tokens_is_complete(converted):
     (tokens,) = load(converted("parser")).annotate([["The", "cat", "sat", ","] * 500])
     assert len(tokens) == 2000

@@ -63,6 +63,7 @@ def check_and_recover(config, out):
     return live
 
 
+@pytest.mark.exhaustive
 def test_sigkill_at_fifty_points(config, out, reset):
     seen = set()
     for point in points(config, 50):
@@ -72,6 +73,7 @@ def test_sigkill_at_fifty_points(config, out, reset):
     assert seen == {1, 2}
 
 
+@pytest.mark.exhaustive
 def test_a_disk_that_fills_at_any_point(config, out, reset):
     codes = set()
     for point in points(config, 8):

@@ -27,6 +27,7 @@ def write_many(folder, count):
     return folder / "many.yaml"
 
 
+@pytest.mark.exhaustive
 def test_the_example_converts_with_two_workers_and_no_tensorflow(tmp_path, out):
     (tmp_path / "tensorflow.py").write_text("raise SystemExit('TensorFlow was imported')")
     overrides = json.dumps([f"output={out}"])
@@ -95,6 +96,7 @@ class Broken(luigi.Task):
 
 
 @pytest.mark.parametrize("method", ["fork", "spawn"])
+@pytest.mark.exhaustive
 def test_inside_a_pipeline_with_its_own_verify(tmp_path, config, out, method):
     (tmp_path / "pipeline.py").write_text(USERS_PIPELINE)
     options = {"cwd": tmp_path, "path": [tmp_path], "START": method}
@@ -141,6 +143,7 @@ def nightly(tmp_path):
     return home
 
 
+@pytest.mark.exhaustive
 def test_the_example_with_an_upstream(nightly):
     out, arguments = nightly / "build" / "nightly", ("--module", "nightly", "TrainAndConvert")
     luigi(*arguments, "--workers", 2, path=[nightly])
@@ -151,6 +154,7 @@ def test_the_example_with_an_upstream(nightly):
     luigi(*arguments, path=[nightly], code=1)
 
 
+@pytest.mark.exhaustive
 def test_the_example_under_range_daily(nightly):
     out, today = nightly / "build" / "nightly", datetime.date.today()
     first, last = today - datetime.timedelta(3), today - datetime.timedelta(1)
@@ -212,6 +216,7 @@ def ask(url, method, **arguments):
         return json.load(response)["response"]
 
 
+@pytest.mark.exhaustive
 def test_two_workers_and_a_luigid_convert_eight_models(tmp_path, out, luigid):
     config = write_many(tmp_path, 8)
     arguments = ("convert", config, "--scheduler-url", luigid, "--json")

@@ -136,6 +136,7 @@ def test_a_source_that_changes_stops_the_run(config, model, out, monkeypatch):
     assert not (out / "CURRENT").exists() and not (out / "stages" / "convert").exists()
 
 
+@pytest.mark.exhaustive
 def test_conversions_in_different_folders_are_byte_identical(tmp_path):
     bundles = []
     for seed, home in enumerate([tmp_path / "a", tmp_path / "another place" / "é"]):

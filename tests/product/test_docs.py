@@ -22,6 +22,7 @@ COMMANDS = {"sh": ["bash", "-euo", "pipefail", "-c"], "python": [sys.executable,
 @pytest.mark.parametrize(
     "page", [page for page in PAGES if BLOCK.search(page.read_text())], ids=lambda page: page.name
 )
+@pytest.mark.exhaustive
 def test_the_examples_run(page, tmp_path):
     model = dense_model(tmp_path / "model", dense_weights(inputs=20, outputs=5), x="features")
     path = os.pathsep.join([str(Path(sys.executable).parent), os.environ["PATH"]])

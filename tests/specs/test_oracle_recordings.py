@@ -49,6 +49,7 @@ def test_the_spec_is_completed_with_the_originals_sizes(name, tmp_path):
 
 
 @pytest.mark.parametrize(("name", "version"), [("features", 1), ("bulk", 2)])
+@pytest.mark.exhaustive
 def test_native_code_from_a_bare_checkpoint(name, version, tmp_path):
     source = write_source(tmp_path / "model", *recorded(name), version=version)
     bundle = bundle_of(source, tmp_path / "out")

@@ -98,6 +98,7 @@ def test_a_users_metric_gets_the_model_and_the_data(bundle, tmp_path, monkeypatc
         (DRAGNN_MODELS / "parser", {"uas": 0.4996, "las": 0.3555}),
     ],
 )
+@pytest.mark.exhaustive
 def test_token_metrics_equal_the_originals(tmp_path, model, expected):
     bundle = bundle_of(model, tmp_path / "out")
     corpus = SHARED / "corpora" / "en_ewt-ud-test-300.conllu"

@@ -175,7 +175,7 @@ def test_models_share_defaults(read, tmp_path):
         (LEAST + "---\n" + LEAST, "c.yaml:3: a second document"),
         (LEAST + "name: !!python/object:os.system x", "c.yaml:3: the tag"),
         ("source: {saved_model: m, max_age: 3 months}\noutput: o", "expected a duration"),
-        ("source: {tags: a}\noutput: o", "c.yaml:1: source: needs saved_model"),
+        ("source: {tags: a}\noutput: o", "c.yaml:1: source: needs model"),
         ("source: m", "c.yaml: output: is missing"),
         ("", "expected keys and values"),
         ("a: [1\nb: 2", "c.yaml:2: is not valid YAML"),

@@ -13,6 +13,7 @@ from cellmill.runtime import load
 from cellmill.runtime.remote import RemotePath
 
 
+@pytest.mark.exhaustive
 def test_from_and_to_s3(tmp_path, s3, bucket):
     def upload(number, seed):
         s3.put(str(export(tmp_path / str(number), seed)), f"{bucket}/exports/{number}", True)

@@ -180,6 +180,7 @@ def test_warm_up_requests_are_run(model, tmp_path):
     assert calls("with") == before + 3
 
 
+@pytest.mark.exhaustive
 def test_tensorflow_checks_a_model_with_newer_weights(tmp_path):
     old = CheckpointReader(DENSE)
     floats = {name: old.get_tensor(name) for name, t in old.dtypes.items() if t == np.float32}
