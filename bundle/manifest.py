@@ -132,6 +132,13 @@ def version_folder(path: Path) -> Path:
     raise FormatError(f"{path}: {problem}. Give a folder that 'cellmill convert' wrote")
 
 
+def program_digest(files: dict[str, str]) -> str:
+    """A digest of `cells/`, from the digests of a bundle's files. Retraining leaves it alone."""
+    return json_digest(
+        {name: digest for name, digest in files.items() if name.startswith("cells/")}
+    )
+
+
 def read_manifest(folder: Path) -> dict[str, Any]:
     """The manifest of a version folder as JSON, after checking its format and its own checksum."""
     path = folder / MANIFEST

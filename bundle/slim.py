@@ -6,9 +6,9 @@ from dataclasses import replace
 from pathlib import Path
 
 from ..base.digests import remembered_digest
-from ..base.files import json_digest, read_json, write_json
+from ..base.files import read_json, write_json
 from ..formats.dtypes import flat_chunks
-from .manifest import MANIFEST
+from .manifest import MANIFEST, program_digest
 from .program import FunctionPlan
 from .reader import Bundle
 from .variables.store import DATA_FILE, SPEC_FILE, ArrayVariableStoreWriter
@@ -56,7 +56,7 @@ def make_slim(folder: Path, backend: str, reference: str) -> None:
             else each
             for name, each in manifest.components.items()
         },
-        program_digest=json_digest({n: d for n, d in files.items() if n.startswith("cells/")}),
+        program_digest=program_digest(files),
         files=files,
     )
     write_json(folder / MANIFEST, slim.to_json())

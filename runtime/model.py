@@ -181,10 +181,6 @@ def live_version(model: Model) -> Version:
     return model._live
 
 
-def annotator_of(model: Model) -> Annotator | None:
-    return model._live.annotator
-
-
 def load(
     path: str | os.PathLike[str], backend: str | None = None, compile: bool = True, threads: int = 1
 ) -> Model:

@@ -62,9 +62,8 @@ class Feeder:
         self._columns = {name: found for name in plan.inputs if (found := _named(first, name))}
         self._features: dict[str, tuple[str, list[str]]] = {}
         self._records: str | None = None  # the input that gets tf.Example records
-        optional = getattr(plan, "defaults", ())
         lacking = [
-            name for name in plan.inputs if name not in self._columns and name not in optional
+            name for name in plan.inputs if name not in self._columns and name not in plan.defaults
         ]
         try:
             if len(lacking) > 1:

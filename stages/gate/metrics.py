@@ -16,7 +16,7 @@ from ...frontends.interface import import_plugins
 from ...graph.dtypes import Array
 from ...runtime.cases import is_table, label_column, read_npz, with_prefix
 from ...runtime.executables import backend_of
-from ...runtime.model import Model, annotator_of, live_version, load
+from ...runtime.model import Model, live_version, load
 from ..options import MetricOptions
 from .formulas import FORMULAS
 
@@ -48,7 +48,7 @@ _TOKEN_METRICS: dict[str, tuple[str, Callable[[Token, Token], bool]]] = {
 
 def _token_score(model: Model, metric: MetricOptions) -> float:
     needs, agree = _TOKEN_METRICS[metric.name]
-    annotator = annotator_of(model)
+    annotator = live_version(model).annotator
     if annotator is None or needs not in annotator.predicts:
         raise ConfigError(f"the metric {metric.name} needs a DRAGNN model that predicts {needs}s")
     hits = [agree(gold, found) for gold, found in annotated_pairs(model, metric.data)]

@@ -8,7 +8,7 @@ from pathlib import Path
 
 from ...backends.table import COMPILERS, MYELIN
 from ...base.digests import link_file, remembered_digest
-from ...base.files import files_under, json_digest, read_json, write_json
+from ...base.files import files_under, read_json, write_json
 from ...bundle.manifest import (
     FORMAT_VERSION,
     MANIFEST,
@@ -18,6 +18,7 @@ from ...bundle.manifest import (
     StoredVariable,
     TensorType,
     Verification,
+    program_digest,
 )
 from ...bundle.program import read_functions
 from ...frontends.interface import Source
@@ -69,7 +70,7 @@ def write_manifest(
         components={name: Component(**entry) for name, entry in components.items()},
         variables={name: StoredVariable(**entry) for name, entry in variables.items()},
         myelin_weights=options.of(MYELIN).weights,
-        program_digest=json_digest({n: d for n, d in files.items() if n.startswith("cells/")}),
+        program_digest=program_digest(files),
         source=read_json(done["load"] / "source.json"),
         libraries={"cellmill": metadata.version("cellmill"), **library_versions(options, source)},
         verification=report,
