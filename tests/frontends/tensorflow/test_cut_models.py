@@ -114,9 +114,10 @@ def test_a_frozen_graph_with_a_table_quantised_weights_and_a_queue(tmp_path):
 def test_a_keras_2_model_without_signatures(tmp_path):
     import tf_keras as keras
 
-    layers = [keras.layers.Dense(6), keras.layers.Dropout(0.5), keras.layers.BatchNormalization()]
+    first = keras.layers.Dense(6, name="first")
+    layers = [first, keras.layers.Dropout(0.5), keras.layers.BatchNormalization()]
     model = keras.Sequential([keras.Input([4], name="x"), *layers, keras.layers.Dense(2)])
     model.save(str(path := tmp_path / "model"), signatures={})
     check(Imported(path), {"x": X}, {"output_0": model(X)}, tmp_path)
-    cut = Imported(path, outputs=("dense/BiasAdd",))
-    check(cut, {"x": X}, {"dense/BiasAdd": layers[0](X)}, tmp_path)
+    cut = Imported(path, outputs=("first/BiasAdd",))
+    check(cut, {"x": X}, {"first/BiasAdd": first(X)}, tmp_path)
