@@ -8,6 +8,7 @@ matrix, whose columns are its last axis:
 - `panels`: [groups, panels, depth, 16], each group's columns padded with zeros to whole panels.
   In int8, each column is divided by its scale first.
 - `stack`: [*batch, panels, depth, 16], for a result that is a batch of matrices.
+- `winograd`: [16, panels, depth, 16], the matrices that `schedule.winograd` makes of 3 by 3 filters.
 - `scales`: for each column, its largest magnitude divided by 127.
 """
 
@@ -32,6 +33,8 @@ from .abi import PANEL
 # The most elements that are computed at once.
 CHUNK = 1 << 22
 _INT8_LIMIT = 127
+# How much of each of a filter's three taps goes into each of Winograd's four terms, along one side.
+_WINOGRAD = np.array([[1, 0, 0], [0.5, 0.5, 0.5], [0.5, -0.5, 0.5], [0, 0, 1]])
 
 Window: TypeAlias = Sequence[range]
 
@@ -62,6 +65,8 @@ def shape_of(shape: tuple[int, ...], layout: str, groups: int) -> tuple[int, ...
         return shape
     if layout == "stack":
         return *shape[:-2], -(-shape[-1] // PANEL), shape[-2], PANEL
+    if layout == "winograd":
+        return shape_of((len(_WINOGRAD) ** 2, *shape[-2:]), "stack", 1)
     depth, columns = math.prod(shape[:-1]), shape[-1]
     if layout == "panels":
         return groups, -(-(columns // groups) // PANEL), depth, PANEL
@@ -168,22 +173,39 @@ def _scales(recipe: _Recipe, columns: range) -> Array:
     return np.where(largest == 0, 1, largest / _INT8_LIMIT).astype(np.float32)
 
 
+def _in_panels(rows: Array) -> Array:
+    if missing := -rows.shape[1] % PANEL:
+        rows = np.pad(rows, [(0, 0), (0, missing)])
+    return rows.reshape(len(rows), rows.shape[1] // PANEL, PANEL).swapaxes(0, 1)
+
+
 def _panels(recipe: _Recipe, columns: range, dtype: str) -> Iterator[Array]:
     scales = _scales(recipe, columns) if dtype == "int8" else None
-    panels = -(-len(columns) // PANEL)
     for rows in recipe.matrix(columns):
         with np.errstate(all="ignore"):
             values = rows if scales is None else np.nan_to_num(np.rint(rows / scales))
             values = values.astype(dtypes.to_numpy(dtype), copy=False)
-        if len(columns) % PANEL:
-            values = np.pad(values, [(0, 0), (0, panels * PANEL - len(columns))])
-        yield values.reshape(len(rows), panels, PANEL).swapaxes(0, 1)
+        yield _in_panels(values)
+
+
+def _winograd(recipe: _Recipe, shares: Array) -> Iterator[Array]:
+    """The panels of the matrix that has these shares of the nine taps, rounded once."""
+    *_, depth, columns = recipe.shape
+    taps = [([range(i, i + 1) for i in tap], x) for tap, x in np.ndenumerate(shares) if x]
+    for some in _blocks(0, columns, max(1, CHUNK // 4 // depth // PANEL) * PANEL):
+        with np.errstate(all="ignore"):
+            total = sum(share * recipe.part([*tap, range(depth), some]) for tap, share in taps)
+            yield _in_panels(np.asarray(total, np.float32)[0, 0])
 
 
 def _chunks(request: Request, recipe: _Recipe) -> Iterator[Array]:
     layout, groups = request.recipe["layout"], request.recipe["groups"]
     if layout == "plain":
         yield from map(recipe.part, _windows(recipe.shape, CHUNK))
+        return
+    if layout == "winograd":
+        for down, right in product(_WINOGRAD, repeat=2):
+            yield from _winograd(recipe, np.outer(down, right))
         return
     if layout != "stack":
         yield from _by_columns(request, recipe, layout, groups)

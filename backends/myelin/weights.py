@@ -39,6 +39,12 @@ class Weights:
         found = self._derived.get(value)
         return found is not None and value.fixed_size <= max(_SMALL, _MAX_GROWTH * found.distinct)
 
+    @property
+    def size(self) -> int:
+        """The number of elements in all variables."""
+        nodes = (each.node for each in self._derived.values() if each.node.op == "variable")
+        return sum({node.attrs["name"]: node.output.fixed_size for node in nodes}.values())
+
     def makes(self, node: Node) -> bool:
         """Whether the node depends on nothing but weights and constants."""
         return len(node.outputs) == 1 and node.output in self._derived

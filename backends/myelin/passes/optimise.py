@@ -8,6 +8,7 @@ from ....base.errors import CellmillError
 from ....graph.ir import Graph
 from ....graph.rewrite import prune
 from ....graph.validate import validate
+from .cropping import crop
 from .folding import fold_into_weights
 from .hoisting import hoist_invariants
 from .merging import merge_products
@@ -22,6 +23,8 @@ def optimise(graph: Graph) -> Graph:
     passes: list[Callable[[Graph], Graph]] = [prune]
     if {"variable", "broadcast"} <= ops:
         passes += [repeat_last, prune]
+    if products:
+        passes += [crop]
     if "argsort" in ops:
         passes += [select_first, prune]
     if loops:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
@@ -17,14 +18,18 @@ from .steps import Block, Map, Reduce, Store
 
 # An expression is stored once it costs more, which bounds recursion and the size of a kernel.
 MAX_EXPRESSION_COST = 48
+# The share by which faster layouts may enlarge the weights of a slim bundle.
+_SLIM_GROWTH = 0.05
 
 
 class Context:
     """Values stay expressions for as long as each is used once. Then they are stored."""
 
-    def __init__(self, graph: Graph, weights: Weights, narrow: str) -> None:
-        self.weights = weights
+    def __init__(self, graph: Graph, narrow: str, slim: bool) -> None:
+        self.weights = Weights(graph)
         self.narrow = narrow  # the type that packed weights are stored in
+        self.slim = slim  # whether the bundle will hold only the weights that the steps read
+        self._growth = _SLIM_GROWTH * self.weights.size if slim else math.inf
         self.block: Block = []
         self.loops = 0
         self._expressions: dict[Value, Expr] = {}
@@ -113,6 +118,12 @@ class Context:
         return Buffer(
             "request", dtype, 0, lambda: self.weights.request(value, layout, dtype, groups)
         )
+
+    def may_grow(self, elements: int) -> bool:
+        """Whether the weights may get this much larger. If so, they are taken to."""
+        fits = elements <= self._growth
+        self._growth -= elements if fits else 0
+        return fits
 
     def weights_of(self, value: Value) -> Value | None:
         """The weights that a value is, or that it repeats along axes of size 1."""

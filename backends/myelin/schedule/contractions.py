@@ -7,12 +7,14 @@ rows in place. Products that would waste the tiled kernel's registers become red
 from __future__ import annotations
 
 from collections.abc import Sequence
+from typing import NamedTuple
 
 from ....graph import kernels, sizes
 from ....graph.ir import Node, Value
 from ....graph.sizes import Dim, Shape
 from ..abi import PANEL
 from . import expressions as ex
+from . import winograd
 from .context import Context, Rule
 from .expressions import Expr, Load
 from .steps import Product, Store
@@ -148,11 +150,23 @@ def _matmul(context: Context, node: Node) -> Expr:
     return ex.cast(result, dtype)
 
 
+class _Sliding(NamedTuple):
+    """How a window moves over an image. Each has a number for each axis of space."""
+
+    window: Sequence[Dim]
+    positions: Sequence[Dim]
+    steps: Sequence[int]
+
+    @classmethod
+    def of(cls, node: Node, window: Sequence[Dim]) -> _Sliding:
+        return cls(window, node.output.shape[1:-1], node.attrs["strides"])
+
+
 def _windows(
-    context: Context, node: Node, x: Expr, shape: Shape, window: Sequence[Dim], kind: str
+    context: Context, node: Node, x: Expr, shape: Shape, sliding: _Sliding, kind: str
 ) -> Load:
     """`x` as [batch, *positions, *window, channels], padded as needed."""
-    positions, steps = node.output.shape[1:-1], node.attrs["strides"]
+    window, positions, steps = sliding
     dilations = node.attrs.get("dilations", [1] * len(window))
     low, padded = (0, *node.attrs["low"], 0), list(shape)
     for axis, (count, step, width, dilation) in enumerate(
@@ -218,12 +232,15 @@ def _conv(context: Context, node: Node) -> Expr:
     groups, x, shape = node.attrs["groups"], context[node.inputs[0]], node.inputs[0].shape
     *window, depth, width = node.inputs[1].fixed_shape
     columns = width // groups
+    if winograd.is_chosen(context, node):
+        sliding = _Sliding([winograd.PATCH] * 2, winograd.patches_of(node), [winograd.STEP] * 2)
+        return winograd.convolve(context, node, _windows(context, node, x, shape, sliding, "add"))
     if groups > 1 and depth == 1 and 1 < columns < _SHORTEST_DOT:
         # With each channel repeated for its filters, vectors can run along all of them.
         x = ex.remap(context.cheap(x, shape), ex.permuting([*range(len(shape)), None]))
         x = context.reshape(x, (*shape, columns), (*shape[:-1], width))
         groups, columns, shape = width, 1, (*shape[:-1], width)
-    left = _windows(context, node, x, shape, window, "add")
+    left = _windows(context, node, x, shape, _Sliding.of(node, window), "add")
     runs, merged = _merged((*window, depth), left)
     narrow = groups == 1 and _suits_dots(columns, runs[-1])
     thin = groups > 1 and (depth == 1 or columns <= _FEW_COLUMNS)
@@ -250,7 +267,7 @@ def _filters(context: Context, filters: Value, groups: int, rows: Dim) -> Load:
 def _pool(context: Context, node: Node) -> Expr:
     kind, window, shape = node.attrs["kind"], tuple(node.attrs["window"]), node.output.shape
     (x,) = node.inputs
-    view = _windows(context, node, context[x], x.shape, window, kind)
+    view = _windows(context, node, context[x], x.shape, _Sliding.of(node, window), kind)
     rows, last = len(shape) - 1, len(view.strides) - 1
     value = ex.moved(view, ex.permuting([*range(rows), last, *range(rows, last)]))
     return ex.cast(context.reduce(kind, value, shape, window), node.output.dtype)

@@ -9,7 +9,7 @@ from typing import Literal
 from ....graph import primitives, sizes
 from ....graph.ir import Graph, Node, Value
 from ...interface import CannotCompile
-from ..weights import VIEWS, Weights
+from ..weights import VIEWS
 from . import contractions, fourier, operations
 from . import expressions as ex
 from .context import Context
@@ -23,9 +23,9 @@ _RULES = {
 }
 
 
-def lower(graph: Graph, narrow: str) -> Block:
+def lower(graph: Graph, narrow: str, slim: bool = False) -> Block:
     """The steps that compute the graph's outputs, not yet fused."""
-    context = Context(graph, Weights(graph), narrow)
+    context = Context(graph, narrow, slim)
     results = _lower_graph(context, graph, _arguments("input", graph.inputs))
     _store_all(context, _arguments("output", graph.outputs), results, graph.outputs)
     return context.block

@@ -1,0 +1,65 @@
+"""Convolutions by Winograd's method."""
+
+import numpy as np
+import pytest
+from myelin_cells import Sketch, compiled
+from native_code import LEVELS_HERE
+
+from cellmill.backends.myelin import recipes
+from cellmill.backends.myelin.schedule import winograd
+from cellmill.backends.reference.interpreter import Interpreter
+
+
+def conv(b, x, columns, padding=((1, 1), (1, 1))):
+    return b.conv(x, b.w(3, 3, x.shape[-1], columns), [1, 1], [1, 1], padding)
+
+
+def layouts(b, outputs, **options):
+    return [request.recipe["layout"] for request in b.lowered(outputs, **options).requests]
+
+
+@pytest.mark.parametrize("level", LEVELS_HERE)
+def test_any_size_and_padding(level, monkeypatch):
+    monkeypatch.setattr(recipes, "CHUNK", 1 << 12)
+    b = Sketch()
+    outputs = [
+        b.maximum(b.add(conv(b, b.x("n", 12, 10, 48), 64), b.w(64)), 0.0),
+        conv(b, b.x("n", "h", "w", 50), 70, [(2, 0), (0, 2)]),
+        conv(b, b.x("n", 13, 15, 49), 48, [(0, 0), (0, 0)]),
+    ]
+    assert layouts(b, outputs).count("winograd") == 3
+    calls = [{"n": n, "h": h, "w": w} for n, h, w in [(1, 1, 1), (3, 6, 9), (0, 2, 2), (1, 0, 3)]]
+    b.agrees(outputs, *calls, targets=[level])
+
+
+def results(cell, b, x):
+    return compiled(cell, b.values).run([x], {})[0]
+
+
+def test_it_rounds_no_worse_than_the_plain_product(monkeypatch):
+    b = Sketch()
+    cell = b.finish([conv(b, b.x(1, 12, 12, 64), 64)])
+    x = 1000 + b.array("float32", (1, 12, 12, 64))
+    padded = np.pad(x[0].astype(float), [(1, 1), (1, 1), (0, 0)])
+    exact = sum(padded[i : i + 12, j : j + 12] @ b.values["w0"][i, j] for i, j in np.ndindex(3, 3))
+    fast = results(cell, b, x)
+    monkeypatch.setattr(winograd, "_FEWEST_CHANNELS", 65)
+    plain = results(cell, b, x)
+    assert 0 < np.std(fast - plain)
+    assert np.std(fast - exact) <= np.std(plain - exact)
+
+
+def test_a_result_depends_only_on_its_own_window():
+    b = Sketch()
+    cell = b.finish([conv(b, b.x(1, 12, 12, 48), 48)])
+    x = b.array("float32", (1, 12, 12, 48))
+    x[0, 2, 3, 7], x[0, 7, 8, 0] = np.nan, 1e30
+    (expected,) = Interpreter(cell, b.values.__getitem__).run([x], {})
+    actual, huge = results(cell, b, x), np.abs(expected) > 1e10
+    np.testing.assert_allclose(actual[~huge], expected[~huge], atol=1e-4)
+    np.testing.assert_allclose(actual[huge], expected[huge], atol=1e23)
+
+
+def test_narrow_weights_keep_the_plain_product():
+    b = Sketch()
+    assert "winograd" not in layouts(b, [conv(b, b.x(1, 12, 12, 48), 48)], weights="float16")
