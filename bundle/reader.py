@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterable
+from dataclasses import replace
 from functools import cached_property
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -10,11 +11,12 @@ from typing import TYPE_CHECKING, Any
 from ..base.errors import ConfigError, ModelError
 from ..base.files import read_json
 from ..graph.dtypes import Array
-from ..graph.ir import Cell
+from ..graph.ir import Cell, Graph, Node, Value
+from ..graph.rewrite import rewrite
 from .artifacts import Artifact
 from .manifest import Manifest, check_files, version_folder, version_of
 from .origins import Origins
-from .program import read_cell, read_functions
+from .program import FunctionPlan, read_cell, read_functions
 from .variables.mapped import MappedVariables
 
 if TYPE_CHECKING:
@@ -71,6 +73,25 @@ class Bundle:
         """A copy of the cell in which nodes and constraints have their `origin`, if stored."""
         origins = self._origins.of_cell(name)
         return self.cell(name).with_origins(origins) if origins else self.cell(name)
+
+    def whole_cell(self, plan: FunctionPlan) -> Cell:
+        """A function's segments joined into one cell again."""
+        inputs = tuple(
+            Value(v.dtype, v.shape) for v in (*plan.inputs.values(), *plan.states.values())
+        )
+        slots, constraints = list(inputs), list(plan.constraints)
+        nodes: list[Node] = []
+        for segment in plan.segments:
+            cell = self.cell(segment.cell)
+            given = dict(
+                zip(cell.graph.inputs, (slots[slot] for slot in segment.inputs), strict=True)
+            )
+            part = rewrite(replace(cell.graph, inputs=()), values=given)
+            nodes += part.nodes
+            slots += part.outputs
+            constraints += cell.constraints
+        outputs = tuple(slots[slot] for slot in plan.results)
+        return Cell(Graph(inputs, tuple(nodes), outputs), tuple(constraints))
 
     def artifact(self, backend: str, cell: str) -> Artifact:
         if backend not in self._artifacts:

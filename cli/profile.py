@@ -17,10 +17,10 @@ from ..backends.table import MYELIN
 from ..base.errors import ConfigError, printable
 from ..bundle.reader import Bundle
 from ..graph.dtypes import Array
-from ..runtime.cases import read_inputs
 from ..runtime.executables import open_runners, with_requests
 from ..runtime.function import FunctionRunner
 from ..runtime.model import locate
+from ..runtime.npz import inputs_among, read_npz
 from ..runtime.signature import arguments, default_signature
 from ..runtime.vectors import Call, read_vector
 
@@ -42,7 +42,7 @@ class _Noting:
 
 def _given_calls(bundle: Bundle, runner: FunctionRunner, source: Path) -> list[Call]:
     """What each segment is called with, for the inputs in a file."""
-    arrays, plan, calls = read_inputs(source.expanduser()), runner.plan, list[Call]()
+    arrays, plan, calls = inputs_among(read_npz(source.expanduser())), runner.plan, list[Call]()
     cells: list[Any] = [_Noting(cell, calls) for _, cell in runner.steps]
     states = [bundle.variable(name) for name in plan.states]
     FunctionRunner(plan, cells, runner.backend).call([*arguments(plan, arrays), *states])

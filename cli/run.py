@@ -7,9 +7,10 @@ from pathlib import Path
 
 import click
 
-from ..base.errors import ConfigError, printable
-from ..runtime.cases import is_table, read_inputs, take_kept, write_arrays
+from ..base.errors import printable
+from ..formats.table_files import holds_table, is_misleading, takes_table
 from ..runtime.model import open_version
+from ..runtime.npz import score_npz, write_npz
 from .options import backend_option
 
 _STEPS = 1000  # of the progress bar
@@ -44,25 +45,28 @@ def command(
 ) -> None:
     """Run a bundle on a table or on arrays."""
     source, target = source.expanduser(), target.expanduser()
-    if is_table(source) | is_table(target):
-        from ..runtime.tables.files import score_file
+    version = open_version(bundle, backend)
+    if holds_table(source):
+        from ..runtime.tables.files import score_table
 
-        with click.progressbar(
-            length=_STEPS, file=sys.stderr, hidden=not sys.stderr.isatty()
-        ) as bar:
+        hidden = not sys.stderr.isatty()
+        with click.progressbar(length=_STEPS, file=sys.stderr, hidden=hidden) as bar:
 
             def show(share: float) -> None:
                 bar.update(int(share * _STEPS) - bar.pos)
 
-            count = score_file(open_version(bundle, backend), signature, source, target, keep, show)
-        click.echo(printable(f"{target}: {count:,} rows"), err=True)
-        return
-    arrays, version = read_inputs(source), open_version(bundle, backend)
-    name = version.resolve(signature)
-    kept = take_kept(source, arrays, keep, version.bundle.functions[name].inputs)
-    outputs = version.callers[name].run(arrays)
-    if twice := kept.keys() & outputs.keys():
-        raise ConfigError(f"--keep {min(twice)}: the model has an output of that name")
-    write_arrays(target, kept | outputs)
-    for name, array in outputs.items():
-        click.echo(printable(f"{name}: {array.dtype}{list(array.shape)}"), err=True)
+            count = score_table(version, signature, source, target, keep, show)
+        lines = [f"{target}: {count:,} rows"]
+    elif takes_table(target, from_table=False):
+        from ..runtime.tables.writing import write_arrays
+
+        count = write_arrays(target, score_npz(version, signature, source, keep))
+        lines = [f"{target}: {count:,} rows"]
+    else:
+        arrays = score_npz(version, signature, source, keep)
+        write_npz(target, arrays)
+        lines = [f"{name}: {x.dtype}{list(x.shape)}" for name, x in arrays.items()]
+        if is_misleading(target):
+            lines.append(f"warning: {target} is an .npz file. For text, end it in .csv or .jsonl")
+    for line in lines:
+        click.echo(printable(line), err=True)

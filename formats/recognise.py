@@ -46,9 +46,13 @@ def _read(path: Path, size: int, from_end: bool = False) -> bytes:
         return b""
 
 
-def is_table(path: Path) -> bool:
+def is_checkpoint_file(path: Path) -> bool:
     """Whether a file ends as a V1 checkpoint or a V2 index does."""
     return _read(path, len(TABLE_MAGIC), from_end=True) == TABLE_MAGIC
+
+
+def is_zip(path: Path) -> bool:
+    return _read(path, len(_ZIP)) == _ZIP
 
 
 def saved_model_file(path: Path) -> Path | None:
@@ -73,7 +77,7 @@ def explain_not_a_graph(path: Path) -> str | None:
     head = _read(path, _HEAD_BYTES)
     if is_graph(path) or not path.is_file():
         return None
-    if is_table(path):
+    if is_checkpoint_file(path):
         return f"{path}: is part of a checkpoint, which holds only weights"
     known = (what for start, what in _NOT_GRAPHS.items() if re.match(start, head))
     what = next(known, None) if head else "is empty"

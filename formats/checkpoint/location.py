@@ -11,7 +11,7 @@ from pathlib import Path
 from ...base.errors import FormatError, listed
 from ...base.text import read_text
 from ..files import NotFoundError, PathLike, user_path
-from ..recognise import explain_foreign, is_table, saved_model_file
+from ..recognise import explain_foreign, is_checkpoint_file, saved_model_file
 
 STATE_FILE = "checkpoint"
 MAX_STATE_BYTES = 16 * 2**20
@@ -69,7 +69,7 @@ def checkpoint_at(prefix: Path) -> Location | None:
     shards = _matching(prefix, ".data-?????-of-?????")
     if index_file(prefix).is_file():
         return Location(2, prefix, (index_file(prefix), *shards))
-    if is_table(prefix):
+    if is_checkpoint_file(prefix):
         return _v1_location([prefix])
     if shards:
         raise NotFoundError(f"{index_file(prefix)}: is missing, and the data is useless without it")
@@ -83,7 +83,7 @@ def _find(path: Path) -> Location | None:
         return checkpoint_at(model.parent / "variables" / "variables")
     if path.is_dir():
         return _in_folder(path)
-    if path.name == STATE_FILE and path.is_file() and not is_table(path):
+    if path.name == STATE_FILE and path.is_file() and not is_checkpoint_file(path):
         return _from_state(path)
     return _named(path)
 
@@ -95,7 +95,9 @@ def _named(path: Path) -> Location | None:
     if found is None and prefix != path:
         found = checkpoint_at(path)
     if found is None and glob.has_magic(path.name):
-        found = _v1_location([p for p in _matching(path.parent, f"/{path.name}") if is_table(p)])
+        found = _v1_location(
+            [p for p in _matching(path.parent, f"/{path.name}") if is_checkpoint_file(p)]
+        )
     return found
 
 
@@ -136,12 +138,12 @@ def _only(prefixes: set[Path], folder: Path) -> Path:
 
 def _in_folder(folder: Path) -> Location | None:
     state = folder / STATE_FILE
-    if state.is_file() and not is_table(state):
+    if state.is_file() and not is_checkpoint_file(state):
         return _from_state(state)
     prefixes = {
         file.with_suffix("") if file.suffix == ".index" else _v1_pattern(file)
         for file in folder.iterdir()
-        if not file.name.startswith(".") and (file.suffix == ".index" or is_table(file))
+        if not file.name.startswith(".") and (file.suffix == ".index" or is_checkpoint_file(file))
     }
     return _named(_only(prefixes, folder)) if prefixes else None
 

@@ -8,7 +8,7 @@ from typing import Any, Self
 from ...base.errors import FormatError
 from ..dtypes import as_tensor
 from ..files import PathLike, located, user_path
-from ..recognise import is_table
+from ..recognise import is_checkpoint_file
 from .location import index_file
 from .slices import is_unicode
 from .v1 import V1Writer
@@ -31,7 +31,7 @@ class CheckpointWriter:
             raise FormatError(f"{self.path}: is a folder; give a name in it, such as model.ckpt")
         # Readers would pick one of the two, and it might be the stale one.
         other = index_file(self.path) if version == 1 else self.path
-        if is_table(other):
+        if is_checkpoint_file(other):
             raise FormatError(f"{other}: is a checkpoint of the other version; use another name")
         self._writer = V1Writer(self.path) if version == 1 else V2Writer(self.path)
         self._discard = weakref.finalize(self, self._writer.discard)

@@ -20,10 +20,13 @@ from ...base.errors import InputError
 from ...protos.example_pb2 import BytesList, Example, SequenceExample
 from .. import dtypes
 from ..dtypes import Array
+from ..ir import Node
 from . import Kernel, host_function
 from ._arrays import extent, row_indices, splits_of
 
-_KINDS = {"float32": "float_list", "int64": "int64_list", "string": "bytes_list"}
+PARSE = "examples.parse"
+# The field of a Feature message that holds each type.
+LIST_KINDS = {"float32": "float_list", "int64": "int64_list", "string": "bytes_list"}
 
 
 class _Feature(NamedTuple):
@@ -37,9 +40,9 @@ class _Feature(NamedTuple):
         kind = None if message is None else message.WhichOneof("kind")
         if kind is None:
             return None
-        if kind != _KINDS[self.dtype]:
+        if kind != LIST_KINDS[self.dtype]:
             raise InputError(
-                f"the feature {self.key!r} must be of kind {_KINDS[self.dtype]}, but is {kind}"
+                f"the feature {self.key!r} must be of kind {LIST_KINDS[self.dtype]}, but is {kind}"
             )
         values: Sequence[Any] = getattr(message, kind).value[:]
         return values
@@ -151,7 +154,12 @@ def _records(kind: Any, serialized: Array) -> list[Any]:
     return records
 
 
-@host_function("examples.parse")
+def parser_settings(nodes: Iterable[Node]) -> list[dict[str, Any]]:
+    """The settings of each of these nodes that parses records."""
+    return [dict(node.attrs["settings"]) for node in nodes if node.attrs.get("function") == PARSE]
+
+
+@host_function(PARSE)
 def _parse(
     features: Sequence[Any], lists: Sequence[Any] | None, optional_lists: Sequence[str]
 ) -> Kernel:

@@ -13,6 +13,7 @@ import numpy as np
 
 from ...base.errors import InputError
 from ...base.names import natural_order
+from ...bundle.program import FunctionPlan
 from ...bundle.reader import Bundle
 from ...graph.dtypes import Array
 from ...graph.ir import Value
@@ -20,18 +21,20 @@ from ..signature import with_signature
 from .rows import Rows
 
 _log = logging.getLogger("cellmill")
-_LISTS = {"float32": "float_list", "int64": "int64_list", "string": "bytes_list"}
 
 
-def _example_features(bundle: Bundle, signature: str) -> dict[str, str]:
-    """The type of each feature that a signature parses from tf.Example records."""
-    cells = [bundle.cell(s.cell) for s in bundle.functions[signature].segments if s.on_host]
+def _example_features(bundle: Bundle, plan: FunctionPlan, name: str) -> dict[str, str]:
+    """The type of each feature that is parsed from an input, if that holds tf.Example records."""
+    from ...graph.host.examples import parser_settings
+
+    graph = bundle.whole_cell(plan).graph
+    reached, readers = {graph.inputs[list(plan.inputs).index(name)]}, []
+    for node in graph.walk():
+        if not reached.isdisjoint(node.operands):
+            readers.append(node)
+            reached.update(node.outputs, *(inner.inputs for inner in node.graphs))
     return {
-        key: dtype
-        for cell in cells
-        for node in cell.graph.walk()
-        if node.op == "host" and node.attrs["function"] == "examples.parse"
-        for _, key, dtype, _ in dict(node.attrs["settings"])["features"]
+        key: dtype for each in parser_settings(readers) for _, key, dtype, _ in each["features"]
     }
 
 
@@ -71,7 +74,7 @@ class Feeder:
                 raise InputError(f"has no columns for the inputs {names}. {first.listing()}")
             for name in lacking:
                 if plan.inputs[name].dtype == "string" and (
-                    features := _example_features(bundle, signature)
+                    features := _example_features(bundle, plan, name)
                 ):
                     self._match_features(first, name, features)
                 else:
@@ -88,6 +91,8 @@ class Feeder:
         if not self._features:
             wanted = ", ".join(map(repr, features))
             raise InputError(f"has none of the features {wanted}. {first.listing()}")
+        if absent := [key for key in features if key not in self._features]:
+            _log.info("no column gives these features: %s", ", ".join(map(repr, absent)))
 
     def _left_over(self, first: Rows, name: str, reserved: Collection[str]) -> list[str]:
         value = self.plan.inputs[name]
@@ -147,10 +152,11 @@ class Feeder:
             raise InputError(f"{rows.place}: {problem}, but it is {value}") from cause
 
     def _examples(self, rows: Rows) -> Iterator[bytes]:
+        from ...graph.host.examples import LIST_KINDS
         from ...protos.example_pb2 import Example
 
         columns: list[tuple[str, str, Any]] = [
-            (key, _LISTS[dtype], rows.lists(column, dtype))
+            (key, LIST_KINDS[dtype], rows.lists(column, dtype))
             for key, (dtype, names) in self._features.items()
             for column in names
         ]

@@ -1,4 +1,4 @@
-"""Scores a file into another, where at least one of the two is a table."""
+"""Scores a table file into another file."""
 
 from __future__ import annotations
 
@@ -12,15 +12,16 @@ import numpy as np
 import pyarrow as pa
 
 from ...base.errors import InputError
+from ...formats.table_files import TABLE_FORMATS, takes_table
 from ...graph.dtypes import Array
-from ..cases import TABLE_FORMATS, is_table, read_inputs, take_kept, write_arrays
 from ..model import Version
+from ..npz import write_npz
 from .reading import Progress, read_rows
 from .scoring import score_rows
 from .writing import Batch, write_table
 
 
-def score_file(
+def score_table(
     version: Version,
     signature: str | None,
     source: Path,
@@ -38,32 +39,11 @@ def score_file(
             names = [rows.require(name, "to keep") for name in keep]
             yield {name: rows.table[name] for name in names}, outputs
 
-    if not is_table(source):
-        arrays = _score_arrays(version, version.resolve(signature), source, keep)
-        write_table(target, [({}, arrays)], kept_from_csv=False)
-        return len(next(iter(arrays.values())))
-    if is_table(target):
+    if takes_table(target, from_table=True):
         write_table(target, batches(), kept_from_csv=TABLE_FORMATS[source.suffix.lower()] == "csv")
     else:
-        _write_npz(target, batches())
+        _gather_npz(target, batches())
     return count
-
-
-def _score_arrays(
-    version: Version, name: str, source: Path, keep: Sequence[str]
-) -> dict[str, Array]:
-    inputs = read_inputs(source)
-    kept = take_kept(source, inputs, keep, version.bundle.functions[name].inputs)
-    outputs = version.callers[name].run(inputs)
-    arrays = {
-        key: x.astype(object) if x.dtype.kind in "SU" else x for key, x in kept.items()
-    } | outputs
-    if len(arrays) < len(kept) + len(outputs):
-        raise InputError("a kept array has the name of an output. Do not keep it, or rename it")
-    if len({x.shape[:1] for x in arrays.values()}) > 1 or not all(x.ndim for x in arrays.values()):
-        shapes = ", ".join(f"{key} {list(x.shape)}" for key, x in arrays.items())
-        raise InputError(f"these have no first axis in common, so they make no table: {shapes}")
-    return arrays
 
 
 def _as_array(name: str, cells: Any) -> Array:
@@ -73,7 +53,7 @@ def _as_array(name: str, cells: Any) -> Array:
     return cells.cast(pa.large_binary()).to_numpy() if array.dtype == object else array
 
 
-def _write_npz(target: Path, batches: Iterator[Batch]) -> None:
+def _gather_npz(target: Path, batches: Iterator[Batch]) -> None:
     """A member of an .npz file is written in one go, so numeric outputs wait in scratch files."""
     target.parent.mkdir(parents=True, exist_ok=True)
     parts: dict[str, list[Array]] = {}
@@ -96,4 +76,4 @@ def _write_npz(target: Path, batches: Iterator[Batch]) -> None:
         for name, file in files.items():
             empty = arrays[name]
             arrays[name] = np.memmap(file, empty.dtype, "r").reshape(-1, *empty.shape[1:])
-        write_arrays(target, arrays)
+        write_npz(target, arrays)

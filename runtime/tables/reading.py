@@ -15,7 +15,7 @@ import pyarrow.compute as pc
 
 from ...base.errors import InputError
 from ...base.text import encoding_of
-from ..cases import TABLE_FORMATS
+from ...formats.table_files import TABLE_FORMATS
 from .csv_layout import layout_of
 from .rows import Rows
 

@@ -87,6 +87,12 @@ class Rows:
             raise InputError(f"{self.place}: has no column {wanted!r} {purpose}. {self.listing()}")
         return name
 
+    def label_column(self, label: str | None) -> str:
+        """The column that a metric's `label` names: by default, `label` or `labels`."""
+        default = None if label else self.find("label") or self.find("labels")
+        purpose = "for the labels; name it in the metric's label"
+        return default or self.require(label or "label", purpose)
+
     def listing(self) -> str:
         shown = ", ".join(map(repr, self.names[:30]))
         return f"Its columns are {shown}" + (" and more" if len(self.names) > 30 else "")

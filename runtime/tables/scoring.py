@@ -88,11 +88,13 @@ def score_rows(
     version: Version, signature: str | None, batches: Iterable[Rows], reserved: Collection[str] = ()
 ) -> Iterator[tuple[Rows, Arrays]]:
     """Each batch with its outputs. An empty batch comes only from a table with no rows."""
-    scorer = None
+    scorer, columns = None, None
     for rows in batches:
         if scorer is None or len(rows):
-            names = [rows.require(name, "as asked") for name in reserved]
-            scorer = scorer or Scorer(version, signature, rows, names)
+            # In JSON Lines, a column may first appear in a later batch.
+            if scorer is None or rows.names != columns:
+                names = [rows.require(name, "as asked") for name in reserved]
+                scorer, columns = Scorer(version, signature, rows, names), rows.names
             yield rows, scorer.outputs(rows)
 
 

@@ -15,8 +15,8 @@ import pyarrow.compute as pc
 
 from ...base.atomic import writing
 from ...base.errors import InputError
+from ...formats.table_files import TABLE_FORMATS
 from ...graph.dtypes import Array
-from ..cases import TABLE_FORMATS
 
 # Text that a spreadsheet would run as a formula. A signed number is none.
 _FORMULA = r"^([=@\t\r]|[-+].*[^\d.,eE+-])"
@@ -34,6 +34,16 @@ def write_table(path: Path, batches: Iterable[Batch], *, kept_from_csv: bool) ->
         else:
             write = _write_parquet if kind == "parquet" else _write_json_lines
             write(file, (_nested_table(*batch, kind == "jsonl") for batch in batches))
+
+
+def write_arrays(path: Path, arrays: Mapping[str, Array]) -> int:
+    """Writes arrays as the columns of a table, and gives the number of rows."""
+    if len({x.shape[:1] for x in arrays.values()}) > 1 or not all(x.ndim for x in arrays.values()):
+        shapes = ", ".join(f"{key} {list(x.shape)}" for key, x in arrays.items())
+        raise InputError(f"these have no first axis in common, so they make no table: {shapes}")
+    columns = {key: x.astype(object) if x.dtype.kind in "SU" else x for key, x in arrays.items()}
+    write_table(path, [({}, columns)], kept_from_csv=False)
+    return len(next(iter(arrays.values())))
 
 
 def _values(name: str, array: Array) -> Any:

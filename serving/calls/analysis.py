@@ -5,10 +5,8 @@ from __future__ import annotations
 from dataclasses import replace
 
 from ...backends.myelin.passes.batches import find_batches
-from ...bundle.program import FunctionPlan
-from ...bundle.reader import Bundle
 from ...graph import sizes
-from ...graph.ir import Cell, Constraint, Graph, Node, Value, symbols_of
+from ...graph.ir import Cell, Constraint, Node, symbols_of
 from ...graph.partition import needs_host
 from ...graph.primitives import ELEMENTWISE
 from ...graph.rewrite import rewrite
@@ -22,22 +20,6 @@ _ROW_WISE = {
     **dict.fromkeys(["codecs.format", "codecs.to_number"], 0),
     **dict.fromkeys(["codecs.to_base64", "codecs.from_base64"], 0),
 }
-
-
-def whole_cell(bundle: Bundle, plan: FunctionPlan) -> Cell:
-    """A function's segments joined into one cell again."""
-    inputs = tuple(Value(v.dtype, v.shape) for v in (*plan.inputs.values(), *plan.states.values()))
-    slots, constraints = list(inputs), list(plan.constraints)
-    nodes: list[Node] = []
-    for segment in plan.segments:
-        cell = bundle.cell(segment.cell)
-        given = dict(zip(cell.graph.inputs, (slots[slot] for slot in segment.inputs), strict=True))
-        part = rewrite(replace(cell.graph, inputs=()), values=given)
-        nodes += part.nodes
-        slots += part.outputs
-        constraints += cell.constraints
-    outputs = tuple(slots[slot] for slot in plan.results)
-    return Cell(Graph(inputs, tuple(nodes), outputs), tuple(constraints))
 
 
 def _substituted(constraint: Constraint, names: dict[str, Dim]) -> Constraint:

@@ -58,7 +58,7 @@ def _on_any_shape(function: Function, name: str, shape: Shape, inputs: Arrays) -
 def _endpoint(version: Version, name: str, max_rows: int, batches: Histogram) -> Endpoint:
     runner = version.runners[name]
     plan, backend = runner.plan, BACKENDS[runner.backend]
-    cells = [analysis.whole_cell(version.bundle, each) for each in (plan, *plan.variants)]
+    cells = [version.bundle.whole_cell(each) for each in (plan, *plan.variants)]
     function: Function = version.callers[name].run
     is_pure, batching = not plan.states and not plan.draws, None
     # XLA would compile again for each size of batch.

@@ -12,11 +12,12 @@ import numpy as np
 from ...base.errors import ConfigError
 from ...base.plugins import resolve
 from ...bundle.reader import Bundle
+from ...formats.table_files import holds_table
 from ...frontends.interface import import_plugins
 from ...graph.dtypes import Array
-from ...runtime.cases import is_table, label_column, read_npz, with_prefix
 from ...runtime.executables import backend_of
 from ...runtime.model import Model, live_version, load
+from ...runtime.npz import read_npz, with_prefix
 from ..options import MetricOptions
 from .formulas import FORMULAS
 
@@ -93,7 +94,7 @@ def _from_table(model: Model, metric: MetricOptions) -> tuple[Array, Array]:
     first = next(batches)
     if not len(first):
         raise ConfigError(f"{metric.data}: has no rows to score")
-    label, found, wanted = label_column(first, metric.label), [], []
+    label, found, wanted = first.label_column(metric.label), [], []
     every = itertools.chain([first], batches)
     for rows, outputs in score_rows(live_version(model), metric.signature, every, [label]):
         found.append(outputs[_scored_output(metric, outputs, [label])])
@@ -108,7 +109,7 @@ def score(model: Model, metric: MetricOptions) -> float:
     model.reset()
     if metric.name not in FORMULAS:
         return float(resolve(metric.name, "cellmill.metrics")(model, metric.data))
-    found, wanted = (_from_table if is_table(metric.data) else _from_npz)(model, metric)
+    found, wanted = (_from_table if holds_table(metric.data) else _from_npz)(model, metric)
     try:
         return FORMULAS[metric.name](found, wanted, metric)
     except ValueError as cause:

@@ -20,9 +20,9 @@ from ...formats.records import read_records
 from ...formats.tensors import tensor_from_proto
 from ...graph import dtypes
 from ...graph.dtypes import Array
-from ...runtime.cases import read_case, read_examples
 from ...runtime.signature import arguments, as_array, with_signature
 from ..options import Examples
+from .inputs.given import read_case, read_examples
 
 # TensorFlow Serving refuses a warm-up file with more.
 _MAX_WARMUP_RECORDS = 1000

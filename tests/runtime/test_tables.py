@@ -10,6 +10,7 @@ from commands import invoke
 from flat_models import FlatModel, bundle_of, dense_bundle, dense_formula, dense_weights
 from shared_data import ZOO, needs_shared, read_case
 
+from cellmill.formats import encode_tensor
 from cellmill.protos.example_pb2 import Example
 from cellmill.runtime import InputError, load
 from cellmill.runtime.tables import reading
@@ -139,6 +140,43 @@ def test_the_gates_data_runs_too(bundle, tmp_path):
     np.savez(tmp_path / "in.npz", **{"in/x": X, "labels": np.arange(5)})
     written = run(bundle, tmp_path, None, source="in.npz", target="out.npz")
     np.testing.assert_allclose(np.load(written)["y"], Y, atol=1e-5)
+
+
+@pytest.mark.parametrize("source", ["in.csv", "in.json", "in.xlsx", "in"])
+@pytest.mark.parametrize("target", ["out.txt", "out.json", "out.xlsx", "out"])
+def test_an_npz_file_may_have_any_name(bundle, tmp_path, source, target):
+    with (tmp_path / source).open("wb") as file:
+        np.savez(file, x=X)
+    written = run(bundle, tmp_path, None, source=source, target=target)
+    np.testing.assert_allclose(np.load(written)["y"], Y, atol=1e-5)
+
+
+@pytest.mark.parametrize("side", [{"source": "in.xlsx"}, {"target": "out.xlsx"}])
+def test_a_spreadsheet_is_no_table(bundle, tmp_path, side):
+    assert "Use CSV" in run(bundle, tmp_path, CLEAN, code=2, **side)
+
+
+def test_a_case_of_a_model_with_no_inputs_runs(tmp_path):
+    model = FlatModel()
+    model.signature([], {"y": model.math("Neg", model.variable("w", np.float32([1, 2])))})
+    bundle = bundle_of(model.save(tmp_path / "model"), tmp_path / "out")
+    np.savez(tmp_path / "in.npz", **{"out/y": [-1, -2]})
+    written = run(bundle, tmp_path, None, source="in.npz", target="out.npz")
+    assert np.load(written)["y"].tolist() == [-1, -2]
+
+
+def test_a_key_that_first_appears_late_in_json_lines_is_fed(tmp_path, monkeypatch):
+    model = FlatModel()
+    x, shift = model.input("x", [None]), model.input("shift", [None])
+    model.signature([x, shift], {"y": model.math("Add", x, shift)})
+    model.meta.signature_def["serving_default"].defaults["shift"].ParseFromString(
+        encode_tensor(np.float32([0]))
+    )
+    bundle = bundle_of(model.save(tmp_path / "model"), tmp_path / "out")
+    monkeypatch.setattr(reading, "_BATCH_BYTES", 1)
+    lines = '{"x": 1}\n{"x": 1, "shift": 5}\n'
+    written = run(bundle, tmp_path, lines, source="in.jsonl", target="out.npz")
+    assert np.load(written)["y"].tolist() == [1, 6]
 
 
 @needs_shared

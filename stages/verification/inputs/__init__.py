@@ -1,1 +1,1 @@
-"""Makes up inputs: valid ones, at the scale that the model works at."""
+"""Inputs to verify on: the user's own, and made-up ones at the scale that the model works at."""

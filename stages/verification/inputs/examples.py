@@ -8,7 +8,9 @@ from typing import Any
 
 import numpy as np
 
+from ....graph.host.examples import parser_settings
 from ....graph.ir import Cell
+from ....protos.example_pb2 import SequenceExample
 
 
 def example_maker(
@@ -23,15 +25,9 @@ def example_maker(
     `term` picks a feature's value, from its own vocabulary or else from the given ones.
     """
     high, length = (8, 2, 1)[attempt % 3], (3, 1)[attempt % 2]
-    parsers = [
-        dict(node.attrs["settings"])
-        for cell in cells
-        for node in cell.graph.walk()
-        if node.op == "host" and node.attrs["function"] == "examples.parse"
-    ]
+    parsers = parser_settings(node for cell in cells for node in cell.graph.walk())
     if not parsers:
         return None
-    from ....protos.example_pb2 import SequenceExample
 
     def fill(message: Any, key: str, dtype: str, shape: Sequence[int]) -> None:
         message.Clear()

@@ -6,7 +6,7 @@ They are the keys of the tables that it is looked up in, or files for the decode
 from __future__ import annotations
 
 import base64
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -14,8 +14,9 @@ import numpy as np
 from ....bundle.program import FunctionPlan
 from ....bundle.reader import Bundle
 from ....graph import dtypes, sizes
+from ....graph.host.examples import PARSE
 from ....graph.host.sample_files import DECODERS, sample_file
-from ....graph.ir import Constraint, Node, Value
+from ....graph.ir import Constraint, Graph, Node, Value
 from .sizing import sizes_near
 
 Key = int | str  # an input's place, or a feature's name
@@ -51,7 +52,7 @@ def _kind(value: Value) -> str:
     return "integer" if value.dtype in dtypes.INTEGERS else value.dtype
 
 
-def _files(node: Node, constraints: list[Constraint], is_base64: bool) -> list[bytes]:
+def _files(node: Node, constraints: Sequence[Constraint], is_base64: bool) -> list[bytes]:
     function, shape = node.attrs["function"], node.outputs[0].shape
     usual = (16_000, 1) if function.startswith("audio") else (1, 48, 64, 3)[-len(shape) :]
     free = {str(dim): n for dim, n in zip(shape, usual, strict=False) if not isinstance(dim, int)}
@@ -62,37 +63,34 @@ def _files(node: Node, constraints: list[Constraint], is_base64: bool) -> list[b
     return [*map(base64.urlsafe_b64encode, files)] if is_base64 else files
 
 
-def _uses(bundle: Bundle, plan: FunctionPlan) -> Iterator[tuple[_Source, Node]]:
+def _uses(graph: Graph) -> Iterator[tuple[_Source, Node]]:
     """Each lookup and decoder, with each source of its strings or integers."""
-    slots = [{_Source(i)} for i in range(len(plan.inputs) + len(plan.states))]
-    for segment in plan.segments:
-        graph = bundle.cell(segment.cell).graph
-        sources = dict(zip(graph.inputs, (slots[i] for i in segment.inputs), strict=True))
-        for node in graph.walk():
-            function = node.attrs.get("function")
-            if function == "examples.parse":
-                sources.update((value, {_Source(key)}) for value, key in _parsed(node))
-            elif function == "tables.find" or function in DECODERS:
-                operand = node.inputs[2 if function == "tables.find" else 0]
-                yield from ((each, node) for each in sorted(sources.get(operand, ()), key=str))
-            else:
-                for value in (*node.outputs, *(v for inner in node.graphs for v in inner.inputs)):
-                    alike = (v for v in node.operands if _kind(v) == _kind(value))
-                    found = {each for v in alike for each in sources.get(v, ())}
-                    is_decoded = function == "codecs.from_base64"
-                    sources[value] = {_Source(s.key, s.is_base64 or is_decoded) for s in found}
-        slots += [sources.get(value, set()) for value in graph.outputs]
+    sources = {value: {_Source(place)} for place, value in enumerate(graph.inputs)}
+    for node in graph.walk():
+        function = node.attrs.get("function")
+        if function == PARSE:
+            sources.update((value, {_Source(key)}) for value, key in _parsed(node))
+        elif function == "tables.find" or function in DECODERS:
+            operand = node.inputs[2 if function == "tables.find" else 0]
+            yield from ((each, node) for each in sorted(sources.get(operand, ()), key=str))
+        else:
+            for value in (*node.outputs, *(v for inner in node.graphs for v in inner.inputs)):
+                alike = (v for v in node.operands if _kind(v) == _kind(value))
+                found = {each for v in alike for each in sources.get(v, ())}
+                is_decoded = function == "codecs.from_base64"
+                sources[value] = {_Source(s.key, s.is_base64 or is_decoded) for s in found}
 
 
 def terms_of(bundle: Bundle, plan: FunctionPlan) -> dict[Key, Terms]:
-    cells = [bundle.cell(segment.cell) for segment in plan.segments if segment.on_host]
-    names = {n.output: n.attrs["name"] for c in cells for n in c.graph.walk() if n.op == "variable"}
-    constraints = [constraint for cell in cells for constraint in cell.constraints]
+    if not any(segment.on_host for segment in plan.segments):
+        return {}
+    cell = bundle.whole_cell(plan)
+    names = {n.output: n.attrs["name"] for n in cell.graph.walk() if n.op == "variable"}
     words: dict[Key, Terms] = {}
     files: dict[Key, Terms] = {}
-    for (key, is_base64), node in _uses(bundle, plan) if cells else ():
+    for (key, is_base64), node in _uses(cell.graph):
         if node.attrs["function"] in DECODERS:
-            files[key] = Terms(_files(node, constraints, is_base64), 1.0)
+            files[key] = Terms(_files(node, cell.constraints, is_base64), 1.0)
         elif node.inputs[0] in names and len(table := bundle.variable(names[node.inputs[0]])):
             some = table[:: len(table) // _MOST_TERMS + 1].tolist()
             words.setdefault(key, Terms([], _KNOWN)).values.extend(some)
