@@ -18,7 +18,6 @@ _Command = TypeVar("_Command", bound=Callable[..., Any])
 
 _EXTRA = {"grpc", "httptools", "orjson", "prometheus_client", "uvicorn", "uvloop"}
 _PORT = click.IntRange(0, 65535)
-_FILE = click.Path(path_type=Path, dir_okay=False)
 
 
 def _number(name: str, kind: Any, text: str) -> Callable[[_Command], _Command]:
@@ -35,10 +34,13 @@ def _number(name: str, kind: Any, text: str) -> Callable[[_Command], _Command]:
 @click.option("--port", type=_PORT, metavar="N", help="For gRPC: 8500, or 0 for none.")
 @click.option("--model_name", metavar="NAME", help="The name of the one model.")
 @click.option("--model_base_path", metavar="DIR", help="An output, or numbered SavedModels.")
-@click.option("--model_config_file", type=_FILE, help="Models, with their versions and labels.")
+@click.option(
+    "--model_config_file",
+    type=click.Path(path_type=Path, dir_okay=False),
+    help="Models, with their versions and labels.",
+)
 @_number("model_config_file_poll_wait_seconds", float, "How often to read it again; 0 is never.")
 @_number("file_system_poll_wait_seconds", float, "How often to look for versions; 0 is never.")
-@click.option("--monitoring_config_file", type=_FILE, help="Moves the metrics, or turns them off.")
 @click.option(
     "--enable_batching",
     type=bool,
@@ -47,12 +49,10 @@ def _number(name: str, kind: Any, text: str) -> Callable[[_Command], _Command]:
     default=True,
     help="Join concurrent requests where rows are independent. Default: true.",
 )
-@_number("max_batch_size", click.IntRange(min=1), "The most rows to join.")
 @_number("max_request_bytes", click.IntRange(1, 2**31 - 1), "The size of the largest request.")
 @_number("max_requests", click.IntRange(1, 10**6), "The most requests under way.")
 @_number("threads", click.IntRange(min=1), "Threads that share one large call.")
 @backend_option
-@click.option("--saved_model_tags", metavar="LIST", help="The graph to convert, for exports.")
 @click.option(
     "--set", "changes", multiple=True, metavar="KEY=VALUE", help="A config key, for exports."
 )
@@ -60,19 +60,13 @@ def command(
     outputs: tuple[str, ...],
     model_name: str | None,
     model_base_path: str | None,
-    monitoring_config_file: Path | None,
     enable_batching: bool,
-    saved_model_tags: str | None,
     **flags: Any,
 ) -> None:
     """Serve models to TensorFlow Serving's clients, by REST and gRPC."""
     models = _models(outputs, model_name, model_base_path, flags["model_config_file"])
-    if monitoring_config_file is not None:
-        flags["metrics_path"] = config.read_metrics_path(monitoring_config_file)
     if not enable_batching:
         flags["max_batch_size"] = 1
-    if saved_model_tags is not None:
-        flags["changes"] += (f"source.tags={saved_model_tags}",)
     if not flags["host"]:
         raise click.UsageError("--host is empty. To listen on every address, give 0.0.0.0")
     os.environ.setdefault("GRPC_ENABLE_FORK_SUPPORT", "0")  # child processes never use it

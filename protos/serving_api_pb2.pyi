@@ -212,16 +212,3 @@ class ModelServerConfig(_message.Message):
     MODEL_CONFIG_LIST_FIELD_NUMBER: _ClassVar[int]
     model_config_list: ModelServerConfig.Models
     def __init__(self, model_config_list: _Optional[_Union[ModelServerConfig.Models, _Mapping]] = ...) -> None: ...
-
-class MonitoringConfig(_message.Message):
-    __slots__ = ("prometheus_config",)
-    class Prometheus(_message.Message):
-        __slots__ = ("enable", "path")
-        ENABLE_FIELD_NUMBER: _ClassVar[int]
-        PATH_FIELD_NUMBER: _ClassVar[int]
-        enable: bool
-        path: str
-        def __init__(self, enable: bool = ..., path: _Optional[str] = ...) -> None: ...
-    PROMETHEUS_CONFIG_FIELD_NUMBER: _ClassVar[int]
-    prometheus_config: MonitoringConfig.Prometheus
-    def __init__(self, prometheus_config: _Optional[_Union[MonitoringConfig.Prometheus, _Mapping]] = ...) -> None: ...

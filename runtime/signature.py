@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Collection, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
@@ -25,8 +25,6 @@ class TensorSpec:
 class Signature:
     inputs: Mapping[str, TensorSpec]
     outputs: Mapping[str, TensorSpec]
-    # What the inputs that may be left out then hold.
-    defaults: Mapping[str, Array] = field(default_factory=dict, compare=False)
 
 
 def _spec(values: Sequence[Value]) -> TensorSpec:
@@ -43,7 +41,6 @@ def signature_of(plan: FunctionPlan) -> Signature:
     return Signature(
         {name: _spec([each.inputs[name] for each in plans]) for name in plan.inputs},
         {name: _spec([each.outputs[name] for each in plans]) for name in plan.outputs},
-        {name: array.copy() for name, array in plan.defaults.items()},
     )
 
 

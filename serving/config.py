@@ -1,4 +1,4 @@
-"""What to serve and how: the settings of the flags, and TensorFlow Serving's config files."""
+"""What to serve and how: the settings of the flags, and TensorFlow Serving's config file."""
 
 from __future__ import annotations
 
@@ -9,11 +9,11 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 from ..base.errors import ConfigError, FormatError
-from ..base.text import encoding_of
-from ..formats.messages import AnyMessage, parse_text
-from ..protos.serving_api_pb2 import ModelServerConfig, MonitoringConfig
+from ..base.text import read_text
+from ..formats.messages import parse_text
+from ..protos.serving_api_pb2 import ModelServerConfig
 
-METRICS_PATH = "/monitoring/prometheus/metrics"
+_MAX_CONFIG_BYTES = 16 << 20
 
 
 @dataclass(frozen=True)
@@ -29,7 +29,7 @@ class ModelConfig:
 
 @dataclass(frozen=True)
 class Settings:
-    """The fields are the flags of `cellmill serve`, which docs/serving.md describes."""
+    """What the flags of `cellmill serve` set. docs/serving.md describes them."""
 
     host: str = "127.0.0.1"
     rest_api_port: int | None = None  # None is the usual port, and 0 is none
@@ -37,7 +37,6 @@ class Settings:
     model_config_file: Path | None = None
     model_config_file_poll_wait_seconds: float = 0
     file_system_poll_wait_seconds: float = 0.5
-    metrics_path: str | None = METRICS_PATH
     max_batch_size: int = 256
     max_request_bytes: int = 32 << 20
     max_requests: int = 1024
@@ -67,16 +66,11 @@ def check_names(models: Sequence[ModelConfig]) -> None:
             raise ConfigError(f"{count} models have the name {name!r}. Each needs its own")
 
 
-def _read(kind: type[AnyMessage], path: Path) -> AnyMessage:
+def _read(path: Path) -> ModelServerConfig:
     try:
-        data = path.read_bytes()
-        return parse_text(kind, data.decode(encoding_of(data)), path)
+        return parse_text(ModelServerConfig, read_text(path, _MAX_CONFIG_BYTES), path)
     except FormatError as cause:
         raise ConfigError(str(cause)) from cause
-    except OSError as cause:
-        raise ConfigError(f"{path}: {cause.strerror}") from cause
-    except UnicodeError as cause:
-        raise ConfigError(f"{path}: is not text") from cause
 
 
 def _model(entry: ModelServerConfig.Model, path: Path) -> ModelConfig:
@@ -101,17 +95,9 @@ def _model(entry: ModelServerConfig.Model, path: Path) -> ModelConfig:
 
 def read_models(path: Path) -> list[ModelConfig]:
     """The models in a `--model_config_file`."""
-    config = _read(ModelServerConfig, path)
+    config = _read(path)
     if not config.model_config_list.config:
         raise ConfigError(f"{path}: has no model_config_list with a model in it")
     models = [_model(entry, path) for entry in config.model_config_list.config]
     check_names(models)
     return models
-
-
-def read_metrics_path(path: Path) -> str | None:
-    """Where a `--monitoring_config_file` puts the metrics, unless it turns them off."""
-    config = _read(MonitoringConfig, path).prometheus_config
-    if config.path and not config.path.startswith("/"):
-        raise ConfigError(f"{path}: the path {config.path!r} must start with a slash")
-    return (config.path or METRICS_PATH) if config.enable else None

@@ -52,7 +52,7 @@ def signature_defs(servable: Servable) -> SignatureDefMap:
         definition.method_name = method_of(endpoint.signature)
         _describe(endpoint.signature.inputs, definition.inputs)
         _describe(endpoint.signature.outputs, definition.outputs)
-        for key, default in endpoint.signature.defaults.items():
+        for key, default in endpoint.defaults.items():
             definition.defaults[key].ParseFromString(encode_tensor(default))
     return message
 

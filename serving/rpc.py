@@ -141,7 +141,7 @@ class Services:
     def _inputs(self, request: serving.PredictRequest, endpoint: Endpoint) -> dict[str, Array]:
         specs, given = endpoint.signature.inputs, request.inputs
         extra = [name for name in given if name not in specs]
-        missing = [name for name in specs if name not in given and name not in endpoint.optional]
+        missing = [name for name in specs if name not in given and name not in endpoint.defaults]
         if extra or missing:
             raise Refusal(
                 f"input does not match signature. Sent extra: {{{','.join(sorted(extra))}}}. "

@@ -161,7 +161,7 @@ async def _serve(
         server = await _start_grpc(Services(catalog, admission, metrics), sockets["port"], settings)
         running.append(_stop_grpc(server, stopping))
     if "rest_api_port" in sockets:
-        application = Application(catalog, admission, metrics, settings.metrics_path)
+        application = Application(catalog, admission, metrics)
         running.append(_serve_rest(application, sockets["rest_api_port"], stopping))
     await asyncio.gather(*running)
 

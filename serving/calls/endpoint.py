@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import partial
 
 import numpy as np
@@ -28,7 +28,7 @@ class Endpoint:
     name: str
     signature: Signature
     lane: Lane
-    optional: frozenset[str] = frozenset()  # the inputs that have a default
+    defaults: Arrays = field(default_factory=dict)  # of the inputs that may be left out
     takes_sentences: bool = False
     # If not 0, the lane takes the rows of several requests as one call, up to this many.
     max_joined_rows: int = 0
@@ -74,8 +74,8 @@ def _endpoint(version: Version, name: str, max_rows: int, batches: Histogram) ->
     lane = Lane(function, batches, batching, steady=steady, ordered=bool(plan.states))
     is_uniform = all(is_static(value.shape[1:]) for value in plan.inputs.values())
     is_joined = batching and is_uniform and not plan.defaults
-    optional, joined_rows = frozenset(plan.defaults), max_rows if is_joined else 0
-    return Endpoint(name, signature_of(plan), lane, optional, max_joined_rows=joined_rows)
+    joined_rows = max_rows if is_joined else 0
+    return Endpoint(name, signature_of(plan), lane, plan.defaults, max_joined_rows=joined_rows)
 
 
 def endpoints_of(version: Version, max_rows: int, batches: Histogram) -> dict[str, Endpoint]:

@@ -29,6 +29,7 @@ _ROUTES = {
     "POST": re.compile(_MODEL + ":(predict|classify|regress)"),
     "GET": re.compile(_MODEL + "(?:/(metadata))?"),
 }
+_METRICS_PATHS = ("/monitoring/prometheus/metrics", "/metrics")
 _MAX_PATH_BYTES = 2048
 _JSON = (b"content-type", b"application/json")
 _PROMETHEUS = (b"content-type", b"text/plain; version=0.0.4; charset=utf-8")
@@ -53,13 +54,10 @@ def _route_of(verb: str, raw_path: bytes) -> _Route | None:
 
 
 class Application:
-    def __init__(
-        self, catalog: Catalog, admission: Admission, metrics: Metrics, metrics_path: str | None
-    ) -> None:
+    def __init__(self, catalog: Catalog, admission: Admission, metrics: Metrics) -> None:
         self.is_stopping = False
         self._catalog, self._admission, self._seconds = catalog, admission, metrics.seconds
         self._page = MetricsPage(metrics, catalog.models, admission)
-        self._metrics_paths = (metrics_path, "/metrics") if metrics_path else ()
         self._limit = admission.max_request_bytes
         self._gatherer, self._max_gathered = Gatherer(catalog), min(MAX_BODY_BYTES, self._limit)
 
@@ -167,7 +165,7 @@ class Application:
     async def _other(self, verb: str, path: str, receive: Receive, send: Send) -> None:
         """The routes that name no model."""
         is_read, kind = verb in ("GET", "HEAD"), _JSON
-        if is_read and path in self._metrics_paths:
+        if is_read and path in _METRICS_PATHS:
             status, answer, kind = 200, self._page.text(), _PROMETHEUS
         else:
             problem = self._problem(verb, path, is_read)

@@ -109,7 +109,7 @@ def _only_input(endpoint: Endpoint, key: str, wanted: str) -> str:
     names = endpoint.signature.inputs
     if len(names) == 1:
         return next(iter(names))
-    if len(required := names.keys() - endpoint.optional) == 1:
+    if len(required := names.keys() - endpoint.defaults.keys()) == 1:
         return required.pop()
     raise Refusal(
         f"{key} is a plain value/list, but expecting {wanted}, as the signature has the inputs "
@@ -121,7 +121,7 @@ def _columns_of_rows(rows: list[Any], endpoint: Endpoint) -> dict[str, Any]:
     if type(rows[0]) is not dict or is_base64(rows[0]):
         return {_only_input(endpoint, "instances", "list of objects"): rows}
     known = endpoint.signature.inputs
-    names = [name for name in known if name in rows[0] or name not in endpoint.optional]
+    names = [name for name in known if name in rows[0] or name not in endpoint.defaults]
     wanted = set(names)
     for place, row in enumerate(rows):
         if type(row) is not dict:
@@ -142,7 +142,7 @@ def _columns(given: Any, endpoint: Endpoint) -> dict[str, Any]:
     known = endpoint.signature.inputs
     for name in known:
         # TensorFlow Serving passes over other keys here. But one may be a misspelt optional input.
-        if name not in given and (name not in endpoint.optional or given.keys() - known.keys()):
+        if name not in given and (name not in endpoint.defaults or given.keys() - known.keys()):
             raise Refusal(f"Missing named input: {name} in 'inputs' object.")
     return {name: given[name] for name in known if name in given}
 

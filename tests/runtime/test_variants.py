@@ -39,6 +39,5 @@ def test_an_input_with_a_default_may_be_left_out(model, count):
     instance.compute()
     for y in (instance["y"], model.run({"x": rows(count)})["y"]):
         np.testing.assert_array_equal(y, np.squeeze(rows(count) * SCALE), strict=True)
-    np.testing.assert_array_equal(model.signatures["serving_default"].defaults["scale"], SCALE)
     with pytest.raises(InputError, match="'x' is missing"):
         model.run({"scale": SCALE})

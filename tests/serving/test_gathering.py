@@ -38,7 +38,7 @@ def together(kinds):
 
     async def post_all(bodies):
         app, before = (
-            Application(catalog, Admission(settings), metrics, None),
+            Application(catalog, Admission(settings), metrics),
             metrics.batches["m"].count,
         )
         answers = await asyncio.gather(*(post(app, body) for body in bodies))

@@ -1,4 +1,4 @@
-"""Lists the public names, arguments, flags and config keys, one a line.
+"""Lists the public names, arguments, flags and config keys, and their defaults, one a line.
 
 After adding any, run this file to append them to tests/data/public_surface.txt.
 """
@@ -45,11 +45,16 @@ def _arguments(name, function):
         position = "keyword" if each.kind is each.KEYWORD_ONLY else place
         need = "required" if each.default is each.empty else "optional"
         yield f"{name}({each.name}) {position} {need}"
+        if each.default is not each.empty:
+            yield f"{name}({each.name}) = {each.default!r}"
 
 
 def _members(name, kind):
     if hasattr(kind, "get_param_names"):  # a Luigi task
-        yield from (f"{name} --{each}" for each in {*kind.get_param_names()} - INTERNAL["task"])
+        for key in {*kind.get_param_names()} - INTERNAL["task"]:
+            yield f"{name} --{key}"
+            if (parameter := getattr(kind, key)).has_task_value(kind.get_task_family(), key):
+                yield f"{name} --{key} = {parameter.task_value(kind.get_task_family(), key)!r}"
         yield from (f"{name}.{hook}" for hook in ("upstream", "settings") if hasattr(kind, hook))
         return
     ours = [base for base in kind.__mro__ if base.__module__.startswith("cellmill")]
@@ -59,6 +64,8 @@ def _members(name, kind):
         members &= set(BUILDER_METHODS)
     for member in sorted(m for m in members if not m.startswith("_")):
         yield f"{name}.{member}"
+        if member == "exit_code" and hasattr(kind, member):
+            yield f"{name}.{member} = {kind.exit_code}"
         if inspect.isroutine(getattr(kind, member, None)):
             yield from _arguments(f"{name}.{member}", getattr(kind, member))
 
@@ -83,6 +90,8 @@ def _flags(name, command):
     yield name
     for each in command.params:
         yield from (f"{name} {flag}" for flag in each.opts)
+        if not each.required:
+            yield f"{name} {each.opts[0]} = {each.to_info_dict()['default']!r}"
         yield from (f"{name} {each.opts[0]} {c}" for c in getattr(each.type, "choices", ()))
     if isinstance(command, click.Group):
         context = click.Context(command)
@@ -95,6 +104,8 @@ def _keys(prefix, schema, definitions):
         schema = definitions[schema["$ref"].rpartition("/")[2]]
     for key, inner in schema.get("properties", {}).items():
         yield f"config {prefix}{key}"
+        if "default" in inner:
+            yield f"config {prefix}{key} = {inner['default']!r}"
         if key != "models":
             yield from _keys(f"{prefix}{key}.", inner, definitions)
     for inner in [*schema.get("anyOf", ()), *([schema["items"]] if "items" in schema else ())]:
