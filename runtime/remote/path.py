@@ -111,8 +111,8 @@ class RemotePath:
     def iterdir(self) -> list[RemotePath]:
         return [self / name for name in self._entries()]
 
-    def sizes(self) -> dict[str, int]:
-        """The size of every file below this folder, by its relative name.
+    def _files(self) -> dict[str, dict[str, Any]]:
+        """The description of every file below this folder, by its relative name.
 
         fsspec's `find` would leave out, without a word, a folder that it fails to list.
         """
@@ -120,13 +120,21 @@ class RemotePath:
             entries = self._entries()
         except FileNotFoundError:
             return {}
-        sizes: dict[str, int] = {}
+        files: dict[str, dict[str, Any]] = {}
         for name, info in entries.items():
             if info["type"] == "directory":
-                sizes |= {f"{name}/{inner}": size for inner, size in (self / name).sizes().items()}
+                files |= {f"{name}/{inner}": each for inner, each in (self / name)._files().items()}
             elif info["type"] == "file":
-                sizes[name] = info["size"]
-        return sizes
+                files[name] = info
+        return files
+
+    def sizes(self) -> dict[str, int]:
+        """The size of every file below this folder, by its relative name."""
+        return {name: info["size"] for name, info in self._files().items()}
+
+    def revisions(self) -> dict[str, str | int]:
+        """The same with each file's revision, or its size where the listing has no more."""
+        return {name: revision_in(info) or info["size"] for name, info in self._files().items()}
 
     def modified(self) -> float:
         if written := written_at(self._info()):

@@ -16,7 +16,7 @@ import threading
 from collections.abc import Sequence
 from pathlib import Path
 
-from ...base.errors import CellmillError, ModelError, SourceNotReadyError
+from ...base.errors import CellmillError, ConfigError, ModelError, SourceNotReadyError
 from ...base.files import json_digest
 from ...runtime.remote import cache_root
 
@@ -49,6 +49,8 @@ class Converter:
             return Path(result["bundle"])
         if code == SourceNotReadyError.exit_code:
             raise SourceNotReadyError(result["error"])
+        if code == ConfigError.exit_code:
+            raise ConfigError(result["error"])
         # Codes above 1 are verdicts on the model. The others may not come again.
         raise (ModelError if code > 1 else CellmillError)(result["error"])
 

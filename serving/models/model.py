@@ -13,7 +13,7 @@ import time
 from collections.abc import Hashable
 from typing import NamedTuple
 
-from ...base.errors import CellmillError, ModelError, SourceNotReadyError
+from ...base.errors import CellmillError, ConfigError, ModelError, SourceNotReadyError
 from ...base.failures import as_cellmill_error
 from ...bundle.manifest import MANIFEST
 from ...runtime.model import locate
@@ -49,7 +49,7 @@ class ServedModel:
         self.config, self._settings, self._batches = config, settings, batches
         self.default: Servable | None = None
         self.failures = 0
-        self.error: CellmillError | None = None  # the last one of a bundle
+        self.error: CellmillError | None = None  # the last one of a bundle, or of `--set`
         self.stopped = threading.Event()
         self._servables: dict[int, Servable] = {}
         self._statuses: dict[int, VersionStatus] = {}
@@ -80,8 +80,12 @@ class ServedModel:
             only_current = config.newest == 1 and not config.specific and not config.labels
             offer = look(place_of(config.location), only_current=only_current)
             self._follow(config, offer)
-            is_waiting = (self.default is None or not offer.places) and not self.stopped.is_set()
-            self._complain(f"waiting for a version in {config.location}" if is_waiting else "")
+            if (self.default is None or not offer.places) and not self.stopped.is_set():
+                self._complain(f"waiting for a version in {config.location}")
+            elif self._settings.changes and not offer.are_exports:
+                self._complain("is converted already, so --set does nothing")
+            else:
+                self._complain("")
         except Exception as cause:
             self.error = as_cellmill_error(cause)
             self._complain(str(self.error))
@@ -172,13 +176,13 @@ class ServedModel:
     ) -> None:
         if self.stopped.is_set():
             return
-        is_verdict = offer.are_exports and isinstance(error, ModelError)
+        is_verdict = offer.are_exports and isinstance(error, ModelError | ConfigError)
         # A bundle is tried again soon, as its stamp does not show that a damaged file was mended.
         earlier = self._failed.get(number)
         wait = min(2 * earlier.wait, _RETRY_SECONDS) if earlier else 0.5
         if offer.are_exports:
             wait = math.inf if is_verdict else _RETRY_SECONDS
-        else:
+        if not offer.are_exports or isinstance(error, ConfigError):
             self.error = error
         self._failed[number] = _Failure(stamp, wait, time.monotonic() + wait)
         # Clients see the status, and need not learn the server's folders.

@@ -12,7 +12,7 @@ from typing import NamedTuple, TypeAlias
 
 from ...base.errors import ConfigError, FormatError
 from ...bundle.manifest import CURRENT, MANIFEST, PROVENANCE, number_in, version_of
-from ...runtime.remote import RemotePath
+from ...runtime.remote import RemotePath, holds_bundle
 
 Place: TypeAlias = Path | RemotePath
 
@@ -40,6 +40,8 @@ def _numbered(folder: Place) -> dict[int, Place]:
 def check_location(location: str) -> None:
     """Refuses a place at which no version could ever appear."""
     root = place_of(location)
+    if isinstance(root, RemotePath) and holds_bundle(root):
+        return  # to ask about a folder takes credentials that may list
     if not root.exists():
         raise ConfigError(f"{root}: does not exist")
     is_saved_model = root.is_dir() and any(
@@ -52,9 +54,18 @@ def check_location(location: str) -> None:
         )
 
 
+def _is_output(root: Place) -> bool:
+    try:
+        return (root / CURRENT).is_file()
+    except PermissionError:  # what S3 says of an absent object, to those who may not list
+        if (root / MANIFEST).is_file():
+            return False
+        raise
+
+
 def look(root: Place, *, only_current: bool) -> Offer:
     """With `only_current`, an output's other versions are not listed, which saves a request."""
-    if (root / CURRENT).is_file():
+    if _is_output(root):
         current = number_in((root / CURRENT).read_bytes())
         if current is None:
             raise FormatError(
@@ -81,7 +92,7 @@ def stamp_of(place: Place, *, whole: bool) -> Hashable:
     """Something that changes when a bundle's manifest does, or with `whole`, any file."""
     with contextlib.suppress(FileNotFoundError, NotADirectoryError):
         if isinstance(place, RemotePath):
-            return frozenset(place.sizes().items()) if whole else (place / MANIFEST).revision()
+            return frozenset(place.revisions().items()) if whole else (place / MANIFEST).revision()
         if not whole:
             return _file_stamp(place / MANIFEST)
         files = [Path(top, name) for top, _, names in os.walk(place) for name in names]

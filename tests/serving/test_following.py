@@ -108,6 +108,12 @@ def test_version_policies(old_output, current, policy, default, available):
     assert (model.default.number, model.statuses().keys()) == (default, available)
 
 
+def test_config_keys_for_an_output_get_a_warning(old_output, caplog):
+    settings = Settings(changes=("myelin.weights=int8",))
+    ServedModel(ModelConfig("m", str(old_output)), settings, Histogram([1])).refresh()
+    assert "--set does nothing" in caplog.text
+
+
 def test_numbered_bundles_are_served_as_they_are(old_output):
     assert _followed(old_output / "versions").default.number == 2
 

@@ -2,6 +2,7 @@
 
 import contextlib
 import json
+import shutil
 import socket
 
 import pytest
@@ -88,3 +89,11 @@ def test_a_server_that_cannot_start_says_why(bundle, out):
     (out / "CURRENT").write_text("3")
     flags = ["--port=0", f"--rest_api_port={free_ports(1)[0]}"]
     assert "versions/3" in cellmill("serve", out, *flags, code=3).stderr
+
+
+@pytest.mark.exhaustive
+def test_a_misspelt_key_ends_the_server(tmp_path):
+    shutil.copytree(DENSE, tmp_path / "exports" / "1")
+    flags = ["--port=0", f"--rest_api_port={free_ports(1)[0]}", "--set=verify.rtl=1"]
+    ended = cellmill("serve", tmp_path / "exports", *flags, code=2, CELLMILL_CACHE=str(tmp_path))
+    assert "did you mean 'rtol'" in ended.stderr

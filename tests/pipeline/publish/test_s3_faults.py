@@ -15,6 +15,7 @@ from cellmill.pipeline.publish.storage import open_store
 from cellmill.pipeline.publish.versions import Versions
 from cellmill.runtime import load
 from cellmill.runtime.remote import RemotePath
+from cellmill.serving.models.sources import check_location, look, stamp_of
 
 DENIED, ALWAYS = s3_error(403, "AccessDenied"), 10**9
 
@@ -91,7 +92,7 @@ def test_publishing_needs_no_delete_and_prune_says_that_it_does(config, model, p
         prune(bucket, keep=1)
 
 
-def test_loading_needs_only_to_get_objects(config, proxy, bucket):
+def test_loading_and_serving_need_only_to_get_objects(config, proxy, bucket):
     bundle = convert(config, {"output": f"{bucket}/out"})["bundle"]
 
     def as_s3_would(request):
@@ -102,6 +103,17 @@ def test_loading_needs_only_to_get_objects(config, proxy, bucket):
 
     proxy.fault = as_s3_would
     assert (seed_of(f"{bucket}/out"), load(bundle).version) == (1, 1)
+    for location in (f"{bucket}/out", bundle):
+        check_location(location)
+        assert look(RemotePath(location), only_current=True).places == {1: RemotePath(bundle)}
+
+
+def test_the_server_sees_an_export_change_at_the_same_size(s3, bucket):
+    def stamp(weights):
+        s3.pipe(f"{bucket}/exports/1/variables/data", weights)
+        return stamp_of(RemotePath(f"{bucket}/exports/1"), whole=True)
+
+    assert stamp(b"damaged") != stamp(b"mended!")
 
 
 @pytest.mark.exhaustive
