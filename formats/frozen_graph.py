@@ -5,7 +5,9 @@ The weights stay in the file. Protobuf sees only the rest, so it makes no copy o
 
 from __future__ import annotations
 
+import math
 import mmap
+import re
 from collections.abc import Iterator
 from pathlib import Path
 
@@ -17,7 +19,7 @@ from .files import located, map_file
 from .messages import parse_binary, parse_text
 from .recognise import explain_foreign, explain_not_a_graph, is_text
 from .saved_model.reader import MAX_TEXT_BYTES
-from .tensors import CONTENT_FIELD, tensor_from_proto
+from .tensors import CONTENT_FIELD, known_shape, tensor_from_proto
 from .wire import Bytes, detach, fields
 
 # The op of a node whose value is `FrozenGraph.weights[its name]`.
@@ -32,6 +34,8 @@ _MAP_VALUE = 2
 _CONTENT = (_MAP_VALUE, pb.AttrValue.TENSOR_FIELD_NUMBER, CONTENT_FIELD)
 # Smaller constants stay in the graph, where they may take part in working out a size.
 _MIN_WEIGHT_BYTES = 33
+# Freezing keeps the node that read a variable, as an Identity with such a name.
+_READ = re.compile(r"(.*/)?(read|ReadVariableOp)(_\d+)?")
 
 
 class FrozenGraph:
@@ -62,6 +66,12 @@ class FrozenGraph:
             else:
                 rest.append(field)
         graph = parse_binary(pb.GraphDef, b"".join(rest), "its content")
+        reads = [node for node in nodes if node.op == "Identity" and _READ.fullmatch(node.name)]
+        variables = {name for node in reads for name in node.input}
+        # A small variable is a weight too, or a value such as 0 or 1 would be compiled in.
+        for node in (node for node in nodes if node.name in variables and _is_weight(node)):
+            if math.prod(known_shape(node.attr["value"].tensor.tensor_shape)) < _MIN_WEIGHT_BYTES:
+                self._take_weight(node)
         graph.node.extend(nodes)
         return graph
 
@@ -70,9 +80,13 @@ class FrozenGraph:
         node = parse_binary(pb.NodeDef, rest, "a node")
         if content is None:
             return node
-        tensor = node.attr.get("value", pb.AttrValue()).tensor
-        if node.op != "Const" or tensor.dtype not in _WEIGHT_TYPES or not tensor.tensor_shape.dim:
+        if not _is_weight(node) or not node.attr["value"].tensor.tensor_shape.dim:
             return parse_binary(pb.NodeDef, data, "a node")
+        self._take_weight(node, content)
+        return node
+
+    def _take_weight(self, node: pb.NodeDef, content: memoryview | None = None) -> None:
+        tensor = node.attr["value"].tensor
         with located(f"node {node.name!r}"):
             self.weights[node.name] = tensor_from_proto(tensor, content)
         node.op = WEIGHT_OP
@@ -80,7 +94,6 @@ class FrozenGraph:
         node.attr["dtype"].type = type_of(self.weights[node.name].dtype).number  # type: ignore[assignment]
         node.attr["shape"].shape.CopyFrom(tensor.tensor_shape)
         del node.attr["value"]
-        return node
 
     @property
     def types(self) -> TensorTypes:
@@ -95,6 +108,10 @@ class FrozenGraph:
     def _release(self) -> None:
         if isinstance(self._data.obj, mmap.mmap):
             self._data.obj.madvise(mmap.MADV_DONTNEED)
+
+
+def _is_weight(node: pb.NodeDef) -> bool:
+    return node.op == "Const" and node.attr.get("value", pb.AttrValue()).tensor.dtype in _WEIGHT_TYPES
 
 
 def _without_content(node: memoryview) -> tuple[Bytes, memoryview | None]:

@@ -51,6 +51,17 @@ def test_a_retrained_graph_compiles_nothing_and_diff_names_its_weights(tmp_path)
     assert "program: changed" in invoke("diff", first, changed.write(second)).output
 
 
+@pytest.mark.parametrize("read", ["gain/read", "scale/ReadVariableOp"])
+def test_a_scalar_variable_may_take_any_value_and_compile_nothing(read, tmp_path):
+    for turn, gain in enumerate([1, 0.5, 0]):
+        graph = Frozen()
+        value = graph.op("Identity", graph.constant(np.float32(gain), "gain"), name=read)
+        graph.op("Mul", graph.input("x", [None, 6]), value, name="y")
+        result = convert_model(graph.write(tmp_path / f"{turn}.pb"), tmp_path / "out")
+        assert ("myelin" in ran(result)) == (turn == 0)
+        np.testing.assert_array_equal(load(result["bundle"]).run({"x": X})["y"], X * gain)
+
+
 def test_weights_are_views_of_the_file(tmp_path):
     graph = FrozenGraph(dense_graph(dense_weights(0, 100, 100)).write(tmp_path / "model.pb"))
     assert graph.graph_def.ByteSize() < 400
