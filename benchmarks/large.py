@@ -151,8 +151,10 @@ def run(bench: Bench, kind: str) -> None:
 
 
 def _in_int8(bench: Bench, step: ZooModel) -> Call:
-    # The model's logits are about 100, so this accepts an error of a few per cent.
-    narrow = {"myelin": {"weights": "int8"}, "verify": {"rtol": 0.05, "atol": 2.0}}
+    # The logits are about 100, so this accepts an error of a few per cent. The cases are needed:
+    # a generated cache of keys is unlike any real one, and moves the logits several times as far.
+    verify = {"rtol": 0.05, "atol": 2.0, "cases": str(step.source.parent / "cases")}
+    narrow = {"myelin": {"weights": "int8"}, "verify": verify}
     bundle = Bundle(Path(bundle_of(bench, f"{STEP}-int8", step.source, **narrow)), check=False)
     return _ours(bundle, step.inputs, {"logits": step.outputs["logits"]}, 1, _INT8_ROUNDING)
 

@@ -63,8 +63,9 @@ def _measure(
         return profiling.profile_host(source, bundle.variable, call.inputs, call.sizes, seconds)
     with tempfile.TemporaryDirectory(prefix="cellmill-") as scratch:
         folder, weights = Path(scratch), bundle.manifest.myelin_weights
+        slim = bundle.manifest.is_slim
         artifact = compiler.compile_cell(
-            source, folder, cell, targets=[plain.target], weights=weights, profile=True
+            source, folder, cell, targets=[plain.target], weights=weights, slim=slim, profile=True
         )
         counting = loader.load(artifact, folder, with_requests(bundle, artifact), threads=threads)
     return profiling.profile(plain, counting, call.inputs, call.sizes, seconds)

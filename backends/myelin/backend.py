@@ -58,7 +58,7 @@ class Myelin(Compiler[MyelinOptions]):
         return MyelinOptions(weights=weights, targets=(targets.best_level(),))
 
     def settings(self, options: MyelinOptions) -> dict[str, Any]:
-        return {"weights": options.weights, "targets": self.targets(options)}
+        return {"weights": options.weights, "targets": self.targets(options), "slim": options.slim}
 
     def evaluate(self, request: Request, variables: Variables) -> Iterator[Array]:
         from .recipes import evaluate

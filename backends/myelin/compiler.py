@@ -29,14 +29,14 @@ class Lowered(NamedTuple):
     requests: tuple[Request, ...]
 
 
-def schedule(cell: Cell, weights: str = "float32") -> Block:
+def schedule(cell: Cell, weights: str = "float32", slim: bool = False) -> Block:
     """The fused steps of a cell, which are the same for every target."""
     if weights not in WEIGHT_TYPES:
         raise ConfigError(f"Myelin's weights must be one of {', '.join(WEIGHT_TYPES)}: {weights!r}")
     values = [*cell.graph.inputs, *(value for node in cell.graph.walk() for value in node.outputs)]
     if refused := sorted({value.dtype for value in values} - dtypes.COMPILED):
         raise CannotCompile(f"Myelin cannot compile values of type {', '.join(refused)}")
-    block = lowering.lower(optimise(cell.graph), weights)
+    block = lowering.lower(optimise(cell.graph, slim), weights, slim)
     copies.remove_copies(block)
     fusion.fuse(block)
     fusion.drop_unread(block)
@@ -83,11 +83,12 @@ def compile_cell(
     *,
     targets: Sequence[str] = (),
     weights: str = "float32",
+    slim: bool = False,
     profile: bool = False,
 ) -> Artifact:
     """With `profile`, the code times each step, and `info` lists the "steps" and "layers"."""
     prefix = "cellmill_" + hashlib.sha256(name.encode()).hexdigest()[:16]
-    block, compiling = schedule(cell, weights), {}
+    block, compiling = schedule(cell, weights, slim), {}
     # LLVM works on one target while Python writes the next.
     with ThreadPoolExecutor(1) as llvm:
         for target in dict.fromkeys(map(resolve, targets or [best_level()])):

@@ -5,10 +5,11 @@ matrix, whose columns are its last axis:
 
 - `plain`: as it is.
 - `columns`: transposed.
+- `rows`: transposed too, and in int8 divided by its scales.
 - `panels`: [groups, panels, depth, 16], each group's columns padded with zeros to whole panels.
   In int8, each column is divided by its scale first.
 - `stack`: [*batch, panels, depth, 16], for a result that is a batch of matrices.
-- `winograd`: [16, panels, depth, 16], the matrices that `schedule.winograd` makes of 3 by 3 filters.
+- `winograd`: [16, panels, depth, 16], the matrices of `schedule.winograd`, for 3 by 3 filters.
 - `scales`: for each column, its largest magnitude divided by 127.
 """
 
@@ -43,7 +44,7 @@ def _cut(array: Array, window: Window) -> Array:
     return array[(*(slice(r.start, r.stop if r.stop >= 0 else None, r.step) for r in window), ...)]
 
 
-def _only_moves_ones(node: Node) -> bool:
+def only_moves_ones(node: Node) -> bool:
     before, after = ([dim for dim in v.shape if dim != 1] for v in (node.inputs[0], node.output))
     return before == after
 
@@ -51,7 +52,7 @@ def _only_moves_ones(node: Node) -> bool:
 def is_windowed(node: Node, operands: Sequence[Node]) -> bool:
     """Whether part of the node's result can be had without computing all of it."""
     if node.op == "reshape":
-        return operands[0].op == "variable" or _only_moves_ones(node)
+        return operands[0].op == "variable" or only_moves_ones(node)
     moves = ("variable", "constant", "broadcast", "transpose", "slice", "concat")
     if node.op == "matmul":
         return node.output.rank == 2
@@ -70,7 +71,7 @@ def shape_of(shape: tuple[int, ...], layout: str, groups: int) -> tuple[int, ...
     depth, columns = math.prod(shape[:-1]), shape[-1]
     if layout == "panels":
         return groups, -(-(columns // groups) // PANEL), depth, PANEL
-    return (columns, depth) if layout == "columns" else (columns,)
+    return (columns, depth) if layout in ("columns", "rows") else (columns,)
 
 
 class _Recipe:
@@ -119,7 +120,7 @@ class _Recipe:
             dims = node.inputs[0].shape
             inner = [range(1) if dim == 1 else r for dim, r in zip(dims, window, strict=True)]
             return np.broadcast_to(self._part(node.inputs[0], inner), shape)
-        if node.op == "reshape" and _only_moves_ones(node):
+        if node.op == "reshape" and only_moves_ones(node):
             kept = (r for dim, r in zip(value.shape, window, strict=True) if dim != 1)
             inner = [range(1) if dim == 1 else next(kept) for dim in node.inputs[0].shape]
             return self._part(node.inputs[0], inner).reshape(shape)
@@ -179,13 +180,13 @@ def _in_panels(rows: Array) -> Array:
     return rows.reshape(len(rows), rows.shape[1] // PANEL, PANEL).swapaxes(0, 1)
 
 
-def _panels(recipe: _Recipe, columns: range, dtype: str) -> Iterator[Array]:
+def _narrowed(recipe: _Recipe, columns: range, dtype: str) -> Iterator[Array]:
     scales = _scales(recipe, columns) if dtype == "int8" else None
     for rows in recipe.matrix(columns):
         with np.errstate(all="ignore"):
             values = rows if scales is None else np.nan_to_num(np.rint(rows / scales))
             values = values.astype(dtypes.to_numpy(dtype), copy=False)
-        yield _in_panels(values)
+        yield values
 
 
 def _winograd(recipe: _Recipe, shares: Array) -> Iterator[Array]:
@@ -217,17 +218,19 @@ def _chunks(request: Request, recipe: _Recipe) -> Iterator[Array]:
 
 def _by_columns(request: Request, recipe: _Recipe, layout: str, groups: int) -> Iterator[Array]:
     # Columns come in blocks that fit one chunk. A block that does not is one column or panel wide.
-    unit = 1 if layout == "columns" else PANEL
+    unit = 1 if layout in ("columns", "rows") else PANEL
     width = max(1, CHUNK // max(1, math.prod(recipe.shape[:-1])) // unit) * unit
     each = recipe.shape[-1] // groups
     for group in range(groups):
         for columns in _blocks(group * each, (group + 1) * each, width):
             if layout == "columns":
                 yield from (rows.T for rows in recipe.matrix(columns))
+            elif layout == "rows":
+                yield from (rows.T for rows in _narrowed(recipe, columns, request.dtype))
             elif layout == "scales":
                 yield _scales(recipe, columns)
             else:
-                yield from _panels(recipe, columns, request.dtype)
+                yield from map(_in_panels, _narrowed(recipe, columns, request.dtype))
 
 
 def evaluate(request: Request, variables: Variables) -> Iterator[Array]:

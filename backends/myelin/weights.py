@@ -31,8 +31,13 @@ class _Derivation(NamedTuple):
 class Weights:
     def __init__(self, graph: Graph | None = None) -> None:
         self._derived: dict[Value, _Derivation] = {}
+        self._matrices: dict[str, Value] = {}  # right operands that are a variable, transposed
         for node in graph.walk() if graph else ():
             self.add(node)
+            if node.op == "matmul" and (right := node.inputs[1]).rank == 2 and right in self:
+                name, axes = self._variable_of(right)
+                if name and axes == [1, 0]:
+                    self._matrices.setdefault(name, right)
 
     def __contains__(self, value: Value) -> bool:
         """Whether a recipe can make the value, and it is worth its room in the store."""
@@ -75,6 +80,32 @@ class Weights:
         )
         if found.depth <= MAX_RECIPE_DEPTH and found.nodes <= MAX_RECIPE_NODES:
             self._derived[node.output] = found
+
+    def _variable_of(self, value: Value) -> tuple[str, list[int]]:
+        """The variable that a value only rearranges, if any, and the order of its longer axes."""
+        node = self._derived[value].node
+        long = [axis for axis, dim in enumerate(value.shape) if dim != 1]
+        if node.op == "variable":
+            return node.attrs["name"], [*range(len(long))]
+        if node.op == "transpose":
+            name, axes = self._variable_of(node.inputs[0])
+            taken = [node.attrs["perm"][axis] for axis in long]
+            return name, [axes[sorted(taken).index(axis)] for axis in taken] if name else []
+        if node.op in ("reshape", "broadcast") and recipes.only_moves_ones(node):
+            return self._variable_of(node.inputs[0])
+        return "", []
+
+    def multiplied_transpose(self, table: Value) -> Value | None:
+        """The right operand of a product that is this variable, transposed."""
+        name, axes = self._variable_of(table)
+        return self._matrices.get(name) if axes == [0, 1] else None
+
+    def transposed(self, matrix: Value) -> Value:
+        result = Value(matrix.dtype, matrix.shape[::-1])
+        self._derived[result] = self._derived[matrix]._replace(
+            node=Node("transpose", (matrix,), (result,), {"perm": (1, 0)})
+        )
+        return result
 
     def _nodes(self, value: Value, found: dict[Node, None]) -> None:
         node = self._derived[value].node

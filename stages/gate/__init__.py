@@ -43,12 +43,8 @@ class GateResult:
         self.report["checks"].append({"name": name, "status": status, "details": list(faults)})
 
 
-def _is_slim(manifest: Manifest) -> bool:
-    return any(REFERENCE.name in each.refused for each in manifest.components.values())
-
-
 def _nonfinite_weights(bundle: Bundle) -> Iterator[str]:
-    is_slim = _is_slim(bundle.manifest)  # then some weights are there only in their packed form
+    is_slim = bundle.manifest.is_slim  # then some weights are there only in their packed form
     for name, entry in bundle.manifest.variables.items():
         inexact = entry.dtype in dtypes.FLOATS or entry.dtype.startswith("complex")
         if (entry.origin == "packed" and not is_slim) or not inexact:
@@ -108,7 +104,7 @@ def _predictions(folder: Path) -> frozenset[str]:
 
     # A slim bundle lacks the reference, and no other needs its compiled code for this.
     annotator = open_version(
-        folder, None if _is_slim(Manifest.read(folder)) else REFERENCE.name
+        folder, None if Manifest.read(folder).is_slim else REFERENCE.name
     ).annotator
     return annotator.predicts if annotator else frozenset()
 

@@ -25,15 +25,15 @@ class _Cut(NamedTuple):
 
     length: Dim
     start: Dim
-    count: Dim
+    taken: Dim
     step: int
     before: Dim = 1
     after: Dim = 1
 
     @property
     def saves_half(self) -> bool:
-        unbounded = isinstance(self.count, int) and not isinstance(self.length, int)
-        return unbounded or self.step > 1 or sizes.at_most(2 * self.count, self.length)
+        unbounded = isinstance(self.taken, int) and not isinstance(self.length, int)
+        return unbounded or self.step > 1 or sizes.at_most(2 * self.taken, self.length)
 
 
 # A cut for each axis, or None where all of the axis is read.
@@ -46,7 +46,7 @@ def _all_of(value: Value) -> _Window:
 
 def _shape(value: Value, window: _Window) -> Shape:
     pairs = zip(value.shape, window, strict=True)
-    return tuple(cut.before * cut.count * cut.after if cut else dim for dim, cut in pairs)
+    return tuple(cut.before * cut.taken * cut.after if cut else dim for dim, cut in pairs)
 
 
 def _sliced(node: Node) -> _Window:
@@ -95,7 +95,11 @@ def _strides(node: Node, window: _Window) -> list[int]:
 
 def _convolved(node: Node, window: _Window) -> _Window | None:
     """What a convolution reads for this window. It skips input only where its filter is 1 wide."""
-    if window[0] or window[-1] or any((c.start, c.before, c.after) != (0, 1, 1) for c in window if c):
+    if (
+        window[0]
+        or window[-1]
+        or any((c.start, c.before, c.after) != (0, 1, 1) for c in window if c)
+    ):
         return None
     (x, filters), counts = node.inputs, _shape(node.output, window)[1:-1]
     steps, widths = _strides(node, window), filters.shape[:-2]

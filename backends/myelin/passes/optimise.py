@@ -17,7 +17,8 @@ from .repeats import repeat_last
 from .selection import select_first
 
 
-def optimise(graph: Graph) -> Graph:
+def optimise(graph: Graph, slim: bool = False) -> Graph:
+    """`slim` leaves out the pass that may enlarge the weights."""
     ops = {node.op for node in graph.walk()}
     loops, products = ops & {"scan", "while"}, ops & {"matmul", "conv"}
     passes: list[Callable[[Graph], Graph]] = [prune]
@@ -30,7 +31,7 @@ def optimise(graph: Graph) -> Graph:
     if loops:
         passes += [hoist_invariants, prune]
     if products:
-        passes += [fold_into_weights, prune, merge_products]
+        passes += [merge_products] if slim else [fold_into_weights, prune, merge_products]
     if loops and products:
         # Folding and merging wrote their weights inside the loops.
         passes += [hoist_invariants, batch_projections]

@@ -112,9 +112,8 @@ class Context:
 
     def requested(self, value: Value, layout: str = "plain", groups: int = 1) -> Buffer:
         """A weight-only value in a layout of `recipes`. Unless a step reads it, it is not made."""
-        dtype = {"panels": self.narrow, "scales": "float32", "stack": "float32"}.get(
-            layout, value.dtype
-        )
+        dtype = value.dtype if layout in ("plain", "columns") else "float32"
+        dtype = self.narrow if layout in ("panels", "rows") else dtype
         return Buffer(
             "request", dtype, 0, lambda: self.weights.request(value, layout, dtype, groups)
         )

@@ -10,6 +10,7 @@ from ....graph import dtypes, sizes
 from ....graph.builder import replaced
 from ....graph.ir import Node, Value
 from ....graph.sizes import Dim, Shape
+from . import embeddings
 from . import expressions as ex
 from .context import Context, Rule
 from .expressions import Buffer, Expr, Load, Lookup
@@ -91,6 +92,8 @@ def _gather(context: Context, node: Node) -> Expr:
     (x, indices), axis = node.inputs, node.attrs["axis"]
     if x.shape[axis] == 0:
         return ex.constant(0, x.dtype)
+    if axis == 0 and (rows := embeddings.rows_of(context, x, indices, node.origin)) is not None:
+        return rows
     table = context.stored(context[x], x.shape)
     around = [None] * axis, [None] * (x.rank - axis - 1)
     index = context[indices]

@@ -55,12 +55,19 @@ def is_chosen(context: Context, node: Node) -> bool:
 def _terms_buffer(context: Context, shape: Shape) -> Load:
     """A temporary of the shape [16, *shape]."""
     each = sizes.product(shape) + _GAP
-    return Load(context.temporary("float32", (_TERMS, each)).buffer, 0, (each, *ex.contiguous(shape)))
+    return Load(
+        context.temporary("float32", (_TERMS, each)).buffer, 0, (each, *ex.contiguous(shape))
+    )
 
 
 def _spread(line: Sequence[Expr]) -> list[Expr]:
     a, b, c, d = line
-    return [ex.apply("sub", a, c), ex.apply("add", b, c), ex.apply("sub", c, b), ex.apply("sub", b, d)]
+    return [
+        ex.apply("sub", a, c),
+        ex.apply("add", b, c),
+        ex.apply("sub", c, b),
+        ex.apply("sub", b, d),
+    ]
 
 
 def _to_terms(context: Context, patches: Load, shape: Shape) -> Load:

@@ -45,7 +45,7 @@ def test_it_rounds_no_worse_than_the_plain_product(monkeypatch):
     fast = results(cell, b, x)
     monkeypatch.setattr(winograd, "_FEWEST_CHANNELS", 65)
     plain = results(cell, b, x)
-    assert 0 < np.std(fast - plain)
+    assert np.std(fast - plain) > 0
     assert np.std(fast - exact) <= np.std(plain - exact)
 
 
