@@ -23,11 +23,11 @@ test-full: test
 
 # Converts and runs models with the oldest version of each dependency that pyproject.toml allows.
 LOWEST := $(VENV)/lowest
-test-lowest: | $(BIN)/python
+test-lowest: $(VENV)/.test
 	$(BIN)/python -m pip install --quiet uv
 	rm -rf $(LOWEST) && $(PYTHON) -m venv --without-pip $(LOWEST)
-	$(BIN)/uv pip install --quiet --python $(LOWEST) --resolution lowest-direct --editable '.[s3,serve]'
-	$(LOWEST)/bin/python tests/lowest.py
+	$(BIN)/uv pip install --quiet --python $(LOWEST) --resolution lowest-direct --editable '.[http,s3,serve]'
+	$(LOWEST)/bin/python tests/lowest.py $(BIN)/python
 
 # The folders install under the name cellmill, so the checkers need to find them under it too.
 lint: $(VENV)/.lint
