@@ -20,7 +20,7 @@ PROVENANCE = "provenance.json"
 CURRENT = "CURRENT"
 
 
-class Component(NamedTuple):
+class Placement(NamedTuple):
     """Where one component runs. The reference runs every component, so it is not listed."""
 
     backends: list[str]  # those that compiled it, the preferred one first
@@ -39,14 +39,14 @@ class StoredVariable(NamedTuple):
     source: str | None  # its name in the source's weights
 
 
-class TensorType(TypedDict):
+class StoredType(TypedDict):
     dtype: str
     shape: list[int | str]  # a free size is a name, or a formula of names
 
 
 class SignatureTypes(TypedDict):
-    inputs: dict[str, TensorType]
-    outputs: dict[str, TensorType]
+    inputs: dict[str, StoredType]
+    outputs: dict[str, StoredType]
     state: list[str]
 
 
@@ -72,7 +72,7 @@ class Manifest(NamedTuple):
     format_version: int
     kind: str  # the front end that read the source
     signatures: dict[str, SignatureTypes]
-    components: dict[str, Component]
+    components: dict[str, Placement]
     variables: dict[str, StoredVariable]
     myelin_weights: str
     program_digest: str
@@ -85,7 +85,7 @@ class Manifest(NamedTuple):
     def read(cls, folder: Path) -> Manifest:
         data = read_manifest(folder)
         try:
-            data["components"] = {n: Component(**c) for n, c in data["components"].items()}
+            data["components"] = {n: Placement(**c) for n, c in data["components"].items()}
             data["variables"] = {n: StoredVariable(**v) for n, v in data["variables"].items()}
             return cls(**{key: value for key, value in data.items() if key != "checksum"})
         except (AttributeError, KeyError, TypeError) as cause:

@@ -22,27 +22,27 @@ from ..runtime.function import FunctionRunner
 from ..runtime.model import locate
 from ..runtime.npz import inputs_among, read_npz
 from ..runtime.signature import arguments, default_signature
-from ..runtime.vectors import Call, read_vector
+from ..runtime.vectors import CellCall, read_vector
 
 
 class _Noting:
     """Stands in for a segment's executable, and notes what it is called with."""
 
-    def __init__(self, executable: Any, calls: list[Call]) -> None:
+    def __init__(self, executable: Any, calls: list[CellCall]) -> None:
         self._executable, self._calls = executable, calls
 
     def run(self, inputs: Sequence[Array], sizes: Sizes) -> Any:
-        self._calls.append(Call([np.array(x) for x in inputs], dict(sizes), []))
+        self._calls.append(CellCall([np.array(x) for x in inputs], dict(sizes), []))
         return self._executable.run(inputs, sizes)
 
     def run_binding(self, inputs: Sequence[Array], sizes: dict[str, int]) -> Any:
-        self._calls.append(Call([np.array(x) for x in inputs], dict(sizes), []))
+        self._calls.append(CellCall([np.array(x) for x in inputs], dict(sizes), []))
         return self._executable.run_binding(inputs, sizes)
 
 
-def _given_calls(bundle: Bundle, runner: FunctionRunner, source: Path) -> list[Call]:
+def _given_calls(bundle: Bundle, runner: FunctionRunner, source: Path) -> list[CellCall]:
     """What each segment is called with, for the inputs in a file."""
-    arrays, plan, calls = inputs_among(read_npz(source.expanduser())), runner.plan, list[Call]()
+    arrays, plan, calls = inputs_among(read_npz(source.expanduser())), runner.plan, list[CellCall]()
     cells: list[Any] = [_Noting(cell, calls) for _, cell in runner.steps]
     states = [bundle.variable(name) for name in plan.states]
     FunctionRunner(plan, cells, runner.backend).call([*arguments(plan, arrays), *states])
@@ -54,7 +54,7 @@ def _measure(
     cell: str,
     on_host: bool,
     plain: Executable,
-    call: Call,
+    call: CellCall,
     threads: int,
     seconds: float,
 ) -> profiling.Profile:

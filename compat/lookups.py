@@ -17,9 +17,9 @@ from ..specs.components import place_of
 from ..specs.faults import Faults, unknown
 from ..specs.names import unit_name
 from ..specs.transformers import selection, traits
-from ..specs.weights import Weights
+from ..specs.weights import WeightFinder
 from . import variables
-from .variables import Derive, StoredVariable
+from .variables import Derive, StoreEntry
 
 # The width of each layer by name. None is a pairwise layer, which has a column for each token.
 Layers = Mapping[str, int | None]
@@ -33,12 +33,12 @@ _LSTM_WIDTH_MULTIPLE = 8
 
 def look_up_variables(
     spec: MasterSpec, checkpoint: TensorTypes, cell_layers: Mapping[str, Layers], faults: Faults
-) -> list[StoredVariable]:
+) -> list[StoreEntry]:
     """The variables to store for a transformed spec. `cell_layers` is by compiled component."""
     # Google's converter takes a moving average wherever there is one, whatever the graph reads.
-    weights = Weights(checkpoint, None)
+    weights = WeightFinder(checkpoint, None)
     layers: dict[str, Layers | None] = {}
-    found: list[StoredVariable] = []
+    found: list[StoreEntry] = []
     for component in spec.component:
         own = faults.inside(f"component {component.name!r}")
         lookups = _Lookups(component, weights, layers, own)
@@ -56,13 +56,13 @@ class _Lookups:
     def __init__(
         self,
         spec: ComponentSpec,
-        weights: Weights,
+        weights: WeightFinder,
         layers: dict[str, Layers | None],
         faults: Faults,
     ) -> None:
         self._spec, self._weights, self._layers, self._faults = spec, weights, layers, faults
 
-    def run(self, cell_layers: Mapping[str, Layers]) -> list[StoredVariable]:
+    def run(self, cell_layers: Mapping[str, Layers]) -> list[StoreEntry]:
         kind = selection.best_component(self._spec)
         if kind is None:
             raise ModelError(
@@ -122,7 +122,7 @@ class _Lookups:
             faults.add(f"source_layer {link.source_layer!r} {need} have a column for each token")
         return layers.get(link.source_layer)
 
-    def _fixed(self) -> tuple[list[StoredVariable], int]:
+    def _fixed(self) -> tuple[list[StoreEntry], int]:
         found, width = [], 0
         for index, channel in enumerate(self._spec.fixed_feature):
             if min(channel.embedding_dim, channel.size, channel.vocabulary_size) < 1:
@@ -133,11 +133,11 @@ class _Lookups:
             name = f"fixed_embedding_matrix_{index}"
             raw = self._raw(name, channel.vocabulary_size + 1, channel.embedding_dim)
             trimmed = variables.rows(raw, slice(-1))
-            found.append(StoredVariable(f"{name}/trimmed", trimmed, Format.ROW_MAJOR_MATRIX))
+            found.append(StoreEntry(f"{name}/trimmed", trimmed, Format.ROW_MAJOR_MATRIX))
             width += channel.size * channel.embedding_dim
         return found, width
 
-    def _linked(self) -> tuple[list[StoredVariable], list[int | None]]:
+    def _linked(self) -> tuple[list[StoreEntry], list[int | None]]:
         found, widths = [], []
         for index, link in enumerate(self._spec.linked_feature):
             width = self._source_width(link)
@@ -148,7 +148,7 @@ class _Lookups:
                 width = link.embedding_dim
                 found += [
                     variables.flexible(f"{name}/weights", matrix, width),
-                    StoredVariable(f"{name}/out_of_bounds", last),
+                    StoreEntry(f"{name}/out_of_bounds", last),
                 ]
             widths.append(width if link.size == 1 else None)
         return found, widths
@@ -166,7 +166,7 @@ class _Lookups:
                     "makes a bundle that runs it"
                 )
 
-    def _network(self, *, kernel_first: bool) -> list[StoredVariable]:
+    def _network(self, *, kernel_first: bool) -> list[StoreEntry]:
         unit = unit_name(self._spec)
         if unit not in traits.RUNTIME_UNITS:
             raise ModelError(
@@ -194,16 +194,16 @@ class _Lookups:
             kernel += self._dense("softmax", [width, *hidden][-1], self._spec.num_actions)
         return [*kernel, *fixed, *linked] if kernel_first else [*fixed, *linked, *kernel]
 
-    def _dense(self, suffix: str, rows: int | None, width: int) -> list[StoredVariable]:
+    def _dense(self, suffix: str, rows: int | None, width: int) -> list[StoreEntry]:
         bias, matrix = f"bias_{suffix}", f"weights_{suffix}"
         return [
-            StoredVariable(bias, self._raw(bias, width)),
+            StoreEntry(bias, self._raw(bias, width)),
             variables.flexible(matrix, self._raw(matrix, rows, width), width),
         ]
 
     def _feed_forward(
         self, attributes: Attributes, width: int | None, hidden: list[int], has_logits: bool
-    ) -> list[StoredVariable]:
+    ) -> list[StoreEntry]:
         for name in ("layer_norm_input", "layer_norm_hidden"):
             if attributes.flag(name):
                 raise ModelError(f"Google's runtime has no layer norm, and {name} is true")
@@ -221,7 +221,7 @@ class _Lookups:
 
     def _lstm(
         self, attributes: Attributes, width: int | None, hidden: list[int]
-    ) -> list[StoredVariable]:
+    ) -> list[StoreEntry]:
         in_bfloat16 = attributes.flag("use_bfloat16_matrices")
         attributes.refuse_unknown()
         if len(hidden) != 1 or hidden[0] % _LSTM_WIDTH_MULTIPLE:
@@ -245,11 +245,11 @@ class _Lookups:
         found = [
             variables.lstm_matrix(name, derive, in_bfloat16) for name, derive in matrices.items()
         ]
-        return [*found, StoredVariable("ico_bias", gates("b", size))]
+        return [*found, StoreEntry("ico_bias", gates("b", size))]
 
     # The components of a graph-based parser
 
-    def _biaffine(self) -> list[StoredVariable]:
+    def _biaffine(self) -> list[StoreEntry]:
         links = {link.name: link for link in self._spec.linked_feature}
         forms = sorted(
             (link.name, link.embedding_dim, link.fml, link.source_translator)
@@ -266,10 +266,10 @@ class _Lookups:
         arc = self._raw("weights_arc", sources, targets)
         source, root = self._raw("weights_source", sources), self._raw("root", sources)
         return [
-            StoredVariable("weights_arc", arc, Format.ROW_MAJOR_MATRIX),
-            StoredVariable("weights_source", source),
-            StoredVariable("root_weights", variables.product(root, arc)),
-            StoredVariable("root_bias", variables.product(root, source)),
+            StoreEntry("weights_arc", arc, Format.ROW_MAJOR_MATRIX),
+            StoreEntry("weights_source", source),
+            StoreEntry("root_weights", variables.product(root, arc)),
+            StoreEntry("root_bias", variables.product(root, source)),
         ]
 
     def _decoder(self, kind: str) -> None:

@@ -21,7 +21,7 @@ _BFLOAT16_ORDER = [0, 1, 2, 3, 8, 9, 10, 11, 4, 5, 6, 7, 12, 13, 14, 15]
 
 
 @dataclass(frozen=True)
-class StoredVariable:
+class StoreEntry:
     """An entry of the variable store, and how to compute it."""
 
     name: str
@@ -55,18 +55,18 @@ def flexible_block(width: int) -> int:
     return 48 if -width % 48 <= -width % 32 else 32
 
 
-def flexible(name: str, derive: Derive, width: int) -> StoredVariable:
+def flexible(name: str, derive: Derive, width: int) -> StoreEntry:
     """A matrix in the layout that Google's converter rates fastest for its width."""
     name = f"{name}/FlexibleMatrixKernel"
     if block := flexible_block(width):
-        return StoredVariable(name, derive, Format.COLUMN_BLOCKED_ROW_MAJOR_MATRIX, block)
-    return StoredVariable(name, lambda read: derive(read).T, Format.ROW_MAJOR_MATRIX)
+        return StoreEntry(name, derive, Format.COLUMN_BLOCKED_ROW_MAJOR_MATRIX, block)
+    return StoreEntry(name, lambda read: derive(read).T, Format.ROW_MAJOR_MATRIX)
 
 
-def lstm_matrix(name: str, derive: Derive, in_bfloat16: bool) -> StoredVariable:
+def lstm_matrix(name: str, derive: Derive, in_bfloat16: bool) -> StoreEntry:
     suffix, dtype = ("/bfloat16", "bfloat16") if in_bfloat16 else ("", "float32")
     layout = Format.COLUMN_BLOCKED_ROW_MAJOR_MATRIX
-    return StoredVariable(f"{name}/matrix/blocked48{suffix}", derive, layout, 48, dtype)
+    return StoreEntry(f"{name}/matrix/blocked48{suffix}", derive, layout, 48, dtype)
 
 
 def rows(derive: Derive, part: slice) -> Derive:

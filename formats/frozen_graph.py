@@ -111,7 +111,9 @@ class FrozenGraph:
 
 
 def _is_weight(node: pb.NodeDef) -> bool:
-    return node.op == "Const" and node.attr.get("value", pb.AttrValue()).tensor.dtype in _WEIGHT_TYPES
+    return (
+        node.op == "Const" and node.attr.get("value", pb.AttrValue()).tensor.dtype in _WEIGHT_TYPES
+    )
 
 
 def _without_content(node: memoryview) -> tuple[Bytes, memoryview | None]:

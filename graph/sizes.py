@@ -21,7 +21,7 @@ MAX_ATOMS = 200
 
 
 @dataclass(frozen=True)
-class Call:
+class Operation:
     """A factor that is no polynomial. Division by zero gives zero."""
 
     function: Literal["floordiv", "max", "min"]
@@ -32,7 +32,7 @@ class Call:
         return f"{self.function}({self.left}, {self.right})"
 
 
-Atom: TypeAlias = str | Call
+Atom: TypeAlias = str | Operation
 Monomial: TypeAlias = tuple[Atom, ...]
 
 
@@ -52,7 +52,7 @@ class Size:
     @cached_property
     def atoms(self) -> int:
         factors = [atom for monomial, _ in self.terms for atom in monomial]
-        sides = [side for f in factors if isinstance(f, Call) for side in (f.left, f.right)]
+        sides = [side for f in factors if isinstance(f, Operation) for side in (f.left, f.right)]
         return len(factors) + sum(side.atoms for side in sides if isinstance(side, Size))
 
     @property
@@ -148,13 +148,13 @@ def _without(monomial: Monomial, factors: Monomial) -> Monomial | None:
     return tuple(rest)
 
 
-def _lone_call(dim: Dim) -> tuple[Call | None, int]:
+def _lone_call(dim: Dim) -> tuple[Operation | None, int]:
     """The call and the number, if `dim` is nothing but their sum."""
     found = dict(terms(dim))
     number = found.pop((), 0)
     if len(found) == 1:
         (((call, *others), factor),) = found.items()
-        if isinstance(call, Call) and not others and factor == 1:
+        if isinstance(call, Operation) and not others and factor == 1:
             return call, number
     return None, number
 
@@ -189,7 +189,7 @@ def floordiv(left: Dim, right: Dim) -> Dim:
     inner, number = _lone_call(left)
     if inner and inner.function == "floordiv" and _are_positive_numbers(inner.right, right):
         return whole + floordiv(inner.left + number * inner.right, inner.right * right)
-    return whole + Size((((Call("floordiv", left, right),), 1),))
+    return whole + Size((((Operation("floordiv", left, right),), 1),))
 
 
 def ceildiv(left: Dim, right: Dim) -> Dim:
@@ -210,7 +210,7 @@ def _extreme(function: Literal["max", "min"], left: Dim, right: Dim) -> Dim:
                 if isinstance(fixed, int):
                     return _extreme(function, free + rest, _extreme(function, fixed + rest, other))
     first, second = sorted((left, right), key=str)
-    return Size((((Call(function, first, second),), 1),))
+    return Size((((Operation(function, first, second),), 1),))
 
 
 def maximum(left: Dim, right: Dim) -> Dim:
@@ -275,7 +275,7 @@ def _proves(dim: Dim, depth: int) -> bool:
     if low >= 0 or high < 0 or not depth:
         return low >= 0
     for monomial, factor in dim.terms:
-        if len(monomial) != 1 or not isinstance(call := monomial[0], Call):
+        if len(monomial) != 1 or not isinstance(call := monomial[0], Operation):
             continue
         rest = dim - Size(((monomial, factor),))
         if call.function != "floordiv":
@@ -372,4 +372,8 @@ def from_json(data: Any) -> Dim:
 
 
 def _atom_from_json(data: Any) -> Atom:
-    return data if isinstance(data, str) else Call(data[0], from_json(data[1]), from_json(data[2]))
+    return (
+        data
+        if isinstance(data, str)
+        else Operation(data[0], from_json(data[1]), from_json(data[2]))
+    )

@@ -24,7 +24,7 @@ _Bound = tuple[
 ]
 
 
-class State:
+class AssignedVariables:
     """The variables that calls assign. All of a model's signatures share them."""
 
     def __init__(self, initial: Variables) -> None:
@@ -55,7 +55,7 @@ class State:
 class Caller:
     """Calls one signature. Small native calls that repeat a shape reuse a bound instance."""
 
-    def __init__(self, name: str, runner: FunctionRunner, state: State) -> None:
+    def __init__(self, name: str, runner: FunctionRunner, state: AssignedVariables) -> None:
         self._name, self._runner, self._state = name, runner, state
         self._count = len(runner.input_names)
         is_native = BACKENDS[runner.backend].is_native

@@ -12,7 +12,7 @@ from ..base.locks import fork_safe_lock
 from ..bundle.manifest import CURRENT, Manifest, version_folder, version_of
 from ..bundle.reader import Bundle
 from ..graph.dtypes import Array
-from .callers import Caller, State
+from .callers import AssignedVariables, Caller
 from .executables import open_runners
 from .instance import Instance
 from .signature import Signature, default_signature, describe, signature_of
@@ -28,7 +28,7 @@ class Version:
     def __init__(self, bundle: Bundle, backend: str | None, compile: bool, threads: int) -> None:
         self.bundle = bundle
         self.runners = open_runners(bundle, backend, compile=compile, threads=threads)
-        self.state = State(bundle.variable)
+        self.state = AssignedVariables(bundle.variable)
         self.annotator: Annotator | None = None
         self.default = default_signature(self.runners)
         if bundle.manifest.takes_sentences:

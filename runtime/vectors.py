@@ -15,7 +15,7 @@ from .comparison import compare
 
 
 @dataclass(frozen=True)
-class Call:
+class CellCall:
     """A cell's inputs, and what the reference gives for them."""
 
     inputs: Sequence[Array]
@@ -23,7 +23,7 @@ class Call:
     outputs: Sequence[Array]
 
 
-def write_vector(folder: Path, cell: str, call: Call, rtol: float, atol: float) -> None:
+def write_vector(folder: Path, cell: str, call: CellCall, rtol: float, atol: float) -> None:
     vector = {
         "inputs": [array_to_json(array) for array in call.inputs],
         "sizes": call.sizes,
@@ -34,11 +34,11 @@ def write_vector(folder: Path, cell: str, call: Call, rtol: float, atol: float) 
     write_json(folder / "vectors" / f"{cell}.json", vector)
 
 
-def read_vector(folder: Path, cell: str) -> tuple[Call, float, float]:
+def read_vector(folder: Path, cell: str) -> tuple[CellCall, float, float]:
     """The stored call, with its rtol and atol."""
     vector = read_json(folder / "vectors" / f"{cell}.json")
     inputs, outputs = ([*map(array_from_json, vector[side])] for side in ("inputs", "outputs"))
-    return Call(inputs, vector["sizes"], outputs), vector["rtol"], vector["atol"]
+    return CellCall(inputs, vector["sizes"], outputs), vector["rtol"], vector["atol"]
 
 
 def check_vector(folder: Path, cell: str, executable: Executable, backend: str) -> None:

@@ -6,7 +6,7 @@ import contextlib
 from collections.abc import Iterator
 
 from .config import Settings
-from .errors import Refusal
+from .errors import RequestError
 
 _LARGEST_REQUESTS_AT_ONCE = 8
 
@@ -45,6 +45,6 @@ class Admission:
         self.requests -= 1
         self._free_bytes += size
 
-    def _overloaded(self) -> Refusal:
+    def _overloaded(self) -> RequestError:
         message = f"The queue is full, with {self.requests:,} requests under way. Try again later"
-        return Refusal(message, "UNAVAILABLE")
+        return RequestError(message, "UNAVAILABLE")

@@ -24,7 +24,7 @@ _MAX_MESSAGE_BYTES = 2000
 _log = logging.getLogger(__name__)
 
 
-class Refusal(Exception):
+class RequestError(Exception):
     """An error for the client. `code` names one of gRPC's status codes."""
 
     def __init__(self, message: str, code: str = "INVALID_ARGUMENT", http_status: int = 0) -> None:
@@ -34,18 +34,22 @@ class Refusal(Exception):
         self.http_status = http_status or _HTTP_STATUS[code]
 
 
-def too_large(what: str, limit: int) -> Refusal:
+def too_large(what: str, limit: int) -> RequestError:
     message = f"{what} is over the limit of {limit:,} bytes, which --max_request_bytes sets"
-    return Refusal(message, "RESOURCE_EXHAUSTED", 413)
+    return RequestError(message, "RESOURCE_EXHAUSTED", 413)
 
 
-def as_refusal(cause: Exception) -> Refusal:
+def as_refusal(cause: Exception) -> RequestError:
     """What the client is told. The details of the server's own faults go only to the log."""
-    if isinstance(cause, Refusal):
+    if isinstance(cause, RequestError):
         return cause
     if isinstance(cause, InputError):
-        return Refusal(str(cause))
+        return RequestError(str(cause))
     if isinstance(cause, MemoryError):
-        return Refusal("The request needs more memory than the server has", "RESOURCE_EXHAUSTED")
+        return RequestError(
+            "The request needs more memory than the server has", "RESOURCE_EXHAUSTED"
+        )
     _log.error("a request failed", exc_info=cause)
-    return Refusal(f"Internal fault ({type(cause).__name__}): see the server's log", "INTERNAL")
+    return RequestError(
+        f"Internal fault ({type(cause).__name__}): see the server's log", "INTERNAL"
+    )

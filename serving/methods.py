@@ -17,7 +17,7 @@ from ..protos.serving_api_pb2 import SignatureDefMap
 from ..protos.tensorflow_pb2 import TensorInfo
 from ..runtime.signature import Signature, TensorSpec
 from .calls.endpoint import Endpoint
-from .errors import Refusal, too_large
+from .errors import RequestError, too_large
 from .models.servable import Servable
 
 CLASSIFY = "tensorflow/serving/classify"
@@ -59,10 +59,10 @@ def signature_defs(servable: Servable) -> SignatureDefMap:
 
 def check_count(examples: int) -> None:
     if not examples:
-        raise Refusal("Input is empty.")
+        raise RequestError("Input is empty.")
     if examples > MAX_EXAMPLES:
         message = f"The request has {examples:,} examples, and the limit is {MAX_EXAMPLES:,}"
-        raise Refusal(message, "RESOURCE_EXHAUSTED", 413)
+        raise RequestError(message, "RESOURCE_EXHAUSTED", 413)
 
 
 def records_of(examples: Sequence[Example], context: Example | None, max_bytes: int) -> Array:
@@ -78,7 +78,7 @@ def check_method(endpoint: Endpoint, method: str) -> None:
     signature = endpoint.signature
     if method_of(signature) != method or signature.inputs["inputs"].dtype != "string":
         outputs = "the one output 'outputs'" if method == REGRESS else "'classes', 'scores' or both"
-        raise Refusal(
+        raise RequestError(
             f"The signature {endpoint.name!r} cannot {method.rpartition('/')[2]}: that takes the "
             f"one string input 'inputs', and gives {outputs}. It takes {list(signature.inputs)} "
             f"and gives {list(signature.outputs)}"
@@ -87,12 +87,14 @@ def check_method(endpoint: Endpoint, method: str) -> None:
 
 def _check_output(name: str, array: Array, dtype: type, rows: int, is_shaped: bool) -> None:
     if array.dtype != dtype:
-        raise Refusal(f"Expected {name} Tensor of {'DT_STRING' if dtype is object else 'DT_FLOAT'}")
+        raise RequestError(
+            f"Expected {name} Tensor of {'DT_STRING' if dtype is object else 'DT_FLOAT'}"
+        )
     if not is_shaped or len(array) != rows:
         form = (
             "[batch_size] or [batch_size, 1]" if name == "outputs" else "[batch_size num_classes]"
         )
-        raise Refusal(
+        raise RequestError(
             f"Expected {name} Tensor shape: {form} with a batch size of {rows}, but got "
             f"{list(array.shape)}"
         )
@@ -111,7 +113,7 @@ async def classify(endpoint: Endpoint, records: Array) -> tuple[list[list[str]],
     if scores is None:
         scores = np.zeros(classes.shape, np.float32)
     if classes.shape != scores.shape:
-        raise Refusal(
+        raise RequestError(
             f"Tensors class and score should match in shape. Got {classes.shape} vs. {scores.shape}"
         )
     return [[label.decode(errors="replace") for label in row] for row in classes.tolist()], scores

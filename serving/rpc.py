@@ -24,7 +24,7 @@ from . import methods
 from .admission import Admission
 from .calls import sentences
 from .calls.endpoint import Endpoint
-from .errors import Refusal, as_refusal, too_large
+from .errors import RequestError, as_refusal, too_large
 from .metrics import Metrics
 from .models.catalog import Catalog
 from .models.servable import Servable
@@ -42,10 +42,10 @@ def _choice(spec: serving.ModelSpec) -> tuple[str, int | None, str | None]:
 def _spec_of(request: Any) -> serving.ModelSpec:
     if isinstance(request, serving.MultiInferenceRequest):
         if not request.tasks:
-            raise Refusal("Tasks is empty")
+            raise RequestError("Tasks is empty")
         request = request.tasks[0]
     if not request.HasField("model_spec"):
-        raise Refusal("Missing ModelSpec")
+        raise RequestError("Missing ModelSpec")
     spec: serving.ModelSpec = request.model_spec
     return spec
 
@@ -119,7 +119,7 @@ class Services:
             try:
                 request = kind.FromString(data)
             except DecodeError:
-                raise Refusal(f"The request is not a {kind.__name__}") from None
+                raise RequestError(f"The request is not a {kind.__name__}") from None
             if (name := _spec_of(request).name) in self._catalog.models:
                 model = name
             self._admission.enter(len(data))
@@ -143,7 +143,7 @@ class Services:
         extra = [name for name in given if name not in specs]
         missing = [name for name in specs if name not in given and name not in endpoint.defaults]
         if extra or missing:
-            raise Refusal(
+            raise RequestError(
                 f"input does not match signature. Sent extra: {{{','.join(sorted(extra))}}}. "
                 f"Missing but required: {{{','.join(missing)}}}."
             )
@@ -157,7 +157,7 @@ class Services:
                     raise too_large("The size of the input tensors", self._limit)
                 arrays[name] = tensors.tensor_from_proto(given[name])
             except FormatError as cause:
-                raise Refusal(f"tensor parsing error: {name}: {cause}") from None
+                raise RequestError(f"tensor parsing error: {name}: {cause}") from None
         if endpoint.takes_sentences:
             return {sentences.INPUT: sentences.from_tensor(arrays[sentences.INPUT])}
         return arrays
@@ -168,12 +168,12 @@ class Services:
         known, wanted = endpoint.signature.outputs, set()
         for name in request.output_filter:
             if name not in known:
-                raise Refusal(
+                raise RequestError(
                     f"output tensor alias not found in signature: {name} Outputs expected to be "
                     f"in the set {{{','.join(known)}}}."
                 )
             if name in wanted:
-                raise Refusal(f"duplicate output tensor alias: {name}")
+                raise RequestError(f"duplicate output tensor alias: {name}")
             wanted.add(name)
         arrays = self._inputs(request, endpoint)
         with self._admission.holding(sum(array.nbytes for array in arrays.values())):
@@ -228,15 +228,15 @@ class Services:
         tasks: dict[str, str] = {}
         for task in request.tasks:
             if task.model_spec.name != servable.name:
-                raise Refusal(
+                raise RequestError(
                     "All ModelSpecs in a MultiInferenceRequest must access the same model name."
                 )
             endpoint = servable.endpoint(task.model_spec.signature_name)
             if endpoint.name in tasks:
-                raise Refusal(f"Duplicate evaluation of signature: {endpoint.name}")
+                raise RequestError(f"Duplicate evaluation of signature: {endpoint.name}")
             if task.method_name not in (methods.CLASSIFY, methods.REGRESS):
                 message = f"Unsupported signature method_name: {task.method_name}"
-                raise Refusal(message, "UNIMPLEMENTED")
+                raise RequestError(message, "UNIMPLEMENTED")
             methods.check_method(endpoint, task.method_name)
             tasks[endpoint.name] = task.method_name
         records, response = self._records(request.input), api.MultiInferenceResponse()
@@ -251,10 +251,10 @@ class Services:
 
     async def _metadata(self, request: api.MetadataRequest) -> Message:
         if not request.metadata_field:
-            raise Refusal("GetModelMetadataRequest must specify at least one metadata_field")
+            raise RequestError("GetModelMetadataRequest must specify at least one metadata_field")
         for name in request.metadata_field:
             if name != "signature_def":
-                raise Refusal(f"Metadata field {name} is not supported")
+                raise RequestError(f"Metadata field {name} is not supported")
         servable = self._catalog.find(*_choice(request.model_spec))
         response = api.MetadataResponse(model_spec=_answered_by(servable))
         packed = response.metadata["signature_def"]

@@ -13,8 +13,8 @@ from ..protos.dragnn_pb2 import ComponentSpec, FixedFeatureChannel, LinkedFeatur
 from . import fml
 from .attributes import Attributes
 from .faults import Faults, unknown
-from .features.compiler import Compiler, Feature
-from .features.sources import Constant
+from .features.compiler import Feature, FeatureCompiler
+from .features.sources import FixedReading
 from .lexicons import Lexicons
 from .names import component_type
 from .transitions import SYSTEMS, TRAINING_PARAMETERS, System
@@ -62,7 +62,7 @@ class Component:
         return (
             channel.source_component == self.spec.name
             and channel.source_translator == "history"
-            and [feature.source for feature in self.linked[link]] == [Constant(0)]
+            and [feature.source for feature in self.linked[link]] == [FixedReading(0)]
         )
 
     @property
@@ -95,7 +95,7 @@ def _read_system(spec: ComponentSpec, lexicons: Lexicons) -> System:
     return system
 
 
-def _read_features(channel: Channel, compiler: Compiler, faults: Faults) -> list[Feature]:
+def _read_features(channel: Channel, compiler: FeatureCompiler, faults: Faults) -> list[Feature]:
     paths, features = [], []
     with faults.catching():
         paths = list(fml.paths(fml.parse(channel.fml)))
@@ -117,7 +117,7 @@ def read_component(spec: ComponentSpec, lexicons: Lexicons, faults: Faults) -> C
     system = None
     with faults.inside("transition_system").catching():
         system = _read_system(spec, lexicons)
-    compiler = Compiler(system, lexicons)
+    compiler = FeatureCompiler(system, lexicons)
     fixed, linked = (
         [_read_features(each, compiler, faults.inside(place_of(each))) for each in channels]
         for channels in (spec.fixed_feature, spec.linked_feature)

@@ -22,16 +22,16 @@ _ITEM = re.compile(
 
 
 @dataclass(frozen=True)
-class Node:
+class FmlNode:
     """A function with its nested functions. Each path to a leaf is one feature."""
 
     name: str
     argument: int = 0
     parameters: dict[str, str] = field(default_factory=dict)
-    children: tuple[Node, ...] = ()
+    children: tuple[FmlNode, ...] = ()
 
 
-def parse(text: str) -> tuple[Node, ...]:
+def parse(text: str) -> tuple[FmlNode, ...]:
     if len(text) > MAX_CHARACTERS:
         raise ModelError(f"the fml has {len(text):,} characters; the limit is {MAX_CHARACTERS:,}")
     parser = _Parser(text)
@@ -41,7 +41,7 @@ def parse(text: str) -> tuple[Node, ...]:
     return tuple(nodes)
 
 
-def paths(nodes: tuple[Node, ...]) -> Iterator[tuple[Node, ...]]:
+def paths(nodes: tuple[FmlNode, ...]) -> Iterator[tuple[FmlNode, ...]]:
     """Each feature, from its outermost function to its leaf."""
     for node in nodes:
         for rest in paths(node.children) if node.children else [()]:
@@ -74,7 +74,7 @@ class _Parser:
             raise self._error(expected)
         return self._items.pop()[1]
 
-    def node(self, depth: int) -> Node:
+    def node(self, depth: int) -> FmlNode:
         if depth > MAX_DEPTH:
             raise ModelError(f"the fml nests deeper than the limit of {MAX_DEPTH}")
         name = self._take("a function's name", "name")
@@ -87,7 +87,7 @@ class _Parser:
         elif self.accept("{"):
             while not self.accept("}"):
                 children.append(self.node(depth + 1))
-        return Node(name, argument, parameters, tuple(children))
+        return FmlNode(name, argument, parameters, tuple(children))
 
     def _arguments(self) -> tuple[int, dict[str, str]]:
         argument = 0

@@ -16,7 +16,7 @@ from ..graph.sizes import Dim, Size
 from ..protos.dragnn_pb2 import ComponentSpec
 from .attributes import Attributes
 from .faults import Faults
-from .weights import Weights
+from .weights import WeightFinder
 
 LAYER_NORM_EPSILON = 1e-12
 
@@ -66,7 +66,7 @@ class Network:
 
     b: Builder
     spec: ComponentSpec
-    weights: Weights
+    weights: WeightFinder
     faults: Faults
     fixed: dict[str, Value] = field(default_factory=dict)
     linked: dict[str, Value] = field(default_factory=dict)

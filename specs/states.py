@@ -59,7 +59,7 @@ class Tree:
             self.rightmost[head] = last
 
 
-class State:
+class SentenceState:
     """One component's progress through one sentence, which has at least one word."""
 
     def __init__(self, sentence: Sentence) -> None:

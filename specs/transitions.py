@@ -12,7 +12,7 @@ from ..graph.dtypes import Array
 from .attributes import Attributes
 from .lexicons import Lexicons
 from .sentences import BREAKS, Sentence, unpack_tag
-from .states import NOTHING, OUTSIDE, ROOT, State
+from .states import NOTHING, OUTSIDE, ROOT, SentenceState
 
 # Options of the original's trainer and corpus reader, which specs carry here.
 TRAINING_PARAMETERS = (
@@ -39,31 +39,31 @@ class System:
     def steps(self, sentence: Sentence) -> int:
         return len(sentence.words)
 
-    def start(self, sentence: Sentence) -> State:
-        return State(sentence)
+    def start(self, sentence: Sentence) -> SentenceState:
+        return SentenceState(sentence)
 
-    def inputs(self, state: State) -> Sequence[int]:
+    def inputs(self, state: SentenceState) -> Sequence[int]:
         """The next token at each step, if the system sweeps."""
         return range(state.size)
 
-    def characters(self, state: State) -> Sequence[int]:
+    def characters(self, state: SentenceState) -> Sequence[int]:
         """The next character at each step, if the system steps through characters."""
         raise NotImplementedError
 
-    def choose(self, state: State, logits: Array) -> int:
+    def choose(self, state: SentenceState, logits: Array) -> int:
         """The best action that is allowed."""
         return int(logits.argmax())
 
-    def advance(self, state: State, action: int) -> None:
+    def advance(self, state: SentenceState, action: int) -> None:
         state.stack.append(state.next)
         state.next += 1
 
-    def decode(self, state: State, logits: Array) -> None:
+    def decode(self, state: SentenceState, logits: Array) -> None:
         """Takes every step, given the logits of all."""
         for row in logits:
             self.advance(state, self.choose(state, row))
 
-    def finish(self, state: State) -> Sentence:
+    def finish(self, state: SentenceState) -> Sentence:
         """The sentence with what was decided."""
         return state.sentence
 
@@ -72,7 +72,7 @@ class Once(System):
     def steps(self, sentence: Sentence) -> int:
         return 1
 
-    def inputs(self, state: State) -> Sequence[int]:
+    def inputs(self, state: SentenceState) -> Sequence[int]:
         return [0]
 
 
@@ -81,15 +81,15 @@ class ShiftOnly(System):
         # The old spelling wins here, and the new one in char-shift-only.
         self.forward = attributes.flag("left-to-right", attributes.flag("left_to_right", True))
 
-    def start(self, sentence: Sentence) -> State:
-        state = State(sentence)
+    def start(self, sentence: Sentence) -> SentenceState:
+        state = SentenceState(sentence)
         state.next = 0 if self.forward else state.size - 1
         return state
 
-    def inputs(self, state: State) -> Sequence[int]:
+    def inputs(self, state: SentenceState) -> Sequence[int]:
         return range(state.size)[:: 1 if self.forward else -1]
 
-    def advance(self, state: State, action: int) -> None:
+    def advance(self, state: SentenceState, action: int) -> None:
         state.stack.append(state.next)
         state.next += 1 if self.forward else -1
 
@@ -103,12 +103,12 @@ class CharShiftOnly(ShiftOnly):
     def steps(self, sentence: Sentence) -> int:
         return len(sentence.text)
 
-    def start(self, sentence: Sentence) -> State:
+    def start(self, sentence: Sentence) -> SentenceState:
         state = super().start(sentence)
         state.next_character = 0 if self.forward else len(sentence.text) - 1
         return state
 
-    def characters(self, state: State) -> Sequence[int]:
+    def characters(self, state: SentenceState) -> Sequence[int]:
         return range(len(state.sentence.text))[:: 1 if self.forward else -1]
 
     def _token_at(self, sentence: Sentence, character: int) -> int:
@@ -116,10 +116,10 @@ class CharShiftOnly(ShiftOnly):
         in_space = character >= sentence.starts[token] + len(sentence.words[token])
         return token + (in_space and not self.forward)
 
-    def inputs(self, state: State) -> Sequence[int]:
+    def inputs(self, state: SentenceState) -> Sequence[int]:
         return [self._token_at(state.sentence, place) for place in self.characters(state)]
 
-    def advance(self, state: State, action: int) -> None:
+    def advance(self, state: SentenceState, action: int) -> None:
         state.next_character += 1 if self.forward else -1
         if self._token_at(state.sentence, state.next_character) != state.next:
             super().advance(state, action)
@@ -136,11 +136,11 @@ def _forward_only(attributes: Attributes) -> None:
 class _Assigner(System):
     """Gives each token one of a fixed set of values."""
 
-    def advance(self, state: State, action: int) -> None:
+    def advance(self, state: SentenceState, action: int) -> None:
         state.assigned[state.next] = action
         super().advance(state, action)
 
-    def decode(self, state: State, logits: Array) -> None:
+    def decode(self, state: SentenceState, logits: Array) -> None:
         state.assigned = [*logits.argmax(axis=1).tolist(), NOTHING, NOTHING]
 
 
@@ -163,7 +163,7 @@ class Tagger(_Assigner):
         self.predicts += ("category",) * any(upos for upos, _, _ in unpacked)
         self.predicts += ("morphology",) * any(feats for _, _, feats in unpacked)
 
-    def finish(self, state: State) -> Sentence:
+    def finish(self, state: SentenceState) -> Sentence:
         columns = state.sentence.columns
         columns["tag"] = [self._tags[action] for action in state.assigned[:-2]]
         if "category" in self.predicts:
@@ -181,14 +181,14 @@ class Morpher(_Assigner):
         self.predicts += ("category",) * any(upos for upos, _, _ in unpacked)
         self.predicts += ("tag",) * any(xpos for _, xpos, _ in unpacked)
 
-    def finish(self, state: State) -> Sentence:
+    def finish(self, state: SentenceState) -> Sentence:
         state.sentence.columns["morphology"] = [
             self._labels[action] for action in state.assigned[:-2]
         ]
         return state.sentence
 
 
-def given_heads(state: State) -> list[int]:
+def given_heads(state: SentenceState) -> list[int]:
     """The table of the heads that the input or an earlier component gave."""
     heads = [(head or 0) - 1 for head in state.sentence.column("head")]
     if not all(ROOT <= head < state.size for head in heads):
@@ -201,7 +201,7 @@ class _Labeller(System):
         self._labels = lexicons.terms("label-map").terms
         self._rewrite_roots = attributes.flag("rewrite_root_labels")
 
-    def finish(self, state: State) -> Sentence:
+    def finish(self, state: SentenceState) -> Sentence:
         tree = state.tree
         state.sentence.columns["label"] = [
             ROOT_LABEL if self._rewrite_roots and head == ROOT else self._labels[label]
@@ -210,7 +210,7 @@ class _Labeller(System):
         return state.sentence
 
 
-def _write_heads(state: State) -> Sentence:
+def _write_heads(state: SentenceState) -> Sentence:
     state.sentence.columns["head"] = [head + 1 for head in state.tree.head[:-2]]
     return state.sentence
 
@@ -230,12 +230,12 @@ class ArcStandard(_Labeller):
     def steps(self, sentence: Sentence) -> int:
         return 2 * len(sentence.words)
 
-    def start(self, sentence: Sentence) -> State:
-        state = State(sentence)
+    def start(self, sentence: Sentence) -> SentenceState:
+        state = SentenceState(sentence)
         state.stack.append(ROOT)
         return state
 
-    def choose(self, state: State, logits: Array) -> int:
+    def choose(self, state: SentenceState, logits: Array) -> int:
         depth, can_shift = len(state.stack), state.next < state.size
         if depth > 2:
             return int(logits.argmax()) if can_shift else 1 + int(logits[1:].argmax())
@@ -245,7 +245,7 @@ class ArcStandard(_Labeller):
         first = 0 if can_shift else 2
         return first + 2 * int(logits[first::2].argmax())
 
-    def advance(self, state: State, action: int) -> None:
+    def advance(self, state: SentenceState, action: int) -> None:
         stack, head = state.stack, ROOT
         if action:
             child = stack.pop(-2 if action & 1 else -1)
@@ -263,7 +263,7 @@ class ArcStandard(_Labeller):
             stack.append(state.next)
             state.next += 1
 
-    def finish(self, state: State) -> Sentence:
+    def finish(self, state: SentenceState) -> Sentence:
         super().finish(state)
         return _write_heads(state)
 
@@ -277,14 +277,14 @@ class Heads(System):
     def __init__(self, attributes: Attributes, lexicons: Lexicons) -> None:
         _forward_only(attributes)
 
-    def choose(self, state: State, logits: Array) -> int:
+    def choose(self, state: SentenceState, logits: Array) -> int:
         return int(logits[: state.size].argmax())
 
-    def advance(self, state: State, action: int) -> None:
+    def advance(self, state: SentenceState, action: int) -> None:
         state.tree.attach(state.next, ROOT if action == state.next else action, 0)
         state.next += 1
 
-    def finish(self, state: State) -> Sentence:
+    def finish(self, state: SentenceState) -> Sentence:
         return _write_heads(state)
 
 
@@ -299,12 +299,12 @@ class Labels(_Labeller):
         self.num_actions = len(self._labels)
         self._root = self._labels.index(ROOT_LABEL) if ROOT_LABEL in self._labels else None
 
-    def start(self, sentence: Sentence) -> State:
-        state = State(sentence)
+    def start(self, sentence: Sentence) -> SentenceState:
+        state = SentenceState(sentence)
         state.assigned = given_heads(state)
         return state
 
-    def choose(self, state: State, logits: Array) -> int:
+    def choose(self, state: SentenceState, logits: Array) -> int:
         if self._root is None or len(logits) == 1:
             return int(logits.argmax())
         if state.assigned[state.next] == ROOT:
@@ -312,7 +312,7 @@ class Labels(_Labeller):
         best = int(np.delete(logits, self._root).argmax())
         return best + (best >= self._root)
 
-    def advance(self, state: State, action: int) -> None:
+    def advance(self, state: SentenceState, action: int) -> None:
         state.tree.attach(state.next, state.assigned[state.next], action)
         state.next += 1
 
@@ -324,12 +324,12 @@ class BinarySegment(System):
     predicts = ("word",)
     sweeps = False
 
-    def advance(self, state: State, action: int) -> None:
+    def advance(self, state: SentenceState, action: int) -> None:
         if not action:
             state.stack.append(state.next)
         state.next += 1
 
-    def finish(self, state: State) -> Sentence:
+    def finish(self, state: SentenceState) -> Sentence:
         starts = set(state.stack)
         words: list[str] = []
         spacings: list[str] = []

@@ -4,38 +4,38 @@ from __future__ import annotations
 
 from collections.abc import Callable
 
-from .states import NOTHING, State
+from .states import NOTHING, SentenceState
 
-Translator = Callable[[State, int], int]
+Translator = Callable[[SentenceState, int], int]
 
 
-def _identity(source: State, value: int) -> int:
+def _identity(source: SentenceState, value: int) -> int:
     return value if 0 <= value < source.step else NOTHING
 
 
-def _history(source: State, value: int) -> int:
+def _history(source: SentenceState, value: int) -> int:
     return source.step - 1 - value if 0 <= value < source.step else NOTHING
 
 
-def _reverse_token(source: State, value: int) -> int:
+def _reverse_token(source: SentenceState, value: int) -> int:
     step = source.size - 1 - value
     return step if value >= 0 and 0 <= step < source.step else NOTHING
 
 
-def _reverse_character(source: State, value: int) -> int:
+def _reverse_character(source: SentenceState, value: int) -> int:
     step = len(source.sentence.text) - 1 - value
     return step if value >= 0 and 0 <= step < source.step else NOTHING
 
 
-def _shift_reduce_step(source: State, value: int) -> int:
+def _shift_reduce_step(source: SentenceState, value: int) -> int:
     return source.last_step[value] if 0 <= value < len(source.last_step) else NOTHING
 
 
-def _reduce_step(source: State, value: int) -> int:
+def _reduce_step(source: SentenceState, value: int) -> int:
     return source.reduce_step[value] if 0 <= value < len(source.reduce_step) else NOTHING
 
 
-def _parent_shift_reduce_step(source: State, value: int) -> int:
+def _parent_shift_reduce_step(source: SentenceState, value: int) -> int:
     # The original takes a step for a token here, and models were trained with that.
     return _shift_reduce_step(source, _reduce_step(source, value))
 

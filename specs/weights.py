@@ -15,7 +15,7 @@ if TYPE_CHECKING:
 AVERAGE = "/ExponentialMovingAverage"
 
 
-class Weights:
+class WeightFinder:
     """A checkpoint's dtypes and shapes, the source's graph, and the variables used so far."""
 
     def __init__(self, variables: TensorTypes, graph: GraphDef | None) -> None:

@@ -24,7 +24,7 @@ from jax.interpreters import mlir
 
 from ...graph import dtypes, sizes
 from ...graph.ir import Graph
-from ...graph.sizes import Atom, Call, Dim, Size
+from ...graph.sizes import Atom, Dim, Operation, Size
 
 JaxDim: TypeAlias = Any  # an int, or one of jax's symbolic expressions
 JaxShape: TypeAlias = tuple[JaxDim, ...]
@@ -112,7 +112,7 @@ class SymbolicDims:
         return sum(rest, first)
 
     def _factor(self, atom: Atom) -> jax.Array:
-        if not isinstance(atom, Call):
+        if not isinstance(atom, Operation):
             return scalar(self._axes[sizes.symbol(atom)])
         left, right = self.scalar(atom.left), self.scalar(atom.right)
         if atom.function == "floordiv":

@@ -33,7 +33,7 @@ _MAX_KEY_GROWTH = 64
 _Entries = list[tuple[bytes, memoryview]]
 
 
-class Table:
+class TableReader:
     """Reads a table. Each block's checksum is verified when the block is first needed."""
 
     def __init__(self, data: memoryview) -> None:

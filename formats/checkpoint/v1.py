@@ -38,7 +38,7 @@ from .slices import (
     slice_box,
     slice_key,
 )
-from .table import Table, WrittenBlock, is_large, write_entry, write_table
+from .table import TableReader, WrittenBlock, is_large, write_entry, write_table
 
 # TensorFlow refuses a slice that might exceed this, by the estimate in `V1Writer.check`.
 MAX_SLICE_BYTES = 2**31
@@ -65,12 +65,12 @@ class V1Index:
 
     def __init__(self, shards: Sequence[Path], files: MappedFiles) -> None:
         self.tensors: dict[str, StoredTensor] = {}
-        self._tables: dict[Path, Table] = {}
+        self._tables: dict[Path, TableReader] = {}
         self._slices: dict[str, list[tuple[Path, TensorSliceProto]]] = defaultdict(list)
         for shard in shards:
             data = files.open(shard)
             with located(shard):
-                self._tables[shard] = Table(data)
+                self._tables[shard] = TableReader(data)
                 for meta in _read_meta(self._tables[shard]):
                     with located(f"tensor {meta.name!r}"):
                         self._add(shard, meta)
@@ -109,7 +109,7 @@ class V1Index:
             return values
 
 
-def _read_meta(table: Table) -> Sequence[SavedSliceMeta]:
+def _read_meta(table: TableReader) -> Sequence[SavedSliceMeta]:
     value = table.get(b"")
     header = parse_binary(SavedTensorSlices, value or b"", "its header")
     if not header.HasField("meta"):

@@ -35,7 +35,7 @@ from .slices import (
     slice_key,
     whole_box,
 )
-from .table import Table, write_table
+from .table import TableReader, write_table
 
 _VERIFY_BYTES = 64 * 2**20
 _SLICE_MARK = b"\0"
@@ -50,7 +50,7 @@ class V2Index:
         self.tensors: dict[str, StoredTensor] = {}
         data = files.open(index_file(prefix))
         with located(index_file(prefix)):
-            self._values = dict(Table(data).items())
+            self._values = dict(TableReader(data).items())
             self._header = _read_header(self._values.pop(b"", None))
             for key, value in self._values.items():
                 if not key.startswith(_SLICE_MARK):

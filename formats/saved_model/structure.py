@@ -27,7 +27,7 @@ _INCIDENTAL = frozenset({"config_proto", "container", "debug_name", "shared_name
 
 
 @dataclass
-class Program:
+class Structure:
     """What a SavedModel computes, apart from the values of its weights."""
 
     digests: dict[str, str] = field(default_factory=dict)
@@ -38,7 +38,7 @@ class Program:
     """Weights that the graph holds itself: arrays of floats, and the contents of tables."""
 
 
-def read_program(graph: MetaGraphDef, keys: Mapping[int, str]) -> Program:
+def read_program(graph: MetaGraphDef, keys: Mapping[int, str]) -> Structure:
     """Digests each signature. `keys` has the checkpoint key of each variable, by node id."""
     reader = _Reader(graph, keys)
     for name, signature in callable_signatures(graph).items():
@@ -66,7 +66,7 @@ def _variable_keys(graph: MetaGraphDef, keys: Mapping[int, str]) -> dict[str, st
 
 class _Reader:
     def __init__(self, graph: MetaGraphDef, keys: Mapping[int, str]) -> None:
-        self.program = Program()
+        self.program = Structure()
         self._nodes = {node.name: node for node in graph.graph_def.node}
         self._functions = {f.signature.name: f for f in graph.graph_def.library.function}
         self._assets = {node_name(tensor): file for tensor, file in asset_files(graph).items()}

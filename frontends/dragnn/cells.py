@@ -32,7 +32,7 @@ from ...specs.components import is_bulk, place_of
 from ...specs.faults import Faults
 from ...specs.features.compiler import Feature
 from ...specs.network import Network, Unit
-from ...specs.weights import Weights
+from ...specs.weights import WeightFinder
 from .subgraphs import SubgraphUnit
 
 Layers = dict[str, Value]
@@ -47,7 +47,7 @@ class Design:
     unit: Unit
     link_widths: Sequence[int | None]  # None for a layer with a column per token
     attended_width: int | None
-    weights: Weights
+    weights: WeightFinder
     faults: Faults
 
 

@@ -26,7 +26,7 @@ from ...specs.lexicons import Lexicons, Readers
 from ...specs.names import unit_name
 from ...specs.network import UNITS, Unit
 from ...specs.text import read_master_spec
-from ...specs.weights import Weights
+from ...specs.weights import WeightFinder
 from . import cells, checks
 from .resources import BundledFiles, ComponentResources, Finder
 from .subgraphs import SubgraphUnit, find_cell_spec
@@ -46,7 +46,7 @@ class _Unknowable(Exception):
 class _Assembler:
     """Builds components in order, and remembers their layers for those that follow."""
 
-    def __init__(self, spec: MasterSpec, weights: Weights) -> None:
+    def __init__(self, spec: MasterSpec, weights: WeightFinder) -> None:
         self._order = [component.name for component in spec.component]
         self._weights = weights
         self._layers: dict[str, Widths] = {}
@@ -131,7 +131,7 @@ class _Assembler:
         return layers
 
 
-def _borrow_sizes(spec: ComponentSpec, weights: Weights) -> None:
+def _borrow_sizes(spec: ComponentSpec, weights: WeightFinder) -> None:
     """Where a fault left a size open, takes the checkpoint's, so that other shapes are checked."""
     for index, channel in enumerate(spec.fixed_feature):
         matrix = weights.shape(f"{spec.name}/fixed_embedding_matrix_{index}")
@@ -141,7 +141,7 @@ def _borrow_sizes(spec: ComponentSpec, weights: Weights) -> None:
         spec.num_actions = bias[0]
 
 
-def _settle_direction(spec: ComponentSpec, weights: Weights, faults: Faults) -> None:
+def _settle_direction(spec: ComponentSpec, weights: WeightFinder, faults: Faults) -> None:
     """Gives char-shift-only its trained direction: DRAGNN of 2017 ignored `left_to_right`."""
     system = spec.transition_system
     if system.registered_name != "char-shift-only" or "left-to-right" in system.parameters:
@@ -196,7 +196,7 @@ def _check_size(spec: MasterSpec, path: Path) -> None:
         )
 
 
-def _model(functions: dict[str, Function], weights: Weights, faults: Faults) -> ImportedModel:
+def _model(functions: dict[str, Function], weights: WeightFinder, faults: Faults) -> ImportedModel:
     read = (name for function in functions.values() for name in function.cell.variables)
     variables = {name: weights.used[name] for name in read}
     return ImportedModel(functions, variables, warnings=list(faults.warnings))
@@ -206,7 +206,7 @@ def load_dragnn(
     spec_path: Path, variables: TensorTypes, graph: GraphDef | None, allowed_dirs: Sequence[Path]
 ) -> tuple[MasterSpec, ImportedModel]:
     """The completed spec, with its resources' paths in a bundle, and the model's functions."""
-    spec, weights, faults = read_master_spec(spec_path), Weights(variables, graph), Faults()
+    spec, weights, faults = read_master_spec(spec_path), WeightFinder(variables, graph), Faults()
     _check_size(spec, spec_path)
     checks.check_names("component", (each.name for each in spec.component), faults)
     finder, bundled, readers = Finder(spec_path, allowed_dirs), BundledFiles(), Readers()
@@ -237,7 +237,7 @@ def load_step_cells(
     spec: MasterSpec, variables: TensorTypes, graph: GraphDef | None, names: Collection[str]
 ) -> ImportedModel:
     """One step of each named component, with Google's inputs. The spec must have its sizes."""
-    weights, faults, functions = Weights(variables, graph), Faults(), {}
+    weights, faults, functions = WeightFinder(variables, graph), Faults(), {}
     assembler = _Assembler(spec, weights)
     for each in spec.component:
         # The other components are built only for the widths of their layers.

@@ -15,12 +15,12 @@ from ...graph.sizes import is_static
 from ...protos.dragnn_pb2 import CellSubgraphSpec, ComponentSpec
 from ...protos.tensorflow_pb2 import GraphDef
 from ...specs.network import Unit
-from ...specs.weights import Weights
+from ...specs.weights import WeightFinder
 
 _MAX_IDENTITIES = 16
 
 
-def find_cell_spec(component: ComponentSpec, weights: Weights) -> CellSubgraphSpec | None:
+def find_cell_spec(component: ComponentSpec, weights: WeightFinder) -> CellSubgraphSpec | None:
     place = f"{component.name}/EXPORT/CellSubgraphSpec"
     node = weights.nodes.get(place)
     if node is None:
@@ -37,7 +37,7 @@ def find_cell_spec(component: ComponentSpec, weights: Weights) -> CellSubgraphSp
 class SubgraphUnit(Unit):
     """A unit imported from the graph. It takes Google's inputs, and embeds its features itself."""
 
-    def __init__(self, spec: CellSubgraphSpec, weights: Weights) -> None:
+    def __init__(self, spec: CellSubgraphSpec, weights: WeightFinder) -> None:
         from ..tensorflow.cells import import_subgraph
 
         self._inputs = [each.name for each in spec.input]
@@ -71,7 +71,9 @@ class SubgraphUnit(Unit):
         return {name: b.cast(row, "float32") for name, row in zip(self._outputs, rows, strict=True)}
 
 
-def _outside_its_loop(feeds: Collection[str], fetches: list[str], weights: Weights) -> GraphDef:
+def _outside_its_loop(
+    feeds: Collection[str], fetches: list[str], weights: WeightFinder
+) -> GraphDef:
     """The cell's nodes alone. They lie in the loop over steps, which variables enter."""
     graph, fed = GraphDef(), set(map(node_name, feeds))
     pending, seen = list(map(node_name, [*fetches, *feeds])), set()
@@ -97,7 +99,7 @@ def _count(value: Value) -> int:
     return value.fixed_size
 
 
-def _placeholder(tensor: str, weights: Weights) -> tuple[str, tuple[int | None, ...]]:
+def _placeholder(tensor: str, weights: WeightFinder) -> tuple[str, tuple[int | None, ...]]:
     node = weights.nodes.get(node_name(tensor))
     shape = shape_from_proto(node.attr["shape"].shape) if node else None
     if node is None or shape is None or "dtype" not in node.attr:

@@ -27,7 +27,7 @@ from .signatures.cuts import cut
 from .signatures.inner_types import fill_types
 from .signatures.ranks import RankFinder, UnknownRankError
 from .signatures.reader import SignatureReader
-from .signatures.records import Input, Signature
+from .signatures.records import GraphSignature, Input
 from .signatures.seen_ranks import seen_ranks
 from .tf_graph import parse_ref, read_nodes
 
@@ -117,8 +117,8 @@ class Importer:
         return ImportedGraph(functions, variables, {}, list(dict.fromkeys(warnings)), left_out)
 
     def _ranked(
-        self, name: str, signature: Signature, warmup: Path | None
-    ) -> tuple[Signature, list[str]]:
+        self, name: str, signature: GraphSignature, warmup: Path | None
+    ) -> tuple[GraphSignature, list[str]]:
         unknown = [key for key, each in signature.inputs.items() if each.shape is None]
         if not unknown:
             return signature, []
@@ -126,7 +126,7 @@ class Importer:
         for key in unknown:
             if (default := self._cutter.default(signature, key)) is not None:
                 inputs[key] = replace(inputs[key], likely_rank=default.ndim)
-        finder = RankFinder(Signature(inputs, signature.outputs), self._cutter.trial)
+        finder = RankFinder(GraphSignature(inputs, signature.outputs), self._cutter.trial)
         return finder.settled(seen_ranks(name, self._options, warmup)), finder.notes
 
 
@@ -171,7 +171,7 @@ def import_subgraph(
     """The cell between tensors of a flat graph. Variables are named by their checkpoint keys."""
     resources = Resources(variables, names_by_key=True)
     resources.find_saved = Saved
-    signature = Signature(
+    signature = GraphSignature(
         {name: Input(parse_ref(name), dtype, tuple(s)) for name, (dtype, s) in feeds.items()},
         {f"{name} ({place})": parse_ref(name) for place, name in enumerate(fetches)},
     )

@@ -20,9 +20,9 @@ from .control.frames import structured
 from .items import Complex, Handle, Item, Missing, Refusal
 from .library import Library
 from .resources import Resources
-from .signatures.ranks import Trial
-from .signatures.records import Input, Signature
-from .tf_graph import Body, Call, LimitError, Ref
+from .signatures.ranks import Reach
+from .signatures.records import GraphSignature, Input
+from .tf_graph import Body, LimitError, Ref, TfNode
 from .tracer import Tracer
 from .values import from_value, to_value
 
@@ -53,7 +53,7 @@ class _Traced(NamedTuple):
 class Cutter:
     def __init__(
         self,
-        nodes: Mapping[str, Call],
+        nodes: Mapping[str, TfNode],
         library: Library,
         resources: Resources,
         assets: Mapping[Ref, bytes],
@@ -62,7 +62,7 @@ class Cutter:
         self._assets = assets
 
     def functions(
-        self, signatures: Mapping[str, Signature], optional: Collection[str] = ()
+        self, signatures: Mapping[str, GraphSignature], optional: Collection[str] = ()
     ) -> tuple[dict[str, Function], dict[str, list[str]]]:
         """The functions, and the problems of each `optional` signature that was left out."""
         found = self._with_states(signatures, optional)
@@ -82,7 +82,7 @@ class Cutter:
         }, {}
 
     def _with_states(
-        self, signatures: Mapping[str, Signature], optional: Collection[str]
+        self, signatures: Mapping[str, GraphSignature], optional: Collection[str]
     ) -> dict[str, Function | Missing]:
         """Converts the signatures, and again if one assigns a variable: it is state in all."""
         while True:
@@ -102,7 +102,7 @@ class Cutter:
             if len(self._resources.assigned) == len(states):
                 return found
 
-    def trial(self, signature: Signature) -> Trial:
+    def trial(self, signature: GraphSignature) -> Reach:
         """Converts a signature as far as it goes, and keeps nothing."""
         resources = self._resources
         assigned, warnings = dict(resources.assigned), dict(resources.warnings)
@@ -121,7 +121,7 @@ class Cutter:
             for x in traced.results
         ]
         problems = Missing(causes=tuple(reversed(traced.failed))).problems()
-        return Trial(tuple(problems), tuple(types), len(traced.b.finish([]).graph.nodes))
+        return Reach(tuple(problems), tuple(types), len(traced.b.finish([]).graph.nodes))
 
     def variables(self, functions: Mapping[str, Function]) -> dict[str, Variable]:
         used = {name for f in functions.values() for name in f.variables}
@@ -138,7 +138,7 @@ class Cutter:
             return Missing(printable(f"the partitioned variable {handle.name!r} is assigned"))
         return variable
 
-    def _trace(self, signature: Signature, handles: Sequence[Handle], b: Builder) -> _Traced:
+    def _trace(self, signature: GraphSignature, handles: Sequence[Handle], b: Builder) -> _Traced:
         tracer = Tracer(self._library, self._resources, b)
         feeds: dict[Ref, Item] = {r: b.constant(path, "string") for r, path in self._assets.items()}
         for input_name, each in signature.inputs.items():
@@ -171,7 +171,7 @@ class Cutter:
         return _Traced(b, states, results, following, failed)
 
     def _function(
-        self, signature: Signature, handles: Sequence[Handle], b: Builder
+        self, signature: GraphSignature, handles: Sequence[Handle], b: Builder
     ) -> Function | Missing:
         _, states, results, following, failed = self._trace(signature, handles, b)
         if failed:
@@ -195,7 +195,7 @@ class Cutter:
             self._defaults(signature),
         )
 
-    def default(self, signature: Signature, name: str) -> Array | None:
+    def default(self, signature: GraphSignature, name: str) -> Array | None:
         """The value of an input that a call leaves out, if that is a constant."""
         each = signature.inputs[name]
         if each.default is not None:
@@ -210,7 +210,7 @@ class Cutter:
             node is not None and node.op == "PlaceholderWithDefault"
         )
 
-    def _defaults(self, signature: Signature) -> dict[str, Array]:
+    def _defaults(self, signature: GraphSignature) -> dict[str, Array]:
         defaults = {}
         for name, each in signature.inputs.items():
             array = self.default(signature, name)

@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from ...base.errors import ModelError, printable
 from ...protos import tensorflow_pb2 as pb
 from .control.frames import structured
-from .tf_graph import Body, Call, LimitError, Ref, in_order, read_function
+from .tf_graph import Body, LimitError, Ref, TfNode, in_order, read_function
 
 MAX_NESTING = 48
 MAX_INLINED_NODES = 1_000_000
@@ -29,7 +29,7 @@ REFERENCE_ASSIGNMENTS = frozenset(
 class Visit:
     """One node to convert."""
 
-    node: Call
+    node: TfNode
     # Of a call, loop or branch: the results to compute, and the inputs that these need.
     wanted: tuple[int, ...] = ()
     needed: frozenset[int] | None = None
@@ -45,7 +45,7 @@ class Schedule:
     depth: int
 
 
-def _assignments_late(order: list[Call]) -> list[Call]:
+def _assignments_late(order: list[TfNode]) -> list[TfNode]:
     """Puts each node before the assignments to reference variables that it does not wait for.
 
     TensorFlow leaves that order open, and mostly runs first what is ready first.
@@ -80,7 +80,7 @@ class Library:
             self._bodies[function] = structured(read_function(self._protos[function]))
         return self._bodies[function]
 
-    def callees(self, node: Call) -> list[Body]:
+    def callees(self, node: TfNode) -> list[Body]:
         """The function of a call, the test and body of a loop, or the branches in their order."""
         if node.op in self:
             return [self.body(node.op)]
@@ -97,7 +97,7 @@ class Library:
         found = [node.attrs[name] for name in names]
         return [self.body(each) for each in (found[0] if names == ["branches"] else found)]
 
-    def must_compile(self, node: Call) -> bool:
+    def must_compile(self, node: TfNode) -> bool:
         """Whether a call asks for XLA. Either the node or its function may say so."""
         name = node.attrs.get("f") if node.op in CALLS else node.op
         if node.proto is None or name not in self._protos:
@@ -170,7 +170,7 @@ class Library:
     def output_names(self, function: str) -> list[str]:
         return [argument.name for argument in self._protos[function].signature.output_arg]
 
-    def _visit(self, node: Call, wanted: tuple[int, ...]) -> tuple[Visit, list[Schedule]]:
+    def _visit(self, node: TfNode, wanted: tuple[int, ...]) -> tuple[Visit, list[Schedule]]:
         bodies = self.callees(node)
         if not bodies:
             return Visit(node), []

@@ -16,7 +16,7 @@ from .control.frames import structured
 from .items import Handle, Missing, Saved
 from .library import Library
 from .resources import Resources
-from .tf_graph import Body, Call, Ref, parse_ref
+from .tf_graph import Body, Ref, TfNode, parse_ref
 from .tracer import Tracer
 
 
@@ -40,7 +40,7 @@ def _saved_by_name(meta_graph: pb.MetaGraphDef) -> Callable[[str], Saved]:
 
 
 def load(
-    meta_graph: pb.MetaGraphDef, nodes: Mapping[str, Call], library: Library, resources: Resources
+    meta_graph: pb.MetaGraphDef, nodes: Mapping[str, TfNode], library: Library, resources: Resources
 ) -> None:
     """Fills `resources`. A failure counts only once a signature uses what it left unfilled."""
     feeds = asset_feeds(meta_graph)
@@ -66,7 +66,7 @@ def load(
 
 
 def variable_nodes(
-    nodes: Mapping[str, Call], library: Library, resources: Resources
+    nodes: Mapping[str, TfNode], library: Library, resources: Resources
 ) -> dict[str, str]:
     """The node of each restored variable, by its checkpoint key."""
     refs = [Ref(name) for name, node in nodes.items() if node.op == "VarHandleOp"]

@@ -51,7 +51,7 @@ def _attribute(attribute: pb.AttrValue) -> Any:
 
 
 @dataclass(eq=False)
-class Call:
+class TfNode:
     """One node of a TensorFlow graph."""
 
     name: str
@@ -76,7 +76,7 @@ class Body:
     """Nodes to run. `arguments` cut the graph, and `targets` run for their effects."""
 
     name: str  # of the function; empty for the main graph
-    nodes: Mapping[str, Call]
+    nodes: Mapping[str, TfNode]
     arguments: list[Ref]
     results: list[Ref]
     targets: list[str] = field(default_factory=list)
@@ -92,8 +92,8 @@ class Body:
         return printable(f"node {node!r}{inside}")
 
 
-def read_nodes(protos: Iterable[pb.NodeDef]) -> dict[str, Call]:
-    nodes: dict[str, Call] = {}
+def read_nodes(protos: Iterable[pb.NodeDef]) -> dict[str, TfNode]:
+    nodes: dict[str, TfNode] = {}
     for proto in protos:
         inputs = [parse_ref(text) for text in proto.input if not text.startswith("^")]
         controls = [text[1:] for text in proto.input if text.startswith("^")]
@@ -101,7 +101,7 @@ def read_nodes(protos: Iterable[pb.NodeDef]) -> dict[str, Call]:
             raise ModelError(f"the graph has two nodes named {printable(proto.name)!r}")
         if len(nodes) == MAX_GRAPH_NODES:
             raise LimitError(f"a graph has more than {MAX_GRAPH_NODES:,} nodes, which is the limit")
-        nodes[proto.name] = Call(proto.name, proto.op, inputs, controls, proto)
+        nodes[proto.name] = TfNode(proto.name, proto.op, inputs, controls, proto)
     # Exporters order control inputs by name, and names hold counters. Positions do not.
     positions = {name: position for position, name in enumerate(nodes)}
     for node in nodes.values():
@@ -123,14 +123,14 @@ def read_function(proto: pb.FunctionDef) -> Body:
     )
 
 
-def in_order(body: Body, roots: Iterable[str], *, through_loops: bool = False) -> list[Call]:
+def in_order(body: Body, roots: Iterable[str], *, through_loops: bool = False) -> list[TfNode]:
     """The nodes that `roots` need, each after its inputs, in an order that no name affects.
 
     With `through_loops`, the edges that close TensorFlow 1 loops are followed last.
     """
     cut = set(body.arguments)
     fed = {ref.node for ref in cut}
-    done: dict[str, Call] = {}
+    done: dict[str, TfNode] = {}
     entered: set[str] = set()
     closing: list[str] = []
     pending = [(name, False) for name in roots][::-1]

@@ -18,7 +18,7 @@ from .library import BRANCHES, LOOPS, REFERENCE_ASSIGNMENTS, Library, Visit
 from .op import Op
 from .refusals import why_unsupported
 from .registry import Entry, Result, registered_ops
-from .tf_graph import Body, Call, LimitError, Ref
+from .tf_graph import Body, LimitError, Ref, TfNode
 
 if TYPE_CHECKING:
     from .resources import Resources
@@ -50,7 +50,7 @@ def _pick(result: Result, ref: Ref) -> Item | None:
     return items[ref.place] if ref.place < len(items) else None
 
 
-def _unsupported(node: Call, entry: Entry) -> list[str]:
+def _unsupported(node: TfNode, entry: Entry) -> list[str]:
     return [
         f"the attribute {name} = {value!r} is not supported"
         for name, value in node.attrs.items()

@@ -12,7 +12,7 @@ from ...specs.components import is_bulk, read_component
 from ...specs.faults import Faults
 from ...specs.lexicons import Lexicons, Readers, resource_path
 from ...specs.sentences import MAX_CHARACTERS, Sentence, Token
-from .runners import Result, Runner, StepRunner
+from .runners import ComponentResult, Runner, StepRunner
 from .sequences import SequenceRunner
 
 if TYPE_CHECKING:
@@ -89,8 +89,8 @@ class Annotator:
 
     def _run(
         self, sentences: list[Sentence], wanted: Mapping[str, Collection[str]]
-    ) -> tuple[list[Sentence], dict[str, Result]]:
-        results: dict[str, Result] = {}
+    ) -> tuple[list[Sentence], dict[str, ComponentResult]]:
+        results: dict[str, ComponentResult] = {}
         for runner in self._runners:
             if sentences[0].words:
                 result = results[runner.name] = runner.run(sentences, results, wanted[runner.name])

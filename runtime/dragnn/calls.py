@@ -17,7 +17,7 @@ if TYPE_CHECKING:
 _KEPT_ROWS = 8192  # in all of one function's idle instances
 
 
-class Instances:
+class InstancePool:
     """A function's idle instances, by shape. Between `take` and `put_back`, one thread owns one."""
 
     def __init__(self, function: FunctionRunner) -> None:

@@ -19,10 +19,10 @@ from ...specs.features.extractor import Extractor
 from ...specs.features.sources import StepNumber
 from ...specs.features.tokens import Bags
 from ...specs.sentences import Sentence
-from ...specs.states import NOTHING, State
+from ...specs.states import NOTHING, SentenceState
 from ...specs.transitions import System
 from ...specs.translators import TRANSLATORS, Translator
-from .calls import Instances
+from .calls import InstancePool
 
 if TYPE_CHECKING:
     from ...backends.interface import Instance
@@ -33,7 +33,7 @@ _IDS_PER_BAG = 12
 
 
 @dataclass(slots=True)
-class Table:
+class BatchMatrix:
     """A matrix for a batch. Item k of sentence i is in the row `starts[i] + k * stride`."""
 
     matrix: Array
@@ -46,14 +46,14 @@ class Table:
 
 
 @dataclass(slots=True)
-class Result:
+class ComponentResult:
     """A component's last state in each sentence, and its layers with an item per step."""
 
-    states: list[State]
-    layers: dict[str, Table]
+    states: list[SentenceState]
+    layers: dict[str, BatchMatrix]
 
 
-Results = Mapping[str, Result]
+Results = Mapping[str, ComponentResult]
 Link = tuple[int, Translator, str]  # a linked feature's place, its translator and its source
 
 
@@ -64,7 +64,7 @@ class _BagRows(Positional):
     place: int
     count: int
 
-    def __call__(self, state: State) -> list[int]:
+    def __call__(self, state: SentenceState) -> list[int]:
         return [*range(self.place, state.size * self.count, self.count), NOTHING, NOTHING]
 
 
@@ -72,7 +72,7 @@ class _BagChannel:
     """Sums the embeddings of each token's set of ids once, however many features look at it."""
 
     def __init__(self, features: Sequence[Feature], function: FunctionRunner) -> None:
-        self._instances = Instances(function)
+        self._instances = InstancePool(function)
         self._bags: list[Bags] = list(dict.fromkeys(each.bags for each in features if each.bags))
         self.features = [
             each.then(_BagRows(self._bags.index(each.bags), len(self._bags))) if each.bags else each
@@ -96,10 +96,10 @@ class _BagChannel:
         self._instances.put_back(shapes, instance)
         return sums
 
-    def sums(self, sentences: Sequence[Sentence]) -> Table:
+    def sums(self, sentences: Sequence[Sentence]) -> BatchMatrix:
         first, *others = [self._sum(*each.values(sentences)) for each in self._bags]
         matrix = np.hstack([first, *others]).reshape(-1, first.shape[1]) if others else first
-        return Table(matrix, [0, *accumulate(map(self.count, sentences[:-1]))])
+        return BatchMatrix(matrix, [0, *accumulate(map(self.count, sentences[:-1]))])
 
 
 class Runner:
@@ -117,7 +117,7 @@ class Runner:
         self.name, self.system, self.layers = spec.name, system, function.output_names
         self.decides = component.decides
         self.pairwise = not all(isinstance(v.shape[1], int) for v in function.plan.outputs.values())
-        self._function, self._instances = function, Instances(function)
+        self._function, self._instances = function, InstancePool(function)
         self._chooser = choosing_layer(self.layers)
         self._bags: dict[str, _BagChannel] = {}
         # The places among the features whose values are items of each input.
@@ -149,7 +149,7 @@ class Runner:
         height = len(table) if name == "attended" else self._instances.height(len(table))
         return height, table.shape[1]
 
-    def _table(self, name: str, sentences: Sequence[Sentence], earlier: Results) -> Table:
+    def _table(self, name: str, sentences: Sequence[Sentence], earlier: Results) -> BatchMatrix:
         if name in self._bags:
             return self._bags[name].sums(sentences)
         component, layer = self._sources[name]
@@ -157,7 +157,7 @@ class Runner:
 
     def run(
         self, sentences: Sequence[Sentence], earlier: Results, wanted: Collection[str]
-    ) -> Result:
+    ) -> ComponentResult:
         """Runs on sentences that are not empty, and keeps at least the `wanted` layers."""
         raise NotImplementedError
 
@@ -193,21 +193,21 @@ class StepRunner(Runner):
             shapes[place] = self._roomy(self._given[place], table)
         return tuple(shapes)
 
-    def _count(self, name: str, sentence: Sentence, sources: Mapping[str, State]) -> int:
+    def _count(self, name: str, sentence: Sentence, sources: Mapping[str, SentenceState]) -> int:
         if name in self._bags:
             return self._bags[name].count(sentence)
         return sources[self._sources[name][0]].step
 
     def run(
         self, sentences: Sequence[Sentence], earlier: Results, wanted: Collection[str]
-    ) -> Result:
+    ) -> ComponentResult:
         tables = {name: self._table(name, sentences, earlier) for name in self._given.values()}
         counts = list(map(self.system.steps, sentences))
         *starts, total = accumulate(counts, initial=0)
         layers = {}
         for name in wanted:
             width: Any = self._function.plan.outputs[name].shape[1]
-            layers[name] = Table(np.empty((total, width), np.float32), starts)
+            layers[name] = BatchMatrix(np.empty((total, width), np.float32), starts)
         states = list(map(self.system.start, sentences))
         for index, (state, steps) in enumerate(zip(states, counts, strict=True)):
             sources = {name: result.states[index] for name, result in earlier.items()}
@@ -223,12 +223,12 @@ class StepRunner(Runner):
                 instance.inputs[place][...] = 0
             self._walk(state, sources | {self.name: state}, instance, kept)
             self._instances.put_back(shapes, instance)
-        return Result(states, layers)
+        return ComponentResult(states, layers)
 
     def _walk(
         self,
-        state: State,
-        sources: Mapping[str, State],
+        state: SentenceState,
+        sources: Mapping[str, SentenceState],
         instance: Instance,
         kept: list[tuple[Array, int]],
     ) -> None:

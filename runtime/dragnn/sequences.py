@@ -17,10 +17,10 @@ from ...specs.features.extractor import Extractor
 from ...specs.names import unit_name
 from ...specs.sentences import Sentence
 from ...specs.spanning import best_heads
-from ...specs.states import NOTHING, State
+from ...specs.states import NOTHING, SentenceState
 from ...specs.transitions import CharShiftOnly, System
 from ...specs.translators import POSITIONAL
-from .runners import Link, Result, Results, Runner, Table
+from .runners import BatchMatrix, ComponentResult, Link, Results, Runner
 
 if TYPE_CHECKING:
     from ...graph.dtypes import Array
@@ -48,14 +48,16 @@ class _Sweeper:
         ]
         self._blocks: dict[tuple[int, ...], Array] = {}
 
-    def _values(self, part: int, index: int, state: State, earlier: Results) -> list[Sequence[int]]:
+    def _values(
+        self, part: int, index: int, state: SentenceState, earlier: Results
+    ) -> list[Sequence[int]]:
         values = self._extractors[part].sweep(self._system, state)
         for place, translate, component in self._links[part]:
             source = earlier[component].states[index]
             values[place] = [translate(source, value) for value in values[place]]
         return values
 
-    def _block(self, index: int, state: State, earlier: Results) -> Array:
+    def _block(self, index: int, state: SentenceState, earlier: Results) -> Array:
         key: tuple[int, ...] = (state.size, self._system.steps(state.sentence))
         for name in self._sources:
             source = earlier[name].states[index]
@@ -71,7 +73,7 @@ class _Sweeper:
                 self._blocks[key] = block
         return block
 
-    def sweep(self, states: list[State], earlier: Results) -> tuple[Array, list[int]]:
+    def sweep(self, states: list[SentenceState], earlier: Results) -> tuple[Array, list[int]]:
         """`[features, steps of all sentences]`, and each sentence's number of steps."""
         blocks = [self._block(*each, earlier) for each in enumerate(states)]
         values = np.concatenate(blocks, axis=1)
@@ -109,7 +111,7 @@ class SequenceRunner(Runner):
             self._forest = Attributes(spec.network_unit.parameters).flag("forest")
 
     def _features(
-        self, states: list[State], earlier: Results, tables: Mapping[str, Table]
+        self, states: list[SentenceState], earlier: Results, tables: Mapping[str, BatchMatrix]
     ) -> tuple[Array, list[int]]:
         """The input `features`, and the first row of each sentence."""
         values, counts = self._sweeper.sweep(states, earlier)
@@ -128,7 +130,7 @@ class SequenceRunner(Runner):
 
     def run(
         self, sentences: Sequence[Sentence], earlier: Results, wanted: Collection[str]
-    ) -> Result:
+    ) -> ComponentResult:
         states, names = list(map(self.system.start, sentences)), self._function.input_names
         tables = {n: self._table(n, sentences, earlier) for n in names if n != "features"}
         arrays, starts, lanes = {name: table.matrix for name, table in tables.items()}, [0], 1
@@ -137,13 +139,13 @@ class SequenceRunner(Runner):
             lanes = arrays["features"].shape[1]
         needed = {*wanted, self._chooser} if self.decides else wanted
         outputs = self._call([arrays[name] for name in names], needed)
-        layers = {name: Table(output, starts, lanes) for name, output in outputs.items()}
+        layers = {name: BatchMatrix(output, starts, lanes) for name, output in outputs.items()}
         for index, state in enumerate(states):
             steps = len(outputs[self._chooser]) if self._bulk else self.system.steps(state.sentence)
             if self.decides:
                 self._decode(state, layers[self._chooser].of(index, steps))
             state.step = steps
-        return Result(states, layers)
+        return ComponentResult(states, layers)
 
     def _call(self, arrays: list[Array], needed: Collection[str]) -> dict[str, Array]:
         features, instances = arrays[0], self._instances
@@ -165,7 +167,7 @@ class SequenceRunner(Runner):
         instances.put_back(shapes, instance)
         return outputs
 
-    def _decode(self, state: State, logits: Array) -> None:
+    def _decode(self, state: SentenceState, logits: Array) -> None:
         if self._bulk and len(logits) != self.system.steps(state.sentence):
             raise ModelError(
                 f"component {self.name!r} has {len(logits)} rows of logits for "

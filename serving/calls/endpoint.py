@@ -16,7 +16,7 @@ from ...runtime.model import Version
 from ...runtime.signature import Signature, signature_of
 from ..metrics import Histogram
 from . import analysis
-from .lane import Arrays, Batching, Function, Lane
+from .lane import Arrays, Batching, Lane, ModelCall
 from .sentences import Sentences
 
 DEFAULT_SIGNATURE = "serving_default"
@@ -34,7 +34,7 @@ class Endpoint:
     max_joined_rows: int = 0
 
 
-def _on_any_shape(function: Function, name: str, shape: Shape, inputs: Arrays) -> Arrays:
+def _on_any_shape(function: ModelCall, name: str, shape: Shape, inputs: Arrays) -> Arrays:
     """Applies a function of one number to each element, whatever shape its signature declares.
 
     TensorFlow Serving does not check shapes, and its own first example relies on that.
@@ -59,7 +59,7 @@ def _endpoint(version: Version, name: str, max_rows: int, batches: Histogram) ->
     runner = version.runners[name]
     plan, backend = runner.plan, BACKENDS[runner.backend]
     cells = [version.bundle.whole_cell(each) for each in (plan, *plan.variants)]
-    function: Function = version.callers[name].run
+    function: ModelCall = version.callers[name].run
     is_pure, batching = not plan.states and not plan.draws, None
     # XLA would compile again for each size of batch.
     if max_rows > 1 and is_pure and backend is not XLA and analysis.has_independent_rows(cells[0]):

@@ -18,11 +18,11 @@ from typing import NamedTuple
 import numpy as np
 
 from ...graph.dtypes import Array
-from ..errors import Refusal, as_refusal
+from ..errors import RequestError, as_refusal
 from ..metrics import Histogram
 
 Arrays = Mapping[str, Array]
-Function = Callable[[Arrays], Arrays]
+ModelCall = Callable[[Arrays], Arrays]
 
 _CORES = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
 # There are more threads than one lane may use, so that a slow model does not hold up the others.
@@ -49,7 +49,7 @@ class _Call:
 class Batching(NamedTuple):
     """How the calls of a signature with independent rows are joined."""
 
-    function: Function
+    function: ModelCall
     input_count: int  # a call that leaves an input to its default is not joined
     max_rows: int
 
@@ -57,7 +57,7 @@ class Batching(NamedTuple):
 class Lane:
     def __init__(
         self,
-        function: Function,
+        function: ModelCall,
         batches: Histogram,
         batching: Batching | None = None,
         *,
@@ -144,8 +144,8 @@ class Lane:
     def _compute(self, calls: list[_Call], loop: asyncio.AbstractEventLoop) -> None:
         loop.call_soon_threadsafe(self._finish, calls, self._results(calls))
 
-    def _results(self, calls: list[_Call]) -> list[Arrays | Refusal]:
-        results: list[Arrays | Refusal]
+    def _results(self, calls: list[_Call]) -> list[Arrays | RequestError]:
+        results: list[Arrays | RequestError]
         start = time.perf_counter()
         try:
             if calls[1:]:
@@ -156,7 +156,7 @@ class Lane:
         except Exception as cause:
             if not calls[1:]:
                 refusal = as_refusal(cause)  # a copy holds no frames, and so no arrays
-                return [Refusal(str(refusal), refusal.code, refusal.http_status)]
+                return [RequestError(str(refusal), refusal.code, refusal.http_status)]
         else:
             if self._steady:
                 self._note_time(calls, time.perf_counter() - start)
@@ -173,26 +173,26 @@ class Lane:
             kind, rows = calls[0].kind, sum([call.rows for call in calls])
             self._quick_rows[kind] = max(rows, self._quick_rows.get(kind, 0))
 
-    def _together(self, calls: list[_Call]) -> list[Arrays | Refusal]:
+    def _together(self, calls: list[_Call]) -> list[Arrays | RequestError]:
         joined = {name: np.concatenate([c.inputs[name] for c in calls]) for name in calls[0].inputs}
         outputs = self._joined(joined).items()
-        results: list[Arrays | Refusal] = []
+        results: list[Arrays | RequestError] = []
         start = 0
         for call in calls:
             rows = slice(start, start := start + call.rows)
             results.append({name: x[rows] for name, x in outputs})
         return results
 
-    def _finish(self, calls: list[_Call], results: list[Arrays | Refusal]) -> None:
+    def _finish(self, calls: list[_Call], results: list[Arrays | RequestError]) -> None:
         self._running -= 1
         self._answer(calls, results)
         self._start()
 
-    def _answer(self, calls: list[_Call], results: list[Arrays | Refusal]) -> None:
+    def _answer(self, calls: list[_Call], results: list[Arrays | RequestError]) -> None:
         for call, result in zip(calls, results, strict=True):
             if call.answer.done():
                 continue
-            if isinstance(result, Refusal):
+            if isinstance(result, RequestError):
                 call.answer.set_exception(result)
             else:
                 call.answer.set_result(result)

@@ -10,7 +10,7 @@ import numpy as np
 from ...graph import dtypes
 from ...graph.dtypes import Array
 from ...runtime.signature import Signature, TensorSpec
-from ..errors import Refusal, too_large
+from ..errors import RequestError, too_large
 from .lane import Arrays
 
 if TYPE_CHECKING:
@@ -51,13 +51,13 @@ class Sentences:
 
 def from_tensor(texts: Array) -> Array:
     if texts.ndim != 1:
-        raise Refusal(
+        raise RequestError(
             f"The input {INPUT!r} must be a vector, but has the shape {list(texts.shape)}"
         )
     try:
         return vector_of([text.decode() for text in texts.tolist()])
     except UnicodeDecodeError as cause:
-        raise Refusal(f"The input {INPUT!r} must be UTF-8") from cause
+        raise RequestError(f"The input {INPUT!r} must be UTF-8") from cause
 
 
 def to_tensor(field: str, rows: Array, max_bytes: int) -> Array:

@@ -11,7 +11,7 @@ from typing import TypeVar
 from ...base.errors import ConfigError
 from ...base.failures import as_cellmill_error
 from ..config import ModelConfig, Settings, read_models
-from ..errors import Refusal
+from ..errors import RequestError
 from ..metrics import Metrics
 from .model import ServedModel, VersionStatus
 from .servable import Servable
@@ -47,9 +47,9 @@ class Catalog:
             if (servable := model.servable(number)) is not None:
                 return servable
         elif not name:
-            raise Refusal("ModelSpec has no name specified.")
+            raise RequestError("ModelSpec has no name specified.")
         wanted = f"Latest({name})" if number is None else f"Specific({name}, {number})"
-        raise Refusal(f"Servable not found for request: {wanted}", "NOT_FOUND")
+        raise RequestError(f"Servable not found for request: {wanted}", "NOT_FOUND")
 
     def statuses(
         self, name: str, number: int | None, label: str | None
@@ -60,10 +60,10 @@ class Catalog:
             number = model.number_of(label)
         if number is not None:
             if number not in statuses:
-                raise Refusal(f"Could not find version {number} of model {name}", "NOT_FOUND")
+                raise RequestError(f"Could not find version {number} of model {name}", "NOT_FOUND")
             return {number: statuses[number]}
         if not statuses:
-            raise Refusal(f"Could not find any versions of model {name}", "NOT_FOUND")
+            raise RequestError(f"Could not find any versions of model {name}", "NOT_FOUND")
         return statuses
 
     def start(self) -> None:

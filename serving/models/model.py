@@ -19,7 +19,7 @@ from ...bundle.manifest import MANIFEST
 from ...runtime.model import locate
 from ...runtime.remote import cache_root
 from ..config import ModelConfig, Settings
-from ..errors import Refusal
+from ..errors import RequestError
 from ..metrics import Histogram
 from .converter import Converter
 from .servable import Servable
@@ -61,7 +61,7 @@ class ServedModel:
 
     def number_of(self, label: str) -> int:
         if (number := self.config.labels.get(label)) is None:
-            raise Refusal(f"Unrecognized servable version label: {label}")
+            raise RequestError(f"Unrecognized servable version label: {label}")
         return number
 
     def servable(self, number: int | None) -> Servable | None:

@@ -9,7 +9,7 @@ from ...runtime.model import Version
 from ...runtime.signature import default_signature
 from ..calls.endpoint import DEFAULT_SIGNATURE, Endpoint, endpoints_of
 from ..config import Settings
-from ..errors import Refusal
+from ..errors import RequestError
 from ..metrics import Histogram
 
 
@@ -27,7 +27,7 @@ class Servable:
         try:
             return self.endpoints[signature or self._default]
         except KeyError:
-            raise Refusal(
+            raise RequestError(
                 f'Serving signature name: "{signature or self._default}" not found in signature '
                 f"def. The model has: {', '.join(self.endpoints)}",
                 code,

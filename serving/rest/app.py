@@ -14,7 +14,7 @@ from google.protobuf.json_format import MessageToDict
 
 from .. import methods
 from ..admission import Admission
-from ..errors import Refusal, as_refusal, too_large
+from ..errors import RequestError, as_refusal, too_large
 from ..metrics import Metrics, MetricsPage
 from ..models.catalog import Catalog
 from ..models.servable import Servable
@@ -178,16 +178,20 @@ class Application:
             await bodies.discard_rest(receive)
             await send({"type": "http.response.body"})
 
-    def _problem(self, verb: str, path: str, is_read: bool) -> Refusal | None:
+    def _problem(self, verb: str, path: str, is_read: bool) -> RequestError | None:
         if is_read and path == "/healthz":
             return None
         if is_read and path == "/readyz":
             if self.is_stopping:
-                return Refusal("The server is stopping", "UNAVAILABLE")
+                return RequestError("The server is stopping", "UNAVAILABLE")
             names = ", ".join(self._catalog.not_ready)
-            return Refusal(f"No version is available of: {names}", "UNAVAILABLE") if names else None
+            return (
+                RequestError(f"No version is available of: {names}", "UNAVAILABLE")
+                if names
+                else None
+            )
         if is_read and path.lower() == "/v1/models":
-            return Refusal("Missing model name in request.")
+            return RequestError("Missing model name in request.")
         if path.lower().startswith("/v1/"):
-            return Refusal(f"Malformed request: {verb} {path}")
-        return Refusal(f"Not found: {verb} {path}", "NOT_FOUND")
+            return RequestError(f"Malformed request: {verb} {path}")
+        return RequestError(f"Not found: {verb} {path}", "NOT_FOUND")

@@ -11,7 +11,7 @@ from typing import Any
 from uvicorn.protocols.http.httptools_impl import HttpToolsProtocol
 
 from ..admission import Admission
-from ..errors import Refusal, too_large
+from ..errors import RequestError, too_large
 
 Message = dict[str, Any]
 Receive = Callable[[], Awaitable[Message]]
@@ -47,7 +47,7 @@ async def read_rest(first: bytes, receive: Receive, admission: Admission) -> byt
             while True:
                 message = await receive()
                 if "body" not in message:
-                    raise Refusal("The connection was closed")
+                    raise RequestError("The connection was closed")
                 if len(body) + len(message["body"]) > limit:
                     raise too_large("The request", limit)
                 admission.grow(len(message["body"]))
@@ -56,7 +56,7 @@ async def read_rest(first: bytes, receive: Receive, admission: Admission) -> byt
                     return bytes(body)
     except TimeoutError:
         problem = f"The request did not arrive within {_BODY_SECONDS} seconds"
-        raise Refusal(problem, "DEADLINE_EXCEEDED", 408) from None
+        raise RequestError(problem, "DEADLINE_EXCEEDED", 408) from None
     finally:
         admission.grow(len(first) - len(body))
 
@@ -74,9 +74,9 @@ def unzipped(body: bytes, limit: int) -> bytes:
     try:
         data = stream.decompress(body, limit + 1)
     except zlib.error as cause:
-        raise Refusal(f"The request is not valid gzip: {cause}") from None
+        raise RequestError(f"The request is not valid gzip: {cause}") from None
     if len(data) > limit:
         raise too_large("The request, once unzipped,", limit)
     if not stream.eof or stream.unused_data:
-        raise Refusal("The request is not one whole gzip stream")
+        raise RequestError("The request is not one whole gzip stream")
     return data

@@ -8,7 +8,7 @@ from typing import Any
 
 import orjson
 
-from ..errors import Refusal
+from ..errors import RequestError
 
 # An empty list takes three bytes in a request and twenty times as many in memory.
 _BYTES_FOR_EACH_CONTAINER = 16
@@ -21,7 +21,7 @@ def parse(body: bytes, max_bytes: int) -> dict[str, Any]:
     most = max(max_bytes // _BYTES_FOR_EACH_CONTAINER, 1 << 16)
     if len(body) > most and body.count(b"[") + body.count(b"{") > most:
         message = f"The request has over {most:,} lists and objects. Send fewer, or use gRPC"
-        raise Refusal(message, "RESOURCE_EXHAUSTED", 413)
+        raise RequestError(message, "RESOURCE_EXHAUSTED", 413)
     try:
         document = orjson.loads(body)
     except orjson.JSONDecodeError:
@@ -34,15 +34,15 @@ def parse(body: bytes, max_bytes: int) -> dict[str, Any]:
 def _parse_leniently(body: bytes) -> Any:
     """Python's own parser is slower, but takes NaN, and bytes that are not UTF-8."""
     if not body.strip():
-        raise Refusal("JSON Parse error: The document is empty")
+        raise RequestError("JSON Parse error: The document is empty")
     try:
         return json.loads(body.decode("utf-8-sig", "surrogateescape"))
     except json.JSONDecodeError as cause:
-        raise Refusal(f"JSON Parse error: {cause.msg} at offset: {cause.pos}") from None
+        raise RequestError(f"JSON Parse error: {cause.msg} at offset: {cause.pos}") from None
     except RecursionError:
-        raise Refusal("JSON Parse error: The document is nested too deeply") from None
+        raise RequestError("JSON Parse error: The document is nested too deeply") from None
     except ValueError:
-        raise Refusal("JSON Parse error: A number has too many digits") from None
+        raise RequestError("JSON Parse error: A number has too many digits") from None
 
 
 def quoted(value: Any) -> str:
@@ -59,8 +59,8 @@ def type_name(value: Any) -> str:
     return str(value) if type(value) is bool else _TYPE_NAMES.get(type(value), "Number")
 
 
-def malformed(value: Any, problem: str) -> Refusal:
-    return Refusal(f"JSON Value: {quoted(value)} {problem}")
+def malformed(value: Any, problem: str) -> RequestError:
+    return RequestError(f"JSON Value: {quoted(value)} {problem}")
 
 
 def signature_name(document: dict[str, Any]) -> str:
@@ -88,4 +88,4 @@ def bytes_of(value: Any) -> bytes:
     try:
         return base64.b64decode(text + "=" * (-len(text) % 4), validate=True)
     except ValueError:
-        raise Refusal("Unable to base64 decode") from None
+        raise RequestError("Unable to base64 decode") from None

@@ -16,7 +16,7 @@ import orjson
 
 from ...base.errors import InputError
 from ..calls.endpoint import Endpoint
-from ..errors import Refusal
+from ..errors import RequestError
 from ..models.catalog import Catalog
 from . import inputs, outputs
 
@@ -59,7 +59,7 @@ class Gatherer:
 
     async def _answer_all(self, choice: Choice, requests: list[tuple[bytes, Answer]]) -> None:
         try:
-            with contextlib.suppress(Refusal, InputError):
+            with contextlib.suppress(RequestError, InputError):
                 await self._answer(*self._join(choice, requests))
         finally:
             _hand_back([answer for _, answer in requests if not answer.done()])
@@ -95,7 +95,7 @@ class Gatherer:
             else:
                 others.append(answer)
         if endpoint is None or not joined[1:]:
-            raise Refusal("nothing to join")
+            raise RequestError("nothing to join")
         _hand_back(others)
         return endpoint, rows, ends, joined
 

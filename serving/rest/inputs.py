@@ -15,7 +15,7 @@ from ...graph.dtypes import Array
 from ...protos.example_pb2 import Example, Feature
 from ..calls import sentences
 from ..calls.endpoint import Endpoint
-from ..errors import Refusal
+from ..errors import RequestError
 from ..methods import check_count, records_of
 from .documents import bytes_of, is_base64, malformed, quoted, type_name
 
@@ -42,16 +42,16 @@ def _shape_of(value: Any) -> list[int]:
     return shape
 
 
-def _irregular(items: list[Any]) -> Refusal:
+def _irregular(items: list[Any]) -> RequestError:
     wanted = _shape_of(items[0])
     found = next(shape for item in items if (shape := _shape_of(item))[:1] != wanted[:1])
     sizes = [math.prod(shape) for shape in (wanted, found)]
     if sizes[0] != sizes[1]:
-        return Refusal(f"Expecting tensor size: {sizes[0]} but got: {sizes[1]}")
-    return Refusal(f"Expecting shape {wanted} but got: {found}")
+        return RequestError(f"Expecting tensor size: {sizes[0]} but got: {sizes[1]}")
+    return RequestError(f"Expecting shape {wanted} but got: {found}")
 
 
-def _wrong_type(item: Any, dtype: str) -> Refusal:
+def _wrong_type(item: Any, dtype: str) -> RequestError:
     wanted = _TYPE_NAMES.get(dtype, dtype)
     return malformed(item, f"Type: {type_name(item)} is not of expected type: {wanted}")
 
@@ -69,10 +69,12 @@ def array_of(value: Any, dtype: str) -> Array:
         else:
             raise _irregular(items)
         if len(shape) > MAX_RANK:
-            raise Refusal(f"The lists are nested too deeply: a tensor has up to {MAX_RANK} axes")
+            raise RequestError(
+                f"The lists are nested too deeply: a tensor has up to {MAX_RANK} axes"
+            )
     allowed = _JSON_TYPES.get(dtype)
     if allowed is None:
-        raise Refusal(f"JSON has no values of type: {dtype}. Use gRPC", "UNIMPLEMENTED")
+        raise RequestError(f"JSON has no values of type: {dtype}. Use gRPC", "UNIMPLEMENTED")
     if not allowed.issuperset(map(type, items)):
         odd = next(item for item in items if type(item) not in allowed)
         raise _irregular(items) if type(odd) is list else _wrong_type(odd, dtype)
@@ -111,7 +113,7 @@ def _only_input(endpoint: Endpoint, key: str, wanted: str) -> str:
         return next(iter(names))
     if len(required := names.keys() - endpoint.defaults.keys()) == 1:
         return required.pop()
-    raise Refusal(
+    raise RequestError(
         f"{key} is a plain value/list, but expecting {wanted}, as the signature has the inputs "
         f"{list(names)}"
     )
@@ -125,14 +127,14 @@ def _columns_of_rows(rows: list[Any], endpoint: Endpoint) -> dict[str, Any]:
     wanted = set(names)
     for place, row in enumerate(rows):
         if type(row) is not dict:
-            raise Refusal(
+            raise RequestError(
                 f"Expecting object but got {type_name(row)} at item {place} of input list"
             )
         if row.keys() != wanted:
             where = f"Failed to process element: {place} of 'instances' list. JSON object:"
             if unknown := [name for name in row if name not in known]:
-                raise Refusal(f"{where} does not have named input: {unknown[0]}")
-            raise Refusal(f"{where} {quoted(row)} keys must be equal to: {','.join(names)}")
+                raise RequestError(f"{where} does not have named input: {unknown[0]}")
+            raise RequestError(f"{where} {quoted(row)} keys must be equal to: {','.join(names)}")
     return {name: [row[name] for row in rows] for name in names}
 
 
@@ -143,7 +145,7 @@ def _columns(given: Any, endpoint: Endpoint) -> dict[str, Any]:
     for name in known:
         # TensorFlow Serving passes over other keys here. But one may be a misspelt optional input.
         if name not in given and (name not in endpoint.defaults or given.keys() - known.keys()):
-            raise Refusal(f"Missing named input: {name} in 'inputs' object.")
+            raise RequestError(f"Missing named input: {name} in 'inputs' object.")
     return {name: given[name] for name in known if name in given}
 
 
@@ -162,15 +164,15 @@ def predict_inputs(document: dict[str, Any], endpoint: Endpoint) -> dict[str, Ar
     elif "inputs" in document:
         columns = _columns(document["inputs"], endpoint)
     else:
-        raise Refusal("Missing 'inputs' or 'instances' key")
+        raise RequestError("Missing 'inputs' or 'instances' key")
     if endpoint.takes_sentences:
         return {sentences.INPUT: _sentences_of(columns[sentences.INPUT])}
     specs = endpoint.signature.inputs
     for name, value in columns.items():
         try:
             columns[name] = array_of(value, specs[name].dtype)
-        except Refusal as cause:
-            raise Refusal(f"Failed to process input: {name}. {cause}", cause.code) from None
+        except RequestError as cause:
+            raise RequestError(f"Failed to process input: {name}. {cause}", cause.code) from None
     return columns
 
 
@@ -179,18 +181,20 @@ def _kind_of(name: str, item: Any) -> str:
         return "float"
     if type(item) in (int, bool):
         if not -(2**63) <= item < 2**63:
-            raise Refusal(f"Feature: {name} has the element {item}. Only int64_t is supported.")
+            raise RequestError(
+                f"Feature: {name} has the element {item}. Only int64_t is supported."
+            )
         return "int64"
     if type(item) is str or is_base64(item):
         return "bytes"
-    raise Refusal(f"Feature: {name} has element with unexpected JSON type: {type_name(item)}")
+    raise RequestError(f"Feature: {name} has element with unexpected JSON type: {type_name(item)}")
 
 
 def _fill(feature: Feature, name: str, items: list[Any]) -> None:
     """As in TensorFlow Serving, how a number is written decides its kind: 1 is not 1.0."""
     kinds = list(dict.fromkeys(_kind_of(name, item) for item in items))
     if kinds[1:]:
-        raise Refusal(f"Unexpected element type in feature: {name} expecting type: {kinds[0]}")
+        raise RequestError(f"Unexpected element type in feature: {name} expecting type: {kinds[0]}")
     if kinds == ["float"]:
         feature.float_list.value.extend(items)
     elif kinds == ["int64"]:
@@ -201,7 +205,7 @@ def _fill(feature: Feature, name: str, items: list[Any]) -> None:
 
 def example_of(value: Any) -> Example:
     if type(value) is not dict:
-        raise Refusal(f"Example must be JSON object but got JSON {type_name(value)}")
+        raise RequestError(f"Example must be JSON object but got JSON {type_name(value)}")
     example = Example()
     for name, content in value.items():
         try:

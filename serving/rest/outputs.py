@@ -11,7 +11,7 @@ import numpy as np
 import orjson
 
 from ...graph.dtypes import Array
-from ..errors import Refusal
+from ..errors import RequestError
 
 _OPTIONS = orjson.OPT_SERIALIZE_NUMPY
 _NOT_FINITE = {"nan": b"NaN", "inf": b"Infinity", "-inf": b"-Infinity"}
@@ -36,7 +36,7 @@ def _writable(name: str, array: Array) -> Any:
         items = np.fromiter(map(convert, array.flat), object, array.size)
         return items.reshape(array.shape).tolist()
     if kind == "c":
-        raise Refusal(f"Failed to write JSON value for tensor type: {array.dtype}. Use gRPC")
+        raise RequestError(f"Failed to write JSON value for tensor type: {array.dtype}. Use gRPC")
     if kind not in "biu" and array.itemsize < 4:
         array = array.astype(np.float32)
     if not array.ndim:
@@ -77,16 +77,16 @@ def _tensors(outputs: Mapping[str, Array], in_rows: bool, of_sentences: bool) ->
     for name, array in outputs.items():
         if in_rows:
             if not array.ndim:
-                raise Refusal(f"Tensor name: {name} has no shape information. Use 'inputs'")
+                raise RequestError(f"Tensor name: {name} has no shape information. Use 'inputs'")
             if count not in (None, len(array)):
-                raise Refusal(
+                raise RequestError(
                     f"Tensor name: {name} has inconsistent batch size: {len(array)} expecting: "
                     f"{count}. Use 'inputs'"
                 )
             count = len(array)
         columns[name] = value = convert(name, array)
     if not columns:
-        raise Refusal("Cannot convert empty tensor map to JSON")
+        raise RequestError("Cannot convert empty tensor map to JSON")
     if len(columns) > 1 and in_rows:
         value = [
             dict(zip(columns, row, strict=True)) for row in zip(*columns.values(), strict=True)

@@ -11,9 +11,9 @@ from typing import Any
 from ...base.errors import ModelError
 from ..attributes import MAX_INTEGER, Attributes
 from ..faults import unknown
-from ..fml import Node
+from ..fml import FmlNode
 from ..lexicons import Lexicons
-from ..states import NOTHING, OUTSIDE, ROOT, State
+from ..states import NOTHING, OUTSIDE, ROOT, SentenceState
 from ..transitions import (
     ROOT_LABEL,
     BinarySegment,
@@ -26,7 +26,7 @@ from ..transitions import (
 from . import sources, tokens
 
 # Gives a table of a state (see `states`). The state changes it in place, if at all.
-Lookup = Callable[[State], list[int]]
+Lookup = Callable[[SentenceState], list[int]]
 
 MAX_MOVES = 100  # how far `head`, `child` and `sibling` may go
 _NOMINAL_SIZE = 100  # what the original states for values that have no bound
@@ -57,7 +57,7 @@ class Positional:
 class Feature:
     """The source's value, looked up in each table in turn. A negative result is no id."""
 
-    source: sources.Source
+    source: sources.Reading
     lookups: tuple[Lookup, ...] = ()
     size: int = _NOMINAL_SIZE  # the number of ids
     bounded: bool = False  # whether `size` really bounds them
@@ -67,7 +67,9 @@ class Feature:
     @property
     def positional(self) -> bool:
         """Whether it is the same in all sentences of a length, where each token takes a step."""
-        simple = isinstance(self.source, sources.Input | sources.Constant | sources.StepNumber)
+        simple = isinstance(
+            self.source, sources.InputOffset | sources.FixedReading | sources.StepNumber
+        )
         return simple and all(isinstance(lookup, Positional) for lookup in self.lookups)
 
     def then(self, *lookups: Lookup, **changes: Any) -> Feature:
@@ -81,7 +83,7 @@ class _Offset(Positional):
     offset: int
     below_token: bool
 
-    def __call__(self, state: State) -> list[int]:
+    def __call__(self, state: SentenceState) -> list[int]:
         places = [*range(state.size), OUTSIDE, ROOT]
         table = sources.shifted(places, self.offset, 0 if self.below_token else ROOT, state.size)
         if not self.below_token:
@@ -94,18 +96,18 @@ class _Values:
     column: tokens.Column
     below_token: bool
 
-    def __call__(self, state: State) -> list[int]:
+    def __call__(self, state: SentenceState) -> list[int]:
         column = self.column
         outside = column.count if column.marks_outside else NOTHING
         root = outside if self.below_token else column.size
         return [*column.values(state.sentence), outside, root]
 
 
-def _first_characters(state: State) -> list[int]:
+def _first_characters(state: SentenceState) -> list[int]:
     return [*state.sentence.starts, NOTHING, NOTHING]
 
 
-def _last_characters(state: State) -> list[int]:
+def _last_characters(state: SentenceState) -> list[int]:
     pairs = zip(state.sentence.starts, state.sentence.words, strict=True)
     return [*(start + len(word) - 1 for start, word in pairs), NOTHING, NOTHING]
 
@@ -121,7 +123,7 @@ _POSITIONS: dict[str, tuple[Lookup, ...]] = {
 def _text_characters(attributes: Attributes, lexicons: Lexicons) -> tuple[int, Lookup]:
     ids, other = tokens.character_ids(attributes, lexicons)
 
-    def table(state: State) -> list[int]:
+    def table(state: SentenceState) -> list[int]:
         return [ids.get(character, other) for character in state.sentence.text] + [NOTHING] * 2
 
     return other + 1, table
@@ -130,7 +132,7 @@ def _text_characters(attributes: Attributes, lexicons: Lexicons) -> tuple[int, L
 def _bigrams(attributes: Attributes, lexicons: Lexicons) -> tuple[int, Lookup]:
     ids = lexicons.terms("char-ngram-map").index(attributes.integer("char-bigram-min-freq", 2))
 
-    def table(state: State) -> list[int]:
+    def table(state: SentenceState) -> list[int]:
         pairs = (state.sentence.span(place, place + 1) for place in range(state.size - 1))
         return [ids.get(pair, len(ids)) for pair in pairs] + [len(ids) + 1] * 3
 
@@ -151,19 +153,19 @@ class _Labels:
 
     first: int
 
-    def __call__(self, state: State) -> list[int]:
+    def __call__(self, state: SentenceState) -> list[int]:
         state.tree.label[: state.size] = [self.first] * state.size
         return state.tree.label
 
 
-class Compiler:
+class FeatureCompiler:
     """Compiles the features of one component. Equal functions share their tables."""
 
     def __init__(self, system: System | None, lexicons: Lexicons) -> None:
         self._system, self._lexicons = system, lexicons
         self._made: dict[Hashable, Any] = {}
 
-    def compile(self, path: tuple[Node, ...]) -> Feature:
+    def compile(self, path: tuple[FmlNode, ...]) -> Feature:
         first, *rest = path
         if first.name not in _STARTS:
             raise ModelError(unknown("feature function", first.name, _STARTS))
@@ -172,7 +174,7 @@ class Compiler:
         _plain(first, argument=True)
         if first.name == "char-input":
             return self._characters(first, rest)
-        start = sources.Input if first.name == "input" else sources.Stack
+        start = sources.InputOffset if first.name == "input" else sources.Stack
         feature = Feature(start(first.argument))
         while rest and rest[0].name in (*_MOVES, "offset"):
             feature = _move(feature, rest.pop(0))
@@ -181,7 +183,7 @@ class Compiler:
             return self._below_token(feature, rest[1:])
         return self._leaf(feature, rest)
 
-    def _make(self, node: Node, make: Callable[[Attributes, Lexicons], Any]) -> Any:
+    def _make(self, node: FmlNode, make: Callable[[Attributes, Lexicons], Any]) -> Any:
         key = (node.name, *sorted(node.parameters.items()))
         if key not in self._made:
             attributes = Attributes(node.parameters)
@@ -193,11 +195,11 @@ class Compiler:
             self._made[key] = made
         return self._made[key]
 
-    def _require(self, node: Node, system: type[System], name: str) -> None:
+    def _require(self, node: FmlNode, system: type[System], name: str) -> None:
         if self._system is not None and not isinstance(self._system, system):
             raise ModelError(f"{node.name!r} needs the transition system {name!r}")
 
-    def _whole(self, node: Node, rest: list[Node]) -> Feature:
+    def _whole(self, node: FmlNode, rest: list[FmlNode]) -> Feature:
         """A feature of the whole state, which has no focus."""
         if node.name == "sentence":
             _plain(node)
@@ -207,7 +209,7 @@ class Compiler:
         _only([node, *rest], _STARTS, argument=node.name != "constant")
         if node.name == "constant":
             value = self._make(node, lambda given, _: given.integer("value", 0))
-            return Feature(sources.Constant(value), size=value + 1, bounded=True)
+            return Feature(sources.FixedReading(value), size=value + 1, bounded=True)
         if node.name == "last-word":
             self._require(node, BinarySegment, "binary-segment-transitions")
             if node.argument < 1:
@@ -216,17 +218,17 @@ class Compiler:
             return Feature(sources.LastWord(node.argument, ids), (), len(ids) + 2, True, True)
         _plain(node, argument=True)
         if node.name == "bias":
-            return Feature(sources.Constant(0), size=1, bounded=True)
+            return Feature(sources.FixedReading(0), size=1, bounded=True)
         # `last-action` asks the original to keep its history, and a test the wrong way round then
         # drops it. So models were trained with the value for no action at every step.
-        return Feature(sources.Constant(0))
+        return Feature(sources.FixedReading(0))
 
-    def _characters(self, node: Node, rest: list[Node]) -> Feature:
+    def _characters(self, node: FmlNode, rest: list[FmlNode]) -> Feature:
         self._require(node, CharShiftOnly, "char-shift-only")
         _only(rest, ["text-char", "focus"])
         return self._leaf(Feature(sources.CharacterInput(node.argument)), rest)
 
-    def _below_token(self, feature: Feature, rest: list[Node]) -> Feature:
+    def _below_token(self, feature: Feature, rest: list[FmlNode]) -> Feature:
         offset = 0
         while rest and rest[0].name == "offset":
             _plain(rest[0], argument=True)
@@ -238,7 +240,7 @@ class Compiler:
             return feature.then(size=made.size, bounded=True, bags=made)
         return feature.then(_Values(made, below_token=True), size=made.size, bounded=True)
 
-    def _leaf(self, feature: Feature, rest: list[Node]) -> Feature:
+    def _leaf(self, feature: Feature, rest: list[FmlNode]) -> Feature:
         if rest and rest[0].name in tokens.TOKEN_ONLY:
             raise ModelError(f"{rest[0].name!r} needs 'token' before it: token.{rest[0].name}")
         others = ("text-char", "char-bigram", "label", "pred-tag", "pred-morph-tag")
@@ -257,7 +259,7 @@ class Compiler:
             return feature.then(lookup, size=size)
         return self._decided(feature.then(reads_decisions=True), node)
 
-    def _decided(self, feature: Feature, node: Node) -> Feature:
+    def _decided(self, feature: Feature, node: FmlNode) -> Feature:
         if node.name == "label":
             size, lookup = self._make(node, _labels)
             return feature.then(self._tree_labels(), lookup, size=size)
@@ -274,7 +276,7 @@ class Compiler:
         return _Labels(labels.index(ROOT_LABEL) if ROOT_LABEL in labels else ROOT)
 
 
-def _move(feature: Feature, node: Node) -> Feature:
+def _move(feature: Feature, node: FmlNode) -> Feature:
     _plain(node, argument=True)
     if node.name == "offset":
         return feature.then(_Offset(node.argument, below_token=False))
@@ -284,18 +286,18 @@ def _move(feature: Feature, node: Node) -> Feature:
     return feature.then(*[_MOVES[node.name][node.argument > 0]] * count, reads_decisions=True)
 
 
-def _plain(node: Node, *, argument: bool = False) -> None:
+def _plain(node: FmlNode, *, argument: bool = False) -> None:
     if node.parameters:
         raise ModelError(f"{node.name!r} takes no parameter, but has {min(node.parameters)!r}")
     _no_argument(node, argument)
 
 
-def _no_argument(node: Node, allowed: bool) -> None:
+def _no_argument(node: FmlNode, allowed: bool) -> None:
     if node.argument and not allowed:
         raise ModelError(f"{node.name!r} takes no argument, but has {node.argument}")
 
 
-def _only(rest: list[Node], known: Collection[str], *, argument: bool = False) -> Node:
+def _only(rest: list[FmlNode], known: Collection[str], *, argument: bool = False) -> FmlNode:
     """The leaf that must end a path."""
     if not rest:
         raise ModelError("a locator needs a function after it, as in input.word or stack.focus")

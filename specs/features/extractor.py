@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable, Sequence
 from operator import itemgetter
 
-from ..states import State
+from ..states import SentenceState
 from ..transitions import System
 from .compiler import Feature, Lookup
 
@@ -28,7 +28,7 @@ class Extractor:
         self._lookups = list(dict.fromkeys(lookup for lookup, _ in program))
         self._program = [(self._lookups.index(lookup), value) for lookup, value in program]
 
-    def sweep(self, system: System, state: State) -> list[Sequence[int]]:
+    def sweep(self, system: System, state: SentenceState) -> list[Sequence[int]]:
         """Each feature's values at all steps. None of them may depend on a decision."""
         tables = [lookup(state) for lookup in self._lookups]
         values = [source.sweep(system, state) for source in self._sources]
@@ -37,7 +37,7 @@ class Extractor:
             values.append([table[focus] for focus in values[operand]])
         return [values[result] for result in self._results]
 
-    def stepper(self, state: State) -> Callable[[], list[int]]:
+    def stepper(self, state: SentenceState) -> Callable[[], list[int]]:
         """A function that gives each feature's value in the state as it is then."""
         tables = [lookup(state) for lookup in self._lookups]
         readers = [(place, source.at) for place, source in enumerate(self._sources)]

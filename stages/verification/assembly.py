@@ -12,11 +12,11 @@ from ...base.files import files_under, read_json, write_json
 from ...bundle.manifest import (
     FORMAT_VERSION,
     MANIFEST,
-    Component,
     Manifest,
+    Placement,
     SignatureTypes,
+    StoredType,
     StoredVariable,
-    TensorType,
     Verification,
     program_digest,
 )
@@ -45,7 +45,7 @@ def assemble(done: Done, folder: Path) -> None:
         link_file(path, folder / name)
 
 
-def _tensors(values: Mapping[str, Value]) -> dict[str, TensorType]:
+def _tensors(values: Mapping[str, Value]) -> dict[str, StoredType]:
     return {
         name: {"dtype": v.dtype, "shape": [d if isinstance(d, int) else str(d) for d in v.shape]}
         for name, v in values.items()
@@ -67,7 +67,7 @@ def write_manifest(
             )
             for name, plan in read_functions(folder).items()
         },
-        components={name: Component(**entry) for name, entry in components.items()},
+        components={name: Placement(**entry) for name, entry in components.items()},
         variables={name: StoredVariable(**entry) for name, entry in variables.items()},
         myelin_weights=options.of(MYELIN).weights,
         program_digest=program_digest(files),

@@ -14,7 +14,7 @@ from ...frontends.interface import import_plugins
 from ...graph import dtypes
 from ...graph.dtypes import Array
 from ...graph.host.random import fixed_draws
-from ...runtime.callers import State
+from ...runtime.callers import AssignedVariables
 from ...runtime.executables import load_stored, recompile
 from ...runtime.function import FunctionRunner
 from ..options import Options
@@ -128,10 +128,10 @@ def _run_samples(
 
         check_annotations(bundle, runners, name, exam.options.verify.cases, findings)
     is_reference = not isinstance(exam.backend, Compiler)
-    states: dict[str, State] = {}
+    states: dict[str, AssignedVariables] = {}
     for each in exam.expectations:
         sample, plan = each.sample, bundle.functions[each.sample.function]
-        state = states.setdefault(sample.origin, State(bundle.variable))
+        state = states.setdefault(sample.origin, AssignedVariables(bundle.variable))
         subject = f"signature {sample.function!r}"
         try:
             results = state.call(runners[sample.function], sample.inputs)

@@ -11,7 +11,7 @@ from ...bundle.reader import Bundle
 from ...graph import host
 from ...graph.dtypes import Array
 from ...graph.host.random import fixed_draws
-from ...runtime.callers import State
+from ...runtime.callers import AssignedVariables
 from ...runtime.comparison import compare
 from ...runtime.executables import open_runners
 from ...runtime.function import FunctionRunner
@@ -27,11 +27,11 @@ def _results(
     bundle: Bundle, runners: dict[str, FunctionRunner], samples: Sequence[Sample], seed: int
 ) -> Iterator[dict[str, Array]]:
     """For each sample, its outputs and new states. They are none if this draw makes it fail."""
-    states: dict[str, State] = {}
+    states: dict[str, AssignedVariables] = {}
     with fixed_draws(seed):
         for sample in samples:
             plan, results = bundle.functions[sample.function], {}
-            state = states.setdefault(sample.origin, State(bundle.variable))
+            state = states.setdefault(sample.origin, AssignedVariables(bundle.variable))
             with suppress(InputError):
                 outputs = state.call(runners[sample.function], sample.inputs)
                 names = [*plan.outputs, *(f"state {name}" for name in plan.states)]

@@ -14,10 +14,10 @@ from ...base.errors import ConfigError, InputError
 from ...bundle.program import FunctionPlan
 from ...bundle.reader import Bundle
 from ...graph.passes import widen
-from ...runtime.callers import State
+from ...runtime.callers import AssignedVariables
 from ...runtime.comparison import compare
 from ...runtime.function import FunctionRunner
-from ...runtime.vectors import Call
+from ...runtime.vectors import CellCall
 from ..options import VerifyOptions
 from .samples import Sample
 from .strength.coverage import Coverage
@@ -34,7 +34,7 @@ class Trial:
     cell: str
     label: str
     generated: bool
-    call: Call
+    call: CellCall
     floats_only: bool = False  # it is there to measure rounding, which may tip any close decision
 
 
@@ -87,7 +87,7 @@ class Truth:
 
     def add(self, samples: Sequence[Sample]) -> None:
         """Runs given samples in order, from the saved state."""
-        state, coverage = State(self.bundle.variable), self.coverage
+        state, coverage = AssignedVariables(self.bundle.variable), self.coverage
         idle: Counter[str] = Counter()
 
         def scrutiny(cell: str) -> Scrutiny | None:
@@ -114,7 +114,7 @@ class Truth:
             if sample.is_real:
                 self.real_rows += max((len(x) for x in sample.inputs if x.ndim), default=1)
 
-    def is_stable(self, cell: str, call: Call) -> bool:
+    def is_stable(self, cell: str, call: CellCall) -> bool:
         """Whether the reference agrees with itself in float64, well within the tolerance."""
         wide = Interpreter(widen(self.bundle.cell(cell)), self.bundle.variable)
         rtol, atol = (_ROUNDING_SHARE * t for t in (self.options.rtol, self.options.atol))

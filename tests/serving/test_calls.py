@@ -11,7 +11,7 @@ from cellmill.base.errors import InputError
 from cellmill.runtime.model import open_version
 from cellmill.serving.calls.endpoint import endpoints_of
 from cellmill.serving.calls.lane import Batching, Lane
-from cellmill.serving.errors import Refusal
+from cellmill.serving.errors import RequestError
 from cellmill.serving.metrics import Histogram
 
 
@@ -39,7 +39,7 @@ def test_requests_of_one_shape_share_a_call(kinds):
 def test_a_bad_request_fails_alone(kinds):
     ids = [[0, 1], [7], [2], [[1]], [], [1]]
     results, calls = _run(kinds, "lookup", [{"ids": np.int32(each)} for each in ids])
-    answers = [r.code if isinstance(r, Refusal) else r["y"].tolist() for r in results]
+    answers = [r.code if isinstance(r, RequestError) else r["y"].tolist() for r in results]
     assert answers == [[1, 2], "INVALID_ARGUMENT", [4], "INVALID_ARGUMENT", [], [2]]
     assert calls < len(ids)
 
@@ -79,7 +79,7 @@ def test_a_batch_has_a_limit_and_uneven_inputs_stay_out():
     sizes = [(1, 2), (2, 1), *[(2, 2)] * 5]
     requests = [{"a": np.ones(a), "b": np.ones(b)} for a, b in sizes]
     results = _at_once(Lane(add, Histogram([1]), Batching(add, 2, 4)), requests)
-    assert [isinstance(result, Refusal) for result in results] == [True] * 2 + [False] * 5
+    assert [isinstance(result, RequestError) for result in results] == [True] * 2 + [False] * 5
     assert sorted(seen) == [1, 2, 2, 4, 4]
 
 

@@ -12,7 +12,7 @@ from shared_data import DENSE
 
 from cellmill.serving.admission import Admission
 from cellmill.serving.config import Settings
-from cellmill.serving.errors import Refusal
+from cellmill.serving.errors import RequestError
 
 
 @pytest.mark.exhaustive
@@ -39,10 +39,10 @@ def test_the_bytes_under_way_have_a_limit():
     admission = Admission(Settings(max_request_bytes=10))
     for _ in range(8):
         admission.enter(10)
-    with pytest.raises(Refusal, match="queue is full"):
+    with pytest.raises(RequestError, match="queue is full"):
         admission.enter(1)
     admission.leave(10)
-    with admission.holding(10), pytest.raises(Refusal):
+    with admission.holding(10), pytest.raises(RequestError):
         admission.grow(1)
     admission.enter(10)
 

@@ -10,8 +10,8 @@ from hypothesis import strategies as st
 from cellmill.base.errors import ModelError
 from cellmill.specs import fml
 from cellmill.specs.attributes import Attributes
-from cellmill.specs.features.compiler import Compiler
-from cellmill.specs.fml import Node
+from cellmill.specs.features.compiler import FeatureCompiler
+from cellmill.specs.fml import FmlNode
 from cellmill.specs.lexicons import Lexicons, Readers
 from cellmill.specs.transitions import ShiftOnly
 
@@ -19,15 +19,15 @@ LEXICONS = Lexicons((RECORDED / "lexicons").joinpath, Readers())
 
 
 def compiled(text):
-    compiler = Compiler(ShiftOnly(Attributes({}), LEXICONS), LEXICONS)
+    compiler = FeatureCompiler(ShiftOnly(Attributes({}), LEXICONS), LEXICONS)
     return [compiler.compile(path) for path in fml.paths(fml.parse(text))]
 
 
 def test_the_whole_syntax():
     text = 'input(-1):left { word(min-freq="2", max-num-terms=+5) # a comment\n token.digit } bias'
-    word = Node("word", 0, {"min-freq": "2", "max-num-terms": "+5"})
-    token = Node("token", children=(Node("digit"),))
-    assert fml.parse(text) == (Node("input", -1, {}, (word, token)), Node("bias"))
+    word = FmlNode("word", 0, {"min-freq": "2", "max-num-terms": "+5"})
+    token = FmlNode("token", children=(FmlNode("digit"),))
+    assert fml.parse(text) == (FmlNode("input", -1, {}, (word, token)), FmlNode("bias"))
     names = [[node.name for node in path] for path in fml.paths(fml.parse(text))]
     assert names == [["input", "word"], ["input", "token", "digit"], ["bias"]]
 

@@ -5,7 +5,7 @@ import struct
 import cramjam
 
 from cellmill.formats import CheckpointWriter
-from cellmill.formats.checkpoint.table import Table, write_table
+from cellmill.formats.checkpoint.table import TableReader, write_table
 from cellmill.formats.wire import crc32c, masked, varint
 from cellmill.protos.checkpoint_pb2 import BundleEntryProto, BundleHeaderProto
 
@@ -32,7 +32,7 @@ def tf_record(data):
 
 
 def read_configs(path):
-    return {key: bytes(value) for key, value in Table(memoryview(path.read_bytes())).items()}
+    return {key: bytes(value) for key, value in TableReader(memoryview(path.read_bytes())).items()}
 
 
 def write_entries(path, entries):

@@ -41,7 +41,7 @@ from cellmill.formats.saved_model.structure import read_program
 from cellmill.protos.serving_pb2 import RecvTensorResponse
 from cellmill.protos.tensor_pb2 import TensorProto
 from cellmill.specs import fml
-from cellmill.specs.features.compiler import Compiler
+from cellmill.specs.features.compiler import FeatureCompiler
 from cellmill.specs.lexicons import Lexicons, Readers
 
 DATA = ROOT / "tests" / "formats" / "data"
@@ -107,7 +107,7 @@ class TableTarget:
         return [index.read_bytes(), snappy_table(read_configs(index))]
 
     def run(self, data, folder):
-        parsed = table.Table(memoryview(data))
+        parsed = table.TableReader(memoryview(data))
         for key, _ in parsed.items():
             parsed.get(key)
 
@@ -254,7 +254,7 @@ class FeatureTarget:
         ]
 
     def run(self, data, folder):
-        compiler = Compiler(None, Lexicons(lambda _: folder / "terms", Readers()))
+        compiler = FeatureCompiler(None, Lexicons(lambda _: folder / "terms", Readers()))
         for path in fml.paths(fml.parse(data.decode(errors="replace"))):
             with contextlib.suppress(ModelError):
                 compiler.compile(path)

@@ -10,7 +10,7 @@ from cellmill.backends.reference.interpreter import Interpreter
 from cellmill.backends.table import MYELIN
 from cellmill.base.errors import InputError
 from cellmill.graph.ir import Cell
-from cellmill.runtime.callers import State
+from cellmill.runtime.callers import AssignedVariables
 from cellmill.runtime.comparison import compare
 from cellmill.runtime.function import FunctionRunner
 from cellmill.stages.options import VerifyOptions
@@ -123,7 +123,7 @@ class Subject:
 
     def changes_cases(self, wrong):
         """Whether some output is no longer TensorFlow's."""
-        state, cells = State(self.bundle.variable), self.right | wrong
+        state, cells = AssignedVariables(self.bundle.variable), self.right | wrong
         for case in self._cases:
             plan = self.bundle.functions[case.function]
             runner = FunctionRunner(plan, [cells[s.cell] for s in plan.all_segments], "mutant")

@@ -8,7 +8,7 @@ from collections.abc import Iterable, Sequence
 from typing import NamedTuple
 
 from ....base.errors import ModelError
-from ..tf_graph import Body, Call, LimitError, Ref, in_order
+from ..tf_graph import Body, LimitError, Ref, TfNode, in_order
 
 MAX_FRAME_DEPTH = 32
 _PARTS = ("Switch", "Merge", "Enter", "Exit", "NextIteration")
@@ -24,7 +24,7 @@ class _Frame(NamedTuple):
 _Scope = tuple[_Frame, ...]
 
 
-def _kind(node: Call) -> str:
+def _kind(node: TfNode) -> str:
     """The op, with those that pass references under the name of their plain twin."""
     return node.op[3:] if node.op.startswith("Ref") and node.op[3:] in _PARTS else node.op
 
@@ -42,14 +42,14 @@ def structured(body: Body) -> Body:
 
 
 class _Structurer:
-    def __init__(self, body: Body, reached: Sequence[Call]) -> None:
+    def __init__(self, body: Body, reached: Sequence[TfNode]) -> None:
         self._body = body
         self._cut = set(body.arguments)
         self._nodes = {node.name: node for node in reached}
         self._scopes: dict[str, _Scope] = {}
         self._forks: dict[str, Ref] = {}  # the predicate of each Switch that begins a branch
-        self._joins: dict[_Scope, list[Call]] = defaultdict(list)
-        self._loops: dict[_Scope, list[Call]] = defaultdict(list)
+        self._joins: dict[_Scope, list[TfNode]] = defaultdict(list)
+        self._loops: dict[_Scope, list[TfNode]] = defaultdict(list)
         for node in reached:
             self._scopes[node.name] = self._place(node)
 
@@ -72,7 +72,7 @@ class _Structurer:
             ref = self._nodes[ref.node].inputs[0]
         return ref
 
-    def _place(self, node: Call) -> _Scope:
+    def _place(self, node: TfNode) -> _Scope:
         """The loops and branches that a node lies in. Those of its inputs are known."""
         kind, scopes = _kind(node), [self._scope_of(ref) for ref in node.inputs]
         scope = max([(), *scopes, *(self._scopes.get(name, ()) for name in node.controls)], key=len)
@@ -104,9 +104,9 @@ class _Structurer:
                 raise self._fault(ref.node, "is needed, but lies inside a loop or a branch")
         for name, node in self._nodes.items():
             if _kind(node) == "Switch":
-                self._nodes[name] = Call(name, "_Fork", node.inputs[:1], node.controls)
+                self._nodes[name] = TfNode(name, "_Fork", node.inputs[:1], node.controls)
             elif _kind(node) in ("Enter", "NextIteration", "LoopCond"):
-                self._nodes[name] = Call(name, "Identity", node.inputs, node.controls)
+                self._nodes[name] = TfNode(name, "Identity", node.inputs, node.controls)
         for scope in sorted([*self._loops, *self._joins], key=len, reverse=True):
             if scope in self._loops:
                 self._build_loop(scope)
@@ -115,9 +115,9 @@ class _Structurer:
                     self._build_condition(scope, merges)
         return dataclasses.replace(self._body, nodes=self._nodes)
 
-    def _inside(self, scope: _Scope, roots: Iterable[str]) -> dict[str, Call]:
+    def _inside(self, scope: _Scope, roots: Iterable[str]) -> dict[str, TfNode]:
         """The nodes of a scope that `roots` need. Inner scopes have already become nodes."""
-        found: dict[str, Call] = {}
+        found: dict[str, TfNode] = {}
         pending = list(roots)
         while pending:
             name = pending.pop()
@@ -128,7 +128,7 @@ class _Structurer:
         return found
 
     def _carve(
-        self, scope: _Scope, results: Sequence[Ref], own: Sequence[Ref], outer: Call
+        self, scope: _Scope, results: Sequence[Ref], own: Sequence[Ref], outer: TfNode
     ) -> Body:
         """A body of the scope's nodes. What they need from outside goes to the node `outer`."""
         nodes = self._inside(scope, [ref.node for ref in results])
@@ -142,15 +142,15 @@ class _Structurer:
                 nodes[name] = dataclasses.replace(node, controls=kept)
         return Body(self._body.name, nodes, [], list(results))
 
-    def _install(self, scope: _Scope, node: Call, exits: Iterable[tuple[Call, int]]) -> None:
+    def _install(self, scope: _Scope, node: TfNode, exits: Iterable[tuple[TfNode, int]]) -> None:
         self._nodes[node.name], self._scopes[node.name] = node, scope[:-1]
         for old, place in exits:
-            self._nodes[old.name] = Call(old.name, "Identity", [Ref(node.name, place)])
+            self._nodes[old.name] = TfNode(old.name, "Identity", [Ref(node.name, place)])
 
-    def _conditions(self, scope: _Scope) -> list[list[Call]]:
+    def _conditions(self, scope: _Scope) -> list[list[TfNode]]:
         """Groups the Merge nodes of one predicate by the tf.cond that made them."""
         sides = (scope, (*scope[:-1], _Frame(scope[-1].owner, 1)))
-        groups: list[tuple[set[str], list[Call]]] = []
+        groups: list[tuple[set[str], list[TfNode]]] = []
         for merge in self._joins[scope]:
             roots = [ref.node for ref in merge.inputs]
             members, merges = {name for s in sides for name in self._inside(s, roots)}, [merge]
@@ -160,10 +160,10 @@ class _Structurer:
             groups.append((members, merges))
         return [merges for _, merges in groups]
 
-    def _build_condition(self, scope: _Scope, merges: Sequence[Call]) -> None:
+    def _build_condition(self, scope: _Scope, merges: Sequence[TfNode]) -> None:
         predicate = scope[-1].owner
         assert isinstance(predicate, Ref)
-        node, bodies = Call(f"{merges[0].name}:if", "If", []), {}
+        node, bodies = TfNode(f"{merges[0].name}:if", "If", []), {}
         for side, attribute in ((1, "then_branch"), (0, "else_branch")):
             inner = (*scope[:-1], _Frame(predicate, side))
             results = [ref for m in merges for ref in m.inputs if self._scope_of(ref) == inner]
@@ -182,7 +182,7 @@ class _Structurer:
         merges = [node for node in parts if _kind(node) == "Merge"]
         if len(tests) != 1:
             raise self._fault(parts[0].name, f"is in a loop with {len(tests)} conditions")
-        node = Call(f"{tests[0].name}:while", "While", [])
+        node = TfNode(f"{tests[0].name}:while", "While", [])
         own = [Ref(f"{merge.name}:now") for merge in merges]
         first, following = [], []
         for merge, now in zip(merges, own, strict=True):
@@ -192,7 +192,7 @@ class _Structurer:
             first.append(self._nodes[entry.node].inputs[0])
             node.controls += self._nodes[entry.node].controls
             following.append(back)
-            self._nodes[merge.name] = Call(merge.name, "Identity", [now])
+            self._nodes[merge.name] = TfNode(merge.name, "Identity", [now])
         test = self._carve(scope, [Ref(tests[0].name)], own, node)
         step = self._carve(scope, following, own, node)
         test.arguments = step.arguments = [*own, *node.inputs]

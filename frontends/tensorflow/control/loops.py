@@ -23,7 +23,7 @@ from .branches import branch, checking, misfit_among
 from .counting import Counter, find_count, find_counters
 
 # From the loop's values to whether it goes on, or to the next values.
-Function = Callable[[Sequence[Item]], Sequence[Item]]
+LoopFunction = Callable[[Sequence[Item]], Sequence[Item]]
 # The length, during trials, of a loop whose trips only the data limits. It stays a `while`.
 _UNBOUNDED = 1 << 62
 # The most trips for which a loop that may end early gets room beforehand.
@@ -54,7 +54,7 @@ class _Trial:
 
 class Loop:
     def __init__(
-        self, tracer: Tracer, first: Sequence[Item], test: Function, body: Function
+        self, tracer: Tracer, first: Sequence[Item], test: LoopFunction, body: LoopFunction
     ) -> None:
         self._tracer, self._b = tracer, tracer.b
         self._test, self._body = test, body
@@ -87,7 +87,7 @@ class Loop:
         return [found.get(place, item) for place, item in enumerate(self._first)]
 
     def _try(
-        self, function: Function, counted: _Counted | None = None, binds: Sequence[Size] = ()
+        self, function: LoopFunction, counted: _Counted | None = None, binds: Sequence[Size] = ()
     ) -> _Trial:
         """Converts the test or the body. `binds` are the symbols of an earlier trial, to reuse."""
         b, tracer = self._b, self._tracer
@@ -344,7 +344,9 @@ def _uses_any(graph: Graph, symbols: Sequence[Size]) -> bool:
     return not set(sizes.symbols([*graph.dims(), *captured])).isdisjoint(map(str, symbols))
 
 
-def loop(tracer: Tracer, first: Sequence[Item], test: Function, body: Function) -> Sequence[Item]:
+def loop(
+    tracer: Tracer, first: Sequence[Item], test: LoopFunction, body: LoopFunction
+) -> Sequence[Item]:
     """Runs a loop. What its body needs of the sizes is a guess, since it may make no trip."""
     b, state, failures = tracer.b, dict(tracer.state), len(tracer.failures)
     mark, last = b.mark(), list[Item]()

@@ -8,11 +8,11 @@ from collections.abc import Callable, Mapping
 from ....base.errors import ModelError, printable
 from ....formats.dtypes import type_named
 from ....protos import tensorflow_pb2 as pb
-from ..tf_graph import Call, Ref, parse_ref
+from ..tf_graph import Ref, TfNode, parse_ref
 from .cuts import placeholders_before
-from .ranks import RankFinder, Trial
+from .ranks import RankFinder, Reach
 from .reader import placeholder_shape, recorded_shape
-from .records import Input, Signature, Sizes
+from .records import GraphSignature, Input, Sizes
 
 # The attributes that give the type of an op's outputs, the more particular ones first.
 _OUTPUT_TYPES = ("component_types", "output_types", "Tout", "dtype", "DstT", "out_type", "T")
@@ -22,8 +22,8 @@ _OUTPUT_SHAPES = ("output_shapes", "shapes")
 def fill_types(
     signature: pb.SignatureDef,
     meta_graph: pb.MetaGraphDef,
-    nodes: Mapping[str, Call],
-    attempt: Callable[[Signature], Trial],
+    nodes: Mapping[str, TfNode],
+    attempt: Callable[[GraphSignature], Reach],
 ) -> None:
     """Completes the inputs that have no type."""
     for name, info in signature.inputs.items():
@@ -49,8 +49,8 @@ def fill_types(
 def _traced(
     ref: Ref,
     meta_graph: pb.MetaGraphDef,
-    nodes: Mapping[str, Call],
-    attempt: Callable[[Signature], Trial],
+    nodes: Mapping[str, TfNode],
+    attempt: Callable[[GraphSignature], Reach],
 ) -> tuple[str, Sizes] | None:
     """What the ops before the cut would give, if they convert."""
     producer = meta_graph.graph_def.versions.producer
@@ -60,11 +60,13 @@ def _traced(
         if (node := nodes[name])
     }
     with contextlib.suppress(ModelError):
-        return attempt(RankFinder(Signature(inputs, {"": ref}), attempt).settled({})).outputs[0]
+        return attempt(RankFinder(GraphSignature(inputs, {"": ref}), attempt).settled({})).outputs[
+            0
+        ]
     return None
 
 
-def _declared_type(ref: Ref, nodes: Mapping[str, Call]) -> str | None:
+def _declared_type(ref: Ref, nodes: Mapping[str, TfNode]) -> str | None:
     """The type that a tensor's readers take, or else that its own node names."""
     for node in nodes.values():
         # T is not the type of the first input of these.
@@ -79,7 +81,7 @@ def _declared_type(ref: Ref, nodes: Mapping[str, Call]) -> str | None:
     return found if isinstance(found, str) else None
 
 
-def _declared_shape(node: Call, place: int) -> Sizes | None:
+def _declared_shape(node: TfNode, place: int) -> Sizes | None:
     if node.op.startswith("Placeholder"):
         return None  # the reader of signatures knows how to take theirs
     shapes = next((node.attrs[name] for name in _OUTPUT_SHAPES if name in node.attrs), ())

@@ -10,7 +10,7 @@ from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 
 from ....base.errors import ModelError, listed, printable
-from .records import Signature, Sizes
+from .records import GraphSignature, Sizes
 
 # No op takes more axes than a batch of volumes has, unless it takes any number.
 _RANKS = range(7)
@@ -22,7 +22,7 @@ class UnknownRankError(ModelError):
 
 
 @dataclass(frozen=True)
-class Trial:
+class Reach:
     """How far a signature converts. What depends on an input without a rank is left out."""
 
     problems: tuple[str, ...]
@@ -35,12 +35,14 @@ class Trial:
 
 
 class RankFinder:
-    def __init__(self, signature: Signature, attempt: Callable[[Signature], Trial]) -> None:
+    def __init__(
+        self, signature: GraphSignature, attempt: Callable[[GraphSignature], Reach]
+    ) -> None:
         self._signature, self._attempt = signature, attempt
-        self._trials: dict[tuple[object, ...], Trial] = {}
+        self._trials: dict[tuple[object, ...], Reach] = {}
         self.notes: list[str] = []
 
-    def settled(self, seen: Mapping[str, int]) -> Signature:
+    def settled(self, seen: Mapping[str, int]) -> GraphSignature:
         """The signature with a rank for each input. `seen` has the ranks in sample calls."""
         for name in self._open():
             if name in seen:
@@ -57,18 +59,18 @@ class RankFinder:
     def _open(self) -> list[str]:
         return [name for name, each in self._signature.inputs.items() if each.shape is None]
 
-    def _trial(self, signature: Signature) -> Trial:
+    def _trial(self, signature: GraphSignature) -> Reach:
         key = tuple(each.shape for each in signature.inputs.values())
         if key not in self._trials:
             self._trials[key] = self._attempt(signature)
         return self._trials[key]
 
-    def _fits(self, name: str, rank: int, base: Signature | None = None) -> bool:
+    def _fits(self, name: str, rank: int, base: GraphSignature | None = None) -> bool:
         """Whether this rank adds no problem to those that the graph has anyway."""
         problems = self._trial((base or self._signature).with_rank(name, rank)).problems
         return not problems or set(problems) <= set(self._trial(self._signature).problems)
 
-    def _fitting(self, name: str, base: Signature | None = None) -> list[int]:
+    def _fitting(self, name: str, base: GraphSignature | None = None) -> list[int]:
         return [rank for rank in _RANKS if self._fits(name, rank, base)]
 
     def _guess(self, name: str, rank: int, taken_as: str) -> int:
@@ -84,7 +86,7 @@ class RankFinder:
             return self._guess(name, 1, "a vector of strings")
         return None
 
-    def _among_scalars(self, name: str) -> Signature:
+    def _among_scalars(self, name: str) -> GraphSignature:
         """The signature with every other input of unknown rank as a scalar."""
         signature = self._signature
         for other in self._open():

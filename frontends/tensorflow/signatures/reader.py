@@ -10,27 +10,27 @@ from ....base.names import alias_of, matching_patterns, natural_order
 from ....formats.saved_model.signatures import flatten_tensors
 from ....formats.tensors import dtype_name, shape_from_proto
 from ....protos import tensorflow_pb2 as pb
-from ..tf_graph import Call, parse_ref
-from .records import Input, Signature, Sizes
+from ..tf_graph import TfNode, parse_ref
+from .records import GraphSignature, Input, Sizes
 
 # Up to this version of GraphDef, a Placeholder wrote any shape with an unknown size as [].
 _LAST_AMBIGUOUS_PRODUCER = 21
 
 
-def recorded_shape(node: Call, place: int) -> Sizes | None:
+def recorded_shape(node: TfNode, place: int) -> Sizes | None:
     """The shape that the exporter noted for one output of a node."""
     noted = node.proto.attr.get("_output_shapes") if node.proto else None
     shapes = noted.list.shape if noted else ()
     return shape_from_proto(shapes[place]) if place < len(shapes) else None
 
 
-def is_ambiguous(node: Call, producer: int) -> bool:
+def is_ambiguous(node: TfNode, producer: int) -> bool:
     """Whether a node is a placeholder that may be a scalar, or of any shape."""
     is_old = node.op == "Placeholder" and producer <= _LAST_AMBIGUOUS_PRODUCER
     return is_old and not node.attrs.get("shape") and recorded_shape(node, 0) is None
 
 
-def placeholder_shape(node: Call, producer: int) -> Sizes | None:
+def placeholder_shape(node: TfNode, producer: int) -> Sizes | None:
     shape: Sizes | None = node.attrs.get("shape")
     if shape is None or (not shape and producer <= _LAST_AMBIGUOUS_PRODUCER):
         return recorded_shape(node, 0) if node.op == "Placeholder" else shape
@@ -42,7 +42,7 @@ class SignatureReader:
 
     def __init__(
         self,
-        nodes: Mapping[str, Call],
+        nodes: Mapping[str, TfNode],
         producer: int,
         shapes: Mapping[str, Sequence[int | None]],
         aliases: Mapping[str, str],
@@ -53,7 +53,7 @@ class SignatureReader:
         self._seen: dict[str, None] = {}
         self._problems: list[str] = []
 
-    def read(self, defined: Mapping[str, pb.SignatureDef]) -> dict[str, Signature]:
+    def read(self, defined: Mapping[str, pb.SignatureDef]) -> dict[str, GraphSignature]:
         found = {name: self._signature(proto) for name, proto in defined.items()}
         self._problems += [
             f"{option} matches none of {list(self._seen)}" for option in sorted(self._unused)
@@ -63,8 +63,8 @@ class SignatureReader:
             raise ConfigError(listed("the source's options do not fit its signatures:", problems))
         return found
 
-    def _signature(self, proto: pb.SignatureDef) -> Signature:
-        return Signature(
+    def _signature(self, proto: pb.SignatureDef) -> GraphSignature:
+        return GraphSignature(
             {
                 new: replace(self._input(new, old, info), default=proto.defaults.get(old))
                 for new, (old, info) in self._renamed(proto.inputs).items()

@@ -28,11 +28,11 @@ class Input:
 
 
 @dataclass(frozen=True)
-class Signature:
+class GraphSignature:
     inputs: dict[str, Input]
     outputs: dict[str, Ref]
 
-    def with_rank(self, name: str, rank: int) -> Signature:
+    def with_rank(self, name: str, rank: int) -> GraphSignature:
         """A copy in which one input has this many free sizes."""
         ranked = replace(self.inputs[name], shape=(None,) * rank)
-        return Signature(self.inputs | {name: ranked}, self.outputs)
+        return GraphSignature(self.inputs | {name: ranked}, self.outputs)

@@ -13,7 +13,7 @@ from ....base.errors import VerificationError
 from ....bundle.program import FunctionPlan
 from ....graph import dtypes
 from ....graph.dtypes import Array
-from ....runtime.callers import State
+from ....runtime.callers import AssignedVariables
 from ..randomness import drawn_results
 from ..samples import Sample, alike_functions, is_free_of_nan
 from ..strength.witness import Conditions, Seen
@@ -58,7 +58,7 @@ class Search:
         self.plain: list[str] = []  # those whose only inputs repeat one number
         self.switches: dict[str, dict[str, Array]] = {}  # by signature: what keeps draws off
         self._truth, self._bundle, self._screened = truth, truth.bundle, screened
-        self._styles, self._state = styles, State(truth.bundle.variable)
+        self._styles, self._state = styles, AssignedVariables(truth.bundle.variable)
 
     def _is_stable(self, calls: Iterable[Seen]) -> bool:
         return all(self._truth.is_stable(seen.cell, seen.call) for seen in calls)

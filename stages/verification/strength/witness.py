@@ -13,7 +13,7 @@ from ....backends.interface import Instance, Sizes, Variables
 from ....backends.reference.interpreter import Interpreter
 from ....graph.dtypes import Array
 from ....graph.ir import Cell, Node
-from ....runtime.vectors import Call
+from ....runtime.vectors import CellCall
 from .meter import Meter, Metered
 from .pullbacks import Scrutiny
 from .tape import Dependence, Tape
@@ -23,7 +23,7 @@ class Seen(NamedTuple):
     """One call of a cell."""
 
     cell: str
-    call: Call
+    call: CellCall
     effects: Mapping[str, float]  # by variable; empty if it was not measured
 
 
@@ -83,7 +83,7 @@ class Witness:
             effects = self._tape.effects(outputs) if self._tape else {}
         finally:
             self._tape = None
-        call = Call([np.array(x) for x in inputs], given, outputs)
+        call = CellCall([np.array(x) for x in inputs], given, outputs)
         self._log.calls.append(Seen(self._name, call, effects))
         return outputs
 

@@ -20,7 +20,7 @@ from shared_data import DENSE
 
 from cellmill.formats import CheckpointReader, CheckpointWriter, FormatError
 from cellmill.formats.checkpoint.slices import check_tiling, slice_key
-from cellmill.formats.checkpoint.table import Table
+from cellmill.formats.checkpoint.table import TableReader
 from cellmill.formats.wire import crc32c, masked, varint
 from cellmill.protos.checkpoint_pb2 import (
     BundleEntryProto,
@@ -239,7 +239,7 @@ def test_blocks_cannot_grow_without_bound():
     shared_keys = one_block_table(first + longer + b"\0\0\0\0\x01\0\0\0")
     for data, message in ((snappy, "declares more"), (shared_keys, "does not fit")):
         with pytest.raises(FormatError, match=message):
-            list(Table(memoryview(data)).items())
+            list(TableReader(memoryview(data)).items())
 
 
 @both_versions
