@@ -2,10 +2,13 @@
 
 from __future__ import annotations
 
+import hashlib
 import os
 import shutil
 import time
 from pathlib import Path
+
+from blake3 import blake3
 
 from .files import file_digest, files_under
 
@@ -18,7 +21,7 @@ _WHOLE_SECOND_TICK_NS = 2_000_000_000
 _WORTH_A_WAIT_BYTES = 16 << 20
 _MOST_REMEMBERED = 100_000
 
-_remembered: dict[Stamp, str] = {}
+_remembered: dict[Stamp, dict[bool, str]] = {}  # by whether the digest is the quick one
 
 
 def stamp(path: Path) -> Stamp:
@@ -27,21 +30,30 @@ def stamp(path: Path) -> Stamp:
     return info.st_dev, info.st_ino, info.st_size, info.st_mtime_ns, info.st_ctime_ns
 
 
-def remembered_digest(path: Path) -> str:
-    """The SHA-256 of a file, which this process reads again only if it has changed."""
+def _blake3(path: Path) -> str:
+    with path.open("rb") as file:
+        return hashlib.file_digest(file, blake3).hexdigest()  # type: ignore[type-var]
+
+
+def remembered_digest(path: Path, *, quick: bool = False) -> str:
+    """The SHA-256 of a file, which this process reads again only if it has changed.
+
+    `quick` gives its BLAKE3, which takes a sixth of the time on a processor without SHA
+    instructions.
+    """
     before = stamp(path)
-    if known := _remembered.get(before):
+    if known := _remembered.get(before, {}).get(quick):
         return known
     _, _, size, _, changed = before
     tick = _TICK_NS if changed % 1_000_000_000 else _WHOLE_SECOND_TICK_NS
     if size >= _WORTH_A_WAIT_BYTES and time.time_ns() < changed + tick:
         time.sleep(tick / 1e9)
     settled = time.time_ns() >= changed + tick
-    digest = file_digest(path)
+    digest = _blake3(path) if quick else file_digest(path)
     if settled and stamp(path) == before:
         if len(_remembered) >= _MOST_REMEMBERED:
             _remembered.clear()
-        _remembered[before] = digest
+        _remembered.setdefault(before, {})[quick] = digest
     return digest
 
 

@@ -18,6 +18,7 @@ FORMAT_VERSION = 1
 MANIFEST = "manifest.json"
 PROVENANCE = "provenance.json"
 CURRENT = "CURRENT"
+STORE = "ArrayVariableStoreData"
 
 
 class Placement(NamedTuple):
@@ -80,6 +81,7 @@ class Manifest(NamedTuple):
     libraries: dict[str, str]
     verification: Verification
     files: dict[str, str]  # the SHA-256 of every other file
+    store_blake3: str | None = None  # of `STORE`, as a quicker check. Older bundles have none.
 
     @classmethod
     def read(cls, folder: Path) -> Manifest:
@@ -95,7 +97,8 @@ class Manifest(NamedTuple):
     def to_json(self) -> dict[str, Any]:
         components = {name: each._asdict() for name, each in self.components.items()}
         variables = {name: each._asdict() for name, each in self.variables.items()}
-        return sealed({**self._asdict(), "components": components, "variables": variables})
+        fields = {name: value for name, value in self._asdict().items() if value is not None}
+        return sealed({**fields, "components": components, "variables": variables})
 
     @property
     def takes_sentences(self) -> bool:
@@ -176,8 +179,9 @@ def check_files(folder: Path, manifest: Manifest) -> None:
         if relative.is_absolute() or ".." in relative.parts:
             problems.append(f"{name} lies outside the bundle")
             continue
+        quick = manifest.store_blake3 if name == STORE else None
         try:
-            if remembered_digest(folder / name) != digest:
+            if remembered_digest(folder / name, quick=bool(quick)) != (quick or digest):
                 problems.append(f"{name} does not match its checksum")
         except OSError as error:
             problems.append(f"{name} cannot be read: {error.strerror}")

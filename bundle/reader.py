@@ -14,7 +14,7 @@ from ..graph.dtypes import Array
 from ..graph.ir import Cell, Graph, Node, Value
 from ..graph.rewrite import rewrite
 from .artifacts import Artifact
-from .manifest import Manifest, check_files, version_folder, version_of
+from .manifest import STORE, Manifest, check_files, version_folder, version_of
 from .origins import Origins
 from .program import FunctionPlan, read_cell, read_functions
 from .variables.mapped import MappedVariables
@@ -40,7 +40,7 @@ class Bundle:
     @cached_property
     def _store(self) -> MappedVariables:
         table = {name: entry._asdict() for name, entry in self.manifest.variables.items()}
-        return MappedVariables(self.folder / "ArrayVariableStoreData", table)
+        return MappedVariables(self.folder / STORE, table)
 
     @cached_property
     def master_spec(self) -> MasterSpec:

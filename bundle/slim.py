@@ -58,5 +58,6 @@ def make_slim(folder: Path, backend: str, reference: str) -> None:
         },
         program_digest=program_digest(files),
         files=files,
+        store_blake3=remembered_digest(folder / DATA_FILE, quick=True),
     )
     write_json(folder / MANIFEST, slim.to_json())

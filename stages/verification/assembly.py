@@ -12,6 +12,7 @@ from ...base.files import files_under, read_json, write_json
 from ...bundle.manifest import (
     FORMAT_VERSION,
     MANIFEST,
+    STORE,
     Manifest,
     Placement,
     SignatureTypes,
@@ -75,5 +76,6 @@ def write_manifest(
         libraries={"cellmill": metadata.version("cellmill"), **library_versions(options, source)},
         verification=report,
         files=files,
+        store_blake3=remembered_digest(folder / STORE, quick=True),
     )
     write_json(folder / MANIFEST, manifest.to_json())
