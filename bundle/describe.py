@@ -48,7 +48,7 @@ def _unnamed(plan: FunctionPlan) -> FunctionPlan:
     return replace(plan, component="", variants=tuple(map(_unnamed, plan.variants)))
 
 
-def _same_as(bundle: Bundle) -> dict[str, str]:
+def same_as(bundle: Bundle) -> dict[str, str]:
     """Each signature that is another one under a second name, as a Keras export's `serve` is."""
     first: dict[str, str] = {}
     names = sorted(bundle.functions, key=lambda name: name != "serving_default")
@@ -78,7 +78,7 @@ def describe_bundle(path: Path, *, check: bool = False) -> dict[str, Any]:
     return {
         **{key: stored[key] for key in (*copied, "verification")},
         "version": bundle.version,
-        "same_as": _same_as(bundle),
+        "same_as": same_as(bundle),
         "sizes": dict(sizes),
         "variables": [
             {"name": v["source"] or name, **{k: v[k] for k in ("dtype", "shape", "size", "origin")}}

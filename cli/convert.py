@@ -27,8 +27,12 @@ _COLOURS = {"published": "green", "withheld": "yellow", "refused": "red", "faile
 @click.argument("targets", nargs=-1, metavar="CONFIG.yaml... | MODEL")
 @click.option("--example", is_flag=True, help="Convert the tagger that comes with cellmill.")
 @click.option("--output", "-o", metavar="DIR", help="The folder or URL that gets the versions.")
-@click.option("--myelin", metavar="LIST", help="Components for native code: all, none or a,b.")
-@click.option("--xla", metavar="LIST", help="Components for StableHLO: all, none or a,b.")
+@click.option(
+    "--myelin",
+    metavar="LIST",
+    help="Signatures (DRAGNN: components) for native code: all, none or a,b.",
+)
+@click.option("--xla", metavar="LIST", help="The same for StableHLO.")
 @click.option("--set", "changes", multiple=True, metavar="KEY=VALUE", help="Change a config key.")
 @click.option("--workers", type=click.IntRange(min=1), default=1, help="Tasks to run at once.")
 @click.option("--scheduler-url", metavar="URL", help="Share the work through this luigid.")
@@ -48,7 +52,11 @@ def command(
     no_publish: bool,
     as_json: bool,
 ) -> None:
-    """Convert, verify and publish the models of some configs, or one model."""
+    """Convert, verify and publish models.
+
+    Give configs, or one MODEL with --output: a .keras or .h5 file, a SavedModel's folder, a frozen
+    .pb or a jax.export file.
+    """
     if find_spec("pydantic") is None or find_spec("yaml") is None:
         raise ConfigError(
             "this install has cellmill's runtime alone. To convert, install all of it"

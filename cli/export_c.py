@@ -58,7 +58,9 @@ def _entries(bundle: Bundle, wanted: Sequence[str]) -> list[Entry]:
 @click.argument("folder", metavar="DIR", type=click.Path(path_type=Path, file_okay=False))
 @click.option("--name", default="model", show_default=True, help="Begins each C and file name.")
 @click.option("--signature", "signatures", multiple=True, help="May be repeated. Default: all.")
-@click.option("--target", "level", help="As in myelin.targets. Default: this machine's.")
+@click.option(
+    "--target", "level", help="As in myelin.targets. Default: this machine's, up to x86-64-v3."
+)
 @click.option("--weights-file", is_flag=True, help="Keep the weights out of the object file.")
 def command(
     path: str,

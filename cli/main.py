@@ -101,7 +101,7 @@ def show_error(message: str) -> None:
 )
 @click.version_option(package_name="cellmill")
 def main() -> None:
-    """Turns a trained TensorFlow model into a verified bundle that runs without TensorFlow."""
+    """Turns a trained Keras, TensorFlow or JAX model into a verified bundle of native code."""
 
 
 if __name__ == "__main__":

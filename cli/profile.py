@@ -15,6 +15,7 @@ from ..backends.interface import Executable, Sizes
 from ..backends.myelin import compiler, loader, profiling
 from ..backends.table import MYELIN
 from ..base.errors import ConfigError, printable
+from ..bundle.describe import same_as
 from ..bundle.reader import Bundle
 from ..graph.dtypes import Array
 from ..runtime.executables import open_runners, with_requests
@@ -105,7 +106,13 @@ def _show(entry: dict[str, Any]) -> None:
     help="An .npz file, as for 'cellmill run'. Default: the bundle's small test vectors.",
 )
 @click.option("--signature", help="Default: all, or with --input, serving_default.")
-@click.option("--threads", default=1, show_default=True, type=click.IntRange(min=1))
+@click.option(
+    "--threads",
+    default=1,
+    show_default=True,
+    type=click.IntRange(min=1),
+    help="Threads that share a call.",
+)
 @click.option(
     "--seconds",
     default=0.5,
@@ -125,6 +132,9 @@ def command(
     """Time each step of a bundle's native code and host work."""
     bundle = Bundle(locate(path))
     names = _chosen(bundle, signature, source is not None)
+    if not as_json:  # a program may look for either name
+        twins = same_as(bundle)
+        names = [name for name in names if twins.get(name) not in names]
     for name, runner in open_runners(bundle, MYELIN.name, threads=threads, functions=names).items():
         given = None if source is None else _given_calls(bundle, runner, source)
         if given is None and any(segment.on_host for segment in runner.plan.segments):

@@ -3,6 +3,9 @@
 from __future__ import annotations
 
 import sys
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack, contextmanager
+from functools import cache
 from pathlib import Path
 
 import click
@@ -14,6 +17,15 @@ from ..runtime.npz import score_npz, write_npz
 from .options import backend_option
 
 _STEPS = 1000  # of the progress bar
+
+
+@contextmanager
+def _progress_bar() -> Iterator[Callable[[float], None]]:
+    """It is first drawn after a batch, so that the notes on the columns come before it."""
+    bar = click.progressbar(length=_STEPS, file=sys.stderr, hidden=not sys.stderr.isatty())
+    with ExitStack() as stack:
+        drawn = cache(lambda: stack.enter_context(bar))
+        yield lambda share: drawn().update(int(share * _STEPS) - bar.pos)
 
 
 @click.command()
@@ -33,7 +45,9 @@ _STEPS = 1000  # of the progress bar
     help="The file to write, in any of those formats.",
 )
 @click.option("--signature", help="Default: serving_default, or the only one.")
-@click.option("--keep", multiple=True, metavar="COLUMN", help="Copy a column to the output.")
+@click.option(
+    "--keep", multiple=True, metavar="COLUMN", help="Copy a column to the output. May be repeated."
+)
 @backend_option
 def command(
     bundle: str,
@@ -49,12 +63,7 @@ def command(
     if holds_table(source):
         from ..runtime.tables.files import score_table
 
-        hidden = not sys.stderr.isatty()
-        with click.progressbar(length=_STEPS, file=sys.stderr, hidden=hidden) as bar:
-
-            def show(share: float) -> None:
-                bar.update(int(share * _STEPS) - bar.pos)
-
+        with _progress_bar() as show:
             count = score_table(version, signature, source, target, keep, show)
         lines = [f"{target}: {count:,} rows"]
     elif takes_table(target, from_table=False):

@@ -54,7 +54,11 @@ def _number(name: str, kind: Any, text: str) -> Callable[[_Command], _Command]:
 @_number("threads", click.IntRange(min=1), "Threads that share one large call.")
 @backend_option
 @click.option(
-    "--set", "changes", multiple=True, metavar="KEY=VALUE", help="A config key, for exports."
+    "--set",
+    "changes",
+    multiple=True,
+    metavar="KEY=VALUE",
+    help="A config key for converting numbered SavedModels.",
 )
 def command(
     outputs: tuple[str, ...],

@@ -51,7 +51,10 @@ def versions(output: str, as_json: bool) -> None:
 @_output
 @click.argument("number", type=int, required=False, metavar="[N]")
 def rollback(output: str, number: int | None) -> None:
-    """Go back to the previous version, or to N, until a new source arrives."""
+    """Go back to the previous version, or to N.
+
+    It stays current until a new source arrives.
+    """
     current = Versions(output).rollback(number)
     click.echo(f"Version {current} is current. Only a new source will replace it.")
 

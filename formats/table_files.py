@@ -23,9 +23,11 @@ def holds_table(path: Path) -> bool:
 
 def takes_table(path: Path, *, from_table: bool) -> bool:
     """Whether to write a table to a path. Arrays become one only if the name plainly says so."""
-    if from_table:
+    suffix = path.suffix.lower()
+    if from_table and suffix not in (*TABLE_FORMATS, ".npz"):
         refuse_spreadsheet(path)
-    return path.suffix.lower() in TABLE_FORMATS and (from_table or not is_misleading(path))
+        raise ConfigError(f"{path}: end the name in .csv, .parquet, .jsonl or .npz")
+    return suffix in TABLE_FORMATS and (from_table or not is_misleading(path))
 
 
 def is_misleading(path: Path) -> bool:

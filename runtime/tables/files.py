@@ -11,7 +11,7 @@ from typing import IO, Any
 import numpy as np
 import pyarrow as pa
 
-from ...base.errors import InputError
+from ...base.errors import ConfigError, InputError
 from ...formats.table_files import TABLE_FORMATS, takes_table
 from ...graph.dtypes import Array
 from ..model import Version
@@ -30,6 +30,8 @@ def score_table(
     progress: Progress,
 ) -> int:
     """Writes the kept columns and the outputs of each row, and gives the number of rows."""
+    if source.exists() and target.exists() and target.samefile(source):
+        raise ConfigError(f"{target}: is the input, which the scores would replace")
     count = 0
 
     def batches() -> Iterator[Batch]:

@@ -22,6 +22,7 @@ from .rows import Rows
 _BATCH_BYTES = 1 << 22  # also the most that one row of a CSV file may have
 
 Progress = Callable[[float], None]  # is told the share of the file that has been read
+_Batches = Iterator[tuple[Rows, float]]  # each with the share of the file that ends with it
 
 
 def read_rows(path: Path, progress: Progress = lambda share: None) -> Iterator[Rows]:
@@ -30,11 +31,10 @@ def read_rows(path: Path, progress: Progress = lambda share: None) -> Iterator[R
         TABLE_FORMATS[path.suffix.lower()]
     ]
     try:
-        size = path.stat().st_size
         with path.open("rb") as file:
-            for rows in read(path, file):
+            for rows, share in read(path, file):
                 yield rows
-                progress(file.tell() / size)
+                progress(min(share, 1))
     except (pa.ArrowException, UnicodeError) as cause:
         advice = ". Save it as UTF-8" if re.search("(?i)utf|codec", str(cause)) else ""
         raise InputError(f"{path}: cannot be read: {cause}{advice}") from cause
@@ -42,7 +42,7 @@ def read_rows(path: Path, progress: Progress = lambda share: None) -> Iterator[R
         raise InputError(f"{path}: cannot be read: {cause.strerror or cause}") from cause
 
 
-def _csv(path: Path, file: BinaryIO) -> Iterator[Rows]:
+def _csv(path: Path, file: BinaryIO) -> _Batches:
     from pyarrow import csv
 
     layout, marks = layout_of(path), set[str]()
@@ -58,6 +58,8 @@ def _csv(path: Path, file: BinaryIO) -> Iterator[Rows]:
 
     keys = [str(index) for index in range(len(layout.names))]
     first, encoding = 1, layout.encoding.removesuffix("-sig")  # Arrow skips that mark itself
+    # Arrow reads many blocks ahead, so the file's position says little.
+    share, step = 0.0, _BATCH_BYTES / path.stat().st_size
     try:
         for batch in csv.open_csv(
             file,
@@ -78,13 +80,14 @@ def _csv(path: Path, file: BinaryIO) -> Iterator[Rows]:
         ):
             table = pa.table(batch.columns, names=layout.names)
             numbers = np.arange(first, first + len(batch))
-            first += len(batch)
+            first, share = first + len(batch), share + step
             numbers += np.searchsorted(np.subtract(skipped, range(len(skipped))), numbers, "right")
             if not pc.all(_has_text(table[0])).as_py():
                 kept = reduce(pc.or_, map(_has_text, table.columns))
                 table, numbers = table.filter(kept), numbers[kept.to_numpy()]
             if len(numbers):
-                yield Rows(table, numbers + layout.header_row, str(path), layout.delimiter, marks)
+                numbers += layout.header_row
+                yield Rows(table, numbers, str(path), layout.delimiter, marks), share
     except pa.ArrowInvalid as cause:
         if uneven:
             number = uneven[0].number - layout.header_line + layout.header_row
@@ -93,14 +96,14 @@ def _csv(path: Path, file: BinaryIO) -> Iterator[Rows]:
         if first > 1 or not re.search("Empty CSV|Could not skip", str(cause)):
             raise
     empty = pa.table([pa.array([], pa.string())] * len(keys), names=layout.names)
-    yield Rows(empty, np.arange(0), str(path), layout.delimiter, marks)
+    yield Rows(empty, np.arange(0), str(path), layout.delimiter, marks), 1
 
 
 def _has_text(cells: Any) -> Any:
     return pc.not_equal(pc.ascii_trim_whitespace(cells), "")
 
 
-def _parquet(path: Path, file: BinaryIO) -> Iterator[Rows]:
+def _parquet(path: Path, file: BinaryIO) -> _Batches:
     from pyarrow import parquet
 
     source, first = parquet.ParquetFile(file, buffer_size=_BATCH_BYTES, pre_buffer=False), 1
@@ -109,16 +112,31 @@ def _parquet(path: Path, file: BinaryIO) -> Iterator[Rows]:
         group = source.metadata.row_group(index)
         count = min(1 << 16, 1 + _BATCH_BYTES * group.num_rows // max(1, group.total_byte_size))
         for batch in source.iter_batches(count, [index], names):
-            yield Rows(pa.table(batch), np.arange(first, first + len(batch)), str(path))
-            first += len(batch)
-    yield Rows(source.schema_arrow.empty_table().select(names), np.arange(0), str(path))
+            numbers, first = np.arange(first, first + len(batch)), first + len(batch)
+            yield Rows(pa.table(batch), numbers, str(path)), first / source.metadata.num_rows
+    yield Rows(source.schema_arrow.empty_table().select(names), np.arange(0), str(path)), 1
 
 
-def _json_lines(path: Path, file: BinaryIO) -> Iterator[Rows]:
+def _check_lines(path: Path, lines: list[str], first: int) -> None:
+    """Refuses the first line that is not JSON. Arrow does not say which one that is."""
+    from json import loads
+
+    def refuse(word: str) -> None:
+        raise ValueError(f"JSON has no {word}")
+
+    for number, line in enumerate(lines, first):
+        try:
+            loads(line.strip() or "{}", parse_constant=refuse)
+        except (ValueError, RecursionError) as cause:
+            problem = getattr(cause, "msg", cause)
+            raise InputError(f"{path}: row {number}: {problem}. Give one object a line") from cause
+
+
+def _json_lines(path: Path, file: BinaryIO) -> _Batches:
     """Each batch has its own column types, as `1` in one may be followed by `1.5` in the next."""
     from pyarrow import json
 
-    encoding = encoding_of(file.read(4))
+    encoding, size = encoding_of(file.read(4)), path.stat().st_size
     file.seek(0)
     text, first, names = io.TextIOWrapper(file, encoding), 1, list[str]()
     while lines := text.readlines(_BATCH_BYTES):
@@ -132,6 +150,7 @@ def _json_lines(path: Path, file: BinaryIO) -> Iterator[Rows]:
         except pa.ArrowInvalid as cause:
             problem, _, row = str(cause).rpartition(" in row ")
             if not row.isdecimal():
+                _check_lines(path, lines, first - len(lines))
                 raise
             number = numbers[min(int(row), len(numbers) - 1)]
             raise InputError(f"{path}: row {number}: {problem}. Give one object a line") from cause
@@ -145,6 +164,6 @@ def _json_lines(path: Path, file: BinaryIO) -> Iterator[Rows]:
             table = json.read_json(pa.BufferReader(data), whole, as_text).select(table.column_names)
         names = list(dict.fromkeys([*names, *table.column_names]))
         columns = [table[n] if n in table.column_names else pa.nulls(len(table)) for n in names]
-        yield Rows(pa.table(columns, names=names), numbers, str(path))
+        yield Rows(pa.table(columns, names=names), numbers, str(path)), file.tell() / size
     if not names:
         raise InputError(f"{path}: is empty")

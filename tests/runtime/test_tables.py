@@ -156,6 +156,26 @@ def test_a_spreadsheet_is_no_table(bundle, tmp_path, side):
     assert "Use CSV" in run(bundle, tmp_path, CLEAN, code=2, **side)
 
 
+def test_a_table_is_not_scored_into_itself_or_an_unknown_format(bundle, tmp_path):
+    assert "end the name in .csv" in run(bundle, tmp_path, CLEAN, target="-", code=2)
+    invoke("run", bundle, "--input", tmp_path / "in.csv", "--output", tmp_path / "in.csv", code=2)
+    assert (tmp_path / "in.csv").read_text() == CLEAN
+
+
+def test_a_line_that_is_not_json_is_named(bundle, tmp_path):
+    lines = '{"x": [1]}\n\n{"x": [1],}\n'
+    assert "row 3" in run(bundle, tmp_path, lines, source="in.jsonl", code=2)
+
+
+@pytest.mark.parametrize("name", ["in.csv", "in.parquet"])
+def test_progress_grows_with_each_batch(tmp_path, name, monkeypatch):
+    monkeypatch.setattr(reading, "_BATCH_BYTES", 400)
+    frame, shares = pd.concat([FRAME] * 20), []
+    (frame.to_csv if name == "in.csv" else frame.to_parquet)(tmp_path / name, index=False)
+    list(reading.read_rows(tmp_path / name, shares.append))
+    assert shares == sorted(shares) and shares[0] < 0.5 and shares[-1] == 1
+
+
 def test_a_case_of_a_model_with_no_inputs_runs(tmp_path):
     model = FlatModel()
     model.signature([], {"y": model.math("Neg", model.variable("w", np.float32([1, 2])))})
