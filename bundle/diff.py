@@ -9,9 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from ..formats.array_files import (
-    Tensor,
-)
+from ..formats.array_files import Tensor
 from ..formats.dtypes import STRING, Array, flat_chunks
 from ..formats.saved_model.signatures import tensor_text
 from .contents import Contents, file_contents

@@ -67,7 +67,7 @@ def command(
     enable_batching: bool,
     **flags: Any,
 ) -> None:
-    """Serve models to TensorFlow Serving's clients, by REST and gRPC."""
+    """Serve models by TensorFlow Serving's REST and gRPC."""
     models = _models(outputs, model_name, model_base_path, flags["model_config_file"])
     if not enable_batching:
         flags["max_batch_size"] = 1

@@ -40,6 +40,12 @@ def map_file(path: Path) -> memoryview:
         raise FormatError(f"{path}: cannot be read: {cause.strerror}") from cause
 
 
+def release(view: memoryview) -> None:
+    """Takes a mapped file out of resident memory. Its views stay valid, and page in again."""
+    if isinstance(view.obj, mmap.mmap):
+        view.obj.madvise(mmap.MADV_DONTNEED)
+
+
 class MappedFiles:
     """Files that are each mapped once."""
 
@@ -52,10 +58,8 @@ class MappedFiles:
         return self._views[path]
 
     def release(self) -> None:
-        """Takes the files out of resident memory. Views stay valid, and page in again."""
         for view in list(self._views.values()):
-            if isinstance(view.obj, mmap.mmap):
-                view.obj.madvise(mmap.MADV_DONTNEED)
+            release(view)
 
 
 @contextmanager

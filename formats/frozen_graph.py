@@ -6,7 +6,6 @@ The weights stay in the file. Protobuf sees only the rest, so it makes no copy o
 from __future__ import annotations
 
 import math
-import mmap
 import re
 from collections.abc import Iterator
 from pathlib import Path
@@ -15,7 +14,7 @@ from ..base.errors import FormatError
 from ..base.text import read_text
 from ..protos import tensorflow_pb2 as pb
 from .dtypes import Array, TensorTypes, flat_chunks, type_of
-from .files import located, map_file
+from .files import located, map_file, release
 from .messages import parse_binary, parse_text
 from .recognise import explain_foreign, explain_not_a_graph, is_text
 from .saved_model.reader import MAX_TEXT_BYTES
@@ -56,7 +55,7 @@ class FrozenGraph:
             nodes = self.graph_def.node
             if not nodes or not all(n.op and n.name and ":" not in n.name for n in nodes):
                 raise FormatError("its nodes lack names or ops")
-        self._release()
+        release(self._data)
 
     def _parse(self, whole: bool) -> pb.GraphDef:
         nodes, rest = [], []
@@ -103,11 +102,7 @@ class FrozenGraph:
         """A weight's elements, in flat pieces."""
         for chunk in flat_chunks(self.weights[key]):
             yield chunk.copy()  # a view of the file may be unaligned
-            self._release()
-
-    def _release(self) -> None:
-        if isinstance(self._data.obj, mmap.mmap):
-            self._data.obj.madvise(mmap.MADV_DONTNEED)
+            release(self._data)
 
 
 def _is_weight(node: pb.NodeDef) -> bool:

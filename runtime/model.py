@@ -15,7 +15,7 @@ from ..graph.dtypes import Array
 from .callers import AssignedVariables, Caller
 from .executables import open_runners
 from .instance import Instance
-from .signature import Signature, default_signature, describe, signature_of
+from .signature import Signature, chosen_signature, default_signature, signature_of
 
 if TYPE_CHECKING:
     from ..specs.sentences import Token
@@ -43,16 +43,9 @@ class Version:
 
     def resolve(self, signature: str | None) -> str:
         """The signature that a caller means."""
-        name = self.default if signature is None else signature
-        if name is not None and name in self.runners:
-            return name
-        problem = (
-            "name a signature" if signature is None else f"there is no signature {signature!r}"
-        )
-        if signature is None and self.annotator is not None:
-            problem = "this is a DRAGNN model: use annotate"
-        known = "\n  ".join(describe(name, runner.plan) for name, runner in self.runners.items())
-        raise InputError(f"{problem}. The model has:\n  {known}")
+        if signature is None and self.default is None and self.annotator is not None:
+            raise InputError("this is a DRAGNN model: use annotate")
+        return chosen_signature(self.bundle.functions, signature)
 
 
 def locate(location: str) -> Path:

@@ -63,6 +63,16 @@ def default_signature(names: Collection[str]) -> str | None:
     return "serving_default" if "serving_default" in names else None
 
 
+def chosen_signature(functions: Mapping[str, FunctionPlan], wanted: str | None) -> str:
+    """The signature that a caller means. The error lists those that there are."""
+    name = default_signature(functions) if wanted is None else wanted
+    if name is not None and name in functions:
+        return name
+    problem = "name a signature" if name is None else f"there is no signature {name!r}"
+    known = "\n  ".join(describe(*each) for each in functions.items())
+    raise InputError(f"{problem}. The model has:\n  {known}")
+
+
 def _as_strings(given: Any) -> Array:
     # Through a fixed-width array, a list's strings would lose their trailing NULs.
     array = np.array(given, object)

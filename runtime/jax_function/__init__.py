@@ -7,11 +7,11 @@ import os
 from collections.abc import Callable, Mapping
 from typing import Any
 
-from ...base.errors import ConfigError, InputError, ModelError, printable
+from ...base.errors import ConfigError, ModelError, printable
 from ...bundle.program import FunctionPlan
 from ...bundle.reader import Bundle
 from ..model import locate
-from ..signature import default_signature, describe
+from ..signature import chosen_signature
 
 JaxFunction = Callable[[Mapping[str, Any], Mapping[str, Any]], dict[str, Any]]
 
@@ -21,11 +21,7 @@ def _plan(bundle: Bundle, signature: str | None) -> FunctionPlan:
         raise ModelError(
             "a DRAGNN model runs its transitions on the host, so it is no JAX function"
         )
-    name = default_signature(bundle.functions) if signature is None else signature
-    if name is None or name not in bundle.functions:
-        problem = "name a signature" if name is None else f"there is no signature {name!r}"
-        known = "\n  ".join(describe(*each) for each in bundle.functions.items())
-        raise InputError(f"{problem}. The model has:\n  {known}")
+    name = chosen_signature(bundle.functions, signature)
     plan = bundle.functions[name]
     tensors = (*plan.inputs.values(), *plan.outputs.values(), *plan.states.values())
     if any(s.on_host for s in plan.segments) or any(x.dtype == "string" for x in tensors):

@@ -7,6 +7,7 @@ import logging
 import math
 import string
 from collections.abc import Collection, Iterator
+from functools import lru_cache
 from typing import Any
 
 import numpy as np
@@ -20,7 +21,8 @@ from ...graph.ir import Value
 from ..signature import with_signature
 from .rows import Rows
 
-_log = logging.getLogger("cellmill")
+# Each note is logged once, though a conversion reads the gate's table several times.
+_note = lru_cache(maxsize=64)(logging.getLogger("cellmill").info)
 
 
 def _example_features(bundle: Bundle, plan: FunctionPlan, name: str) -> dict[str, str]:
@@ -92,7 +94,7 @@ class Feeder:
             wanted = ", ".join(map(repr, features))
             raise InputError(f"has none of the features {wanted}. {first.listing()}")
         if absent := [key for key in features if key not in self._features]:
-            _log.info("no column gives these features: %s", ", ".join(map(repr, absent)))
+            _note("no column gives these features: %s", ", ".join(map(repr, absent)))
 
     def _left_over(self, first: Rows, name: str, reserved: Collection[str]) -> list[str]:
         value = self.plan.inputs[name]
@@ -123,7 +125,7 @@ class Feeder:
                 f"has the columns {in_order[0]!r} to {in_order[-1]!r} out of order, so their order "
                 f"in {name!r} is unclear. Sort them, or name them {name}_0, {name}_1 and so on"
             )
-        _log.info("the input %r takes the columns from %r to %r", name, fitting[0], fitting[-1])
+        _note("the input %r takes the columns from %r to %r", name, fitting[0], fitting[-1])
         return [first.require(column, "") for column in fitting]
 
     def inputs(self, rows: Rows) -> dict[str, Array]:

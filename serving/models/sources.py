@@ -12,6 +12,7 @@ from typing import NamedTuple, TypeAlias
 
 from ...base.errors import ConfigError, FormatError
 from ...bundle.manifest import CURRENT, MANIFEST, PROVENANCE, number_in, version_of
+from ...formats.recognise import SAVED_MODEL_NAMES
 from ...runtime.remote import RemotePath, holds_bundle
 
 Place: TypeAlias = Path | RemotePath
@@ -44,9 +45,7 @@ def check_location(location: str) -> None:
         return  # to ask about a folder takes credentials that may list
     if not root.exists():
         raise ConfigError(f"{root}: does not exist")
-    is_saved_model = root.is_dir() and any(
-        (root / name).is_file() for name in ("saved_model.pb", "saved_model.pbtxt")
-    )
+    is_saved_model = root.is_dir() and any((root / name).is_file() for name in SAVED_MODEL_NAMES)
     if is_saved_model or not root.is_dir():
         raise ConfigError(
             f"{root}: is not an output or a folder of numbered exports. If it is a model, run "
