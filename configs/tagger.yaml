@@ -1,7 +1,7 @@
 # The example: a part-of-speech tagger from Google's DRAGNN trainer.
 name: tagger
 source:
-  saved_model: models/tagger
+  model: models/tagger
 myelin:
   components: all
 xla:

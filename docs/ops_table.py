@@ -14,7 +14,12 @@ MARK = "<!-- What follows is written by docs/ops_table.py. -->\n"
 
 def _built_in() -> dict[str, Entry]:
     entries = sorted(registered_ops().items())
-    return {name: e for name, e in entries if e.handler.__module__.startswith(ops.__name__)}
+    return {
+        name: entry
+        for name, entry in entries
+        # A name with an underscore is the importer's own, and is in no model.
+        if entry.handler.__module__.startswith(ops.__name__) and not name.startswith("_")
+    }
 
 
 def _quoted(items: list[object] | list[str]) -> str:
@@ -29,7 +34,7 @@ def tables() -> str:
         families[entry.handler.__module__.rpartition(".")[2].replace("_", " ")].append(name)
         for attribute, choices in entry.choices.items():
             limits[attribute, _quoted(list(choices))].append(name)
-    lines = [f"## The {len(entries)} ops", "", "| Family | Ops |", "|---|---|"]
+    lines = ["## The ops", "", f"There are {len(entries)}.", "", "| Family | Ops |", "|---|---|"]
     lines += [f"| {family} | {_quoted(names)} |" for family, names in sorted(families.items())]
     lines += ["", "## Attributes with a fixed set of values", ""]
     lines += ["| Attribute | Values | Ops |", "|---|---|---|"]

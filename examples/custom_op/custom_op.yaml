@@ -1,4 +1,4 @@
 source:
-  saved_model: ${MODEL}
+  model: ${MODEL}
   plugins: [my_ops]
 output: build/custom_op

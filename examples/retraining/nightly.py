@@ -47,4 +47,4 @@ class Nightly(Convert):
         return Train(self.date)
 
     def settings(self):
-        return {"source.saved_model": self.upstream().output().path, "source.max_age": None}
+        return {"source.model": self.upstream().output().path, "source.max_age": None}

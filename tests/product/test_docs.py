@@ -1,7 +1,8 @@
-"""Runs the manual's examples, a page's blocks in order in one folder that has only examples/.
+"""Checks the manual: its examples run, its links lead somewhere, and it names every command.
 
-A block is run if its fence says `sh run` or `python run`, and saved if it says `file=NAME`.
-`$MODEL` is a small SavedModel with the input `features`, and `$CHECKOUT` the repository.
+A page's blocks run in order, in a folder that has only examples/ and configs/. A block is run if
+its fence says `sh run` or `python run`, and saved if it says `file=NAME`. `$MODEL` is a small
+SavedModel with the input `features`.
 """
 
 import os
@@ -12,11 +13,27 @@ from pathlib import Path
 import pytest
 from commands import run
 from flat_models import dense_model, dense_weights
+from servers import free_ports
 from shared_data import ROOT
+
+from cellmill.cli import main, serve
 
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
 BLOCK = re.compile(r"^```(\w+) (run|file=\S+)\n(.*?)^```$", re.MULTILINE | re.DOTALL)
 COMMANDS = {"sh": ["bash", "-euo", "pipefail", "-c"], "python": [sys.executable, "-c"]}
+# An HTTP error fails the block, a slow start does not, and the server ends with the block.
+AROUND_SERVER = """
+curl() { command curl --fail --noproxy '*' "$@" --retry 300 --retry-delay 1; }
+trap 'kill $(jobs -p); wait' EXIT
+"""
+
+
+def _on_a_free_port(script):
+    if "cellmill serve" not in script:
+        return script
+    (port,) = free_ports(1)
+    script = script.replace("cellmill serve", "cellmill serve --port=0 --rest_api_port=8501")
+    return AROUND_SERVER + script.replace("8501", str(port))
 
 
 @pytest.mark.parametrize(
@@ -26,22 +43,51 @@ COMMANDS = {"sh": ["bash", "-euo", "pipefail", "-c"], "python": [sys.executable,
 def test_the_examples_run(page, tmp_path):
     model = dense_model(tmp_path / "model", dense_weights(inputs=20, outputs=5), x="features")
     path = os.pathsep.join([str(Path(sys.executable).parent), os.environ["PATH"]])
-    variables = {**os.environ, "PATH": path, "MODEL": str(model), "CHECKOUT": str(ROOT)}
+    variables = {**os.environ, "PATH": path, "MODEL": str(model)}
+    variables["CELLMILL_CACHE"] = str(tmp_path / "cache")
     work = tmp_path / "work"
     work.mkdir()
-    (work / "examples").symlink_to(ROOT / "examples")
+    for name in ("examples", "configs"):
+        (work / name).symlink_to(ROOT / name)
     for language, action, text in BLOCK.findall(page.read_text()):
         if action != "run":
             target = work / action.removeprefix("file=")
             target.parent.mkdir(parents=True, exist_ok=True)
             target.write_text(text)
             continue
-        run(*COMMANDS[language], text, cwd=work, env=variables)
+        run(*COMMANDS[language], _on_a_free_port(text), cwd=work, env=variables)
+
+
+def _prose(page):
+    return re.sub(r"(?s)```.*?```", "", page.read_text())
+
+
+def _anchors(page):
+    headings = re.findall(r"(?m)^#+ (.*)", _prose(page))
+    return {re.sub(r"[^\w -]", "", heading.lower()).replace(" ", "-") for heading in headings}
 
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
-def test_links_lead_to_files(page):
-    links = re.findall(
-        r"\]\(([^)#:]+)(?:#[^)]*)?\)", re.sub(r"(?s)```.*?```", "", page.read_text())
-    )
-    assert [link for link in links if not (page.parent / link).exists()] == []
+def test_links_lead_to_files_and_headings(page):
+    broken = []
+    for name, anchor in re.findall(r"\]\(([^)#:]*)(?:#([^)]*))?\)", _prose(page)):
+        target = page.parent / name if name else page
+        if not target.exists() or (anchor and anchor not in _anchors(target)):
+            broken.append(f"{name}#{anchor}")
+    assert broken == []
+
+
+def test_the_readme_leads_to_every_page():
+    readme = PAGES[0].read_text()
+    assert [page.name for page in PAGES[1:] if f"(docs/{page.name})" not in readme] == []
+
+
+def _missing(words, page):
+    quoted = " ".join(re.findall(r"`([^`]*)`", _prose(ROOT / "docs" / page)))
+    return set(words) - set(re.findall(r"[\w-]+", quoted))
+
+
+def test_every_command_and_server_flag_is_described():
+    flags = [name for option in serve.command.params for name in option.opts if name[0] == "-"]
+    assert _missing(main.COMMANDS, "commands.md") == set()
+    assert _missing(flags, "serving.md") <= {"--debug"}
