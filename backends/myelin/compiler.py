@@ -18,7 +18,7 @@ from . import abi, objects
 from .abi import WEIGHT_TYPES
 from .codegen.driver import Program
 from .passes.optimise import optimise
-from .schedule import arena, attention, copies, fusion, labels, lowering
+from .schedule import arena, attention, bands, copies, fusion, labels, lowering, overwriting
 from .schedule.steps import Block
 from .targets import Target, best_level, resolve
 
@@ -41,6 +41,8 @@ def schedule(cell: Cell, weights: str = "float32", slim: bool = False) -> Block:
     fusion.fuse(block)
     fusion.drop_unread(block)
     attention.join_attention(block)
+    bands.split_into_bands(block)
+    overwriting.overwrite_operands(block)
     return block
 
 

@@ -81,7 +81,7 @@ class _Attention:
     def _score(self, batch: Point, first: Index, count: Index, key: Index) -> None:
         """Leaves the scores of a block of keys in the result of `scores`."""
         scores, block = self.scores, self.kernel.divmod(key, BLOCK_COLUMNS)[0]
-        scores.multiply(scores.operands(scores.offsets(), batch, block), count, key)
+        scores.multiply(scores.operands(scores.offsets(), batch, block), first, count, key)
         if not isinstance(scores.step.stores[-1].value, ex.Result):
             scores.finish(batch, first, count, key, in_place=True)
 

@@ -9,7 +9,7 @@ from typing import Any
 from ....graph import dtypes, sizes
 from ..abi import PANEL
 from ..schedule.expressions import Load
-from ..schedule.steps import Product, Step
+from ..schedule.steps import Patched, Product, Step
 from ..writer import SCALARS, Index, Vector, i64
 from .kernel import TURN, Axis, Kernel, Point, is_multiple, is_repeatable, merge_axes, views_of
 from .tiles import (
@@ -46,7 +46,8 @@ def weights_stream(steps: Iterable[Step]) -> bool:
     total = 0
     for step in steps:
         if isinstance(step, Product):
-            count = sizes.product((*step.depth, step.shape[-1]))
+            matrices = step.shape[0] if isinstance(step, Patched) else 1
+            count = sizes.product((matrices, *step.depth, step.shape[-1]))
             if isinstance(count, int):
                 total += count * dtypes.to_numpy(step.right.dtype).itemsize
     return total > _CACHED_BYTES
@@ -153,13 +154,17 @@ class Blocks:
             return -(-run // (-(-run // most) * PANEL)) * PANEL
         return _DEPTH_PIECE if self.taps == 1 and longest > 2 * _DEPTH_PIECE else None
 
-    def multiply(self, operands: Operands, count: Index, column: Index) -> None:
+    def multiply(self, operands: Operands, first: Index, count: Index, column: Index) -> None:
         kernel, length = self.kernel, self._piece_length()
         # The elements from this block's weights to the next one's. After the last comes the first.
         more = kernel.compare(
             "slt", kernel.add(column, BLOCK_COLUMNS), kernel.dim(self.step.shape[-1])
         )
         panels = kernel.sub(0, kernel.divmod(column, PANEL)[0])
+        if isinstance(self.step, Patched):  # or the next matrix, if this one has served all rows
+            last = kernel.compare("eq", kernel.add(first, count), kernel.dim(self.rows))
+            matrix = kernel.dim(sizes.ceildiv(self.step.shape[-1], PANEL))
+            panels = kernel.add(panels, kernel.choose(last, matrix, 0))
         onward = kernel.mul(kernel.choose(more, _BLOCK_PANELS, panels), operands.panel_stride)
         if length is None:
             self._call(operands, count, column, Piece("false", onward))
@@ -294,10 +299,10 @@ class Blocks:
                 self.find_rows(batch, first, count)
             operands = self.operands(offsets, batch, column_block)
             if sizes.is_nonnegative(step.depth[-1] - 1):
-                self.multiply(operands, count, column)
+                self.multiply(operands, first, count, column)
             else:
                 with kernel.when(kernel.compare("ne", operands.run, 0)):
-                    self.multiply(operands, count, column)
+                    self.multiply(operands, first, count, column)
             self.finish(batch, first, count, column)
 
 

@@ -8,13 +8,15 @@ from __future__ import annotations
 from collections import defaultdict
 from dataclasses import replace
 
+import numpy as np
+
 from ....graph import sizes
 from ....graph.ir import join_origins
 from ....graph.sizes import Shape
 from . import expressions as ex
-from .expressions import Apply, Buffer, Expr, Load
+from .expressions import Apply, Buffer, Constant, Expr, Load
 from .fusion import join
-from .steps import Attention, Block, Map, Product, Reduce, Step, buffers_written, walk
+from .steps import Attention, Block, Map, Product, Reduce, Step, Store, buffers_written, walk
 
 # With fewer rows, keys or features than this, the separate steps are as fast.
 _FEWEST = 16
@@ -51,6 +53,18 @@ def _operands(expr: Expr, op: str) -> tuple[Expr, ...]:
     if not isinstance(expr, Apply) or expr.op != op:
         raise _NoMatch
     return expr.operands
+
+
+def _without_division(expr: Expr) -> Expr:
+    """Scores are divided by a root of their depth, which takes as long as a dozen products."""
+    if not isinstance(expr, Apply):
+        return expr
+    op, (*operands,) = expr.op, map(_without_division, expr.operands)
+    if op == "div" and expr.dtype == "float32" and isinstance(operands[1], Constant):
+        (divisor,) = np.frombuffer(operands[1].data, np.float32)
+        if 1 <= divisor <= _MOST_FEATURES:
+            op, operands[1] = "mul", ex.constant(1 / divisor, "float32")
+    return replace(expr, op=op, operands=tuple(operands))
 
 
 class _Matcher:
@@ -119,7 +133,8 @@ class _Matcher:
         for buffer in (load.buffer.root for part in parts for load in part.writes()):
             _require(buffer.kind == "temporary" and self._readers[buffer] <= {*parts, mixing})
             _require(len(self._writers[buffer]) == 1)
-        scores = replace(scores, stores=[replace(store, kept=False) for store in scores.stores])
+        stores = [Store(s.target, _without_division(s.value), kept=False) for s in scores.stores]
+        scores = replace(scores, stores=stores)
         joined = Attention(mixing.shape, mixing.stores, scores, mixing)
         joined.layer = join_origins(part.layer for part in (*parts, mixing))
         # The scores are computed later now, so what they are made from must still be there.

@@ -93,6 +93,10 @@ class Product(Map):
         yield from (self.left, self.right)
 
 
+class Patched(Product):
+    """The 16 products of `winograd`, between the steps that make and that use their terms."""
+
+
 @dataclass(eq=False)
 class Attention(Map):
     """The product `mixing`, whose left operand is the softmax of the last store of `scores`.

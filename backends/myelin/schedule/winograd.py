@@ -19,13 +19,13 @@ from ..abi import PANEL
 from . import expressions as ex
 from .context import Context
 from .expressions import Expr, Load
-from .steps import Map, Product, Store
+from .steps import Map, Patched, Store
 
 PATCH, STEP = 4, 2
 _TERMS = PATCH * PATCH
 # With fewer channels the sums cost what the products save. With fewer positions, reading the
 # larger weights does.
-_FEWEST_CHANNELS = 48
+_FEWEST_CHANNELS = 32
 _FEWEST_POSITIONS = 100
 # Unused elements after each term, so that the terms do not compete for one set of the cache.
 _GAP = 5 * PANEL
@@ -53,11 +53,11 @@ def is_chosen(context: Context, node: Node) -> bool:
 
 
 def _terms_buffer(context: Context, shape: Shape) -> Load:
-    """A temporary of the shape [16, *shape]."""
-    each = sizes.product(shape) + _GAP
-    return Load(
-        context.temporary("float32", (_TERMS, each)).buffer, 0, (each, *ex.contiguous(shape))
-    )
+    """A temporary of the shape [16, *shape]. Each row of patches has its terms together."""
+    batch, down, right, channels = shape
+    each = right * channels + _GAP
+    rows = context.temporary("float32", (batch, down, _TERMS * each))
+    return Load(rows.buffer, 0, (each, *rows.strides[:2], *ex.contiguous((right, channels))))
 
 
 def _spread(line: Sequence[Expr]) -> list[Expr]:
@@ -114,7 +114,7 @@ def convolve(context: Context, node: Node, patches: Load) -> Expr:
     weights = Load(context.requested(filters, "winograd"), 0, (matrix, PANEL, depth * PANEL))
     stores = [Store(terms, ex.Result("float32"))]
     space = _TERMS, batch, down, right, columns
-    context.block.append(Product(space, stores, 1, (depth,), left, weights))
+    context.block.append(Patched(space, stores, 1, (depth,), left, weights))
     split = batch, down, STEP, right, STEP, columns
     result = context.copy(_from_terms(context, terms, split), split)
     whole = ex.whole(result.buffer, (batch, down * STEP, right * STEP, columns))

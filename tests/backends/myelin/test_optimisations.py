@@ -4,6 +4,9 @@ import numpy as np
 import pytest
 from myelin_cells import Sketch, arena_bytes, compiled
 
+from cellmill.backends.myelin import compiler
+from cellmill.backends.myelin.codegen.kernel import is_repeatable
+from cellmill.backends.myelin.schedule import overwriting
 from cellmill.graph import sizes
 
 
@@ -198,3 +201,25 @@ def test_not_a_number_stays_where_it_is():
     x[0, 10] = np.nan
     (result,) = compiled(b.finish([y]), b.values).run([x], {})
     assert np.flatnonzero(np.isnan(result)).tolist() == [9, 10, 11]
+
+
+@pytest.mark.parametrize("later_reader", [False, True])
+def test_a_residual_is_added_in_place_unless_it_is_read_again(later_reader):
+    b = Sketch()
+    stream = b.matmul(b.x(701, 5), b.w(5, 70))
+    branch = b.matmul(b.unary("tanh", b.matmul(stream, b.w(70, 3))), b.w(3, 70))
+    outputs = [b.matmul(b.add(branch, stream), b.w(70, 4))]
+    if later_reader:
+        outputs += [b.add(b.matmul(outputs[0], b.w(4, 70)), stream)]
+    b.agrees(outputs, tolerance=1e-4)
+    assert all(map(is_repeatable, compiler.schedule(b.finish(outputs)))) == later_reader
+
+
+def test_nothing_that_other_positions_read_is_overwritten(monkeypatch):
+    monkeypatch.setattr(overwriting, "_FEWEST_ELEMENTS", 0)
+    b = Sketch()
+    x = b.matmul(b.x("n", 19), b.w(19, 19))
+    centred = b.sub(x, b.reshape(b.reduce("max", x, [1]), [x.shape[0], 1]))
+    mixed = b.add(b.matmul(centred, b.w(19, 19)), centred)
+    flipped = b.add(b.reverse(mixed, 0), mixed)
+    b.agrees([b.matmul(flipped, b.w(19, 5))], {"n": 1}, {"n": 130}, tolerance=1e-4)

@@ -2,7 +2,7 @@
 
 import numpy as np
 import pytest
-from myelin_cells import Sketch, compiled
+from myelin_cells import Sketch, arena_bytes, compiled
 from native_code import LEVELS_HERE
 
 from cellmill.backends.myelin import recipes
@@ -30,6 +30,28 @@ def test_any_size_and_padding(level, monkeypatch):
     assert layouts(b, outputs).count("winograd") == 3
     calls = [{"n": n, "h": h, "w": w} for n, h, w in [(1, 1, 1), (3, 6, 9), (0, 2, 2), (1, 0, 3)]]
     b.agrees(outputs, *calls, targets=[level])
+
+
+def test_a_large_image_is_done_in_bands():
+    b = Sketch()
+    x = b.x("n", "h", 60, 32)
+    outputs = [b.add(conv(b, x, 32), x), conv(b, b.x("n", 22, 40, 32), 33)]
+    outputs += [conv(b, b.x("n", 24, 40, 32), 32)]
+    calls = [{"n": 2, "h": 13}, {"n": 1, "h": 4}, {"n": 1, "h": 0}, {"n": 3, "h": 1}]
+    b.agrees(outputs, *calls, threads=2)
+    b = Sketch()
+    native = compiled(b.finish([conv(b, b.x(1, "h", 60, 32), 32)]), b.values)
+    assert arena_bytes(native, h=1000) < 3 * (1000 * 60 * 32 * 4)
+
+
+def test_a_loop_may_convolve_its_own_state():
+    b = Sketch()
+    filters = b.w(3, 3, 32, 32)
+
+    def trip(index, carries, rows):
+        return [b.conv(carries[0], filters, [1, 1], [1, 1], [(1, 1)] * 2)], []
+
+    b.agrees(b.scan(2, [b.x(1, 24, 40, 32)], [], trip)[0])
 
 
 def results(cell, b, x):
