@@ -6,14 +6,16 @@ only inside their methods.
 
 from __future__ import annotations
 
+import os
 from abc import ABC, abstractmethod
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, ClassVar, NamedTuple, Protocol
 
-from ..base.errors import ConfigError, ModelError, listed
+from ..base.errors import ConfigError, ModelError, listed, printable
 from ..base.plugins import resolve
+from ..formats.recognise import saved_model_file
 from .options import SourceOptions
 
 if TYPE_CHECKING:
@@ -21,6 +23,8 @@ if TYPE_CHECKING:
     from ..graph.dtypes import Array
     from ..graph.model import ImportedModel, Variable
     from ..protos.dragnn_pb2 import MasterSpec
+
+DEFAULT_SIGNATURE = "serving_default"
 
 
 @dataclass
@@ -125,6 +129,12 @@ class Source(ABC):
                 place = self.options.model or self.options.checkpoint
                 raise ConfigError(f"source.{key} does not apply to {self.title}: {place}")
 
+    def refuse_other_signatures(self) -> None:
+        """For a kind that has only the default signature: raises if the config lists another."""
+        if others := [name for name in self.options.signatures or () if name != DEFAULT_SIGNATURE]:
+            problem = f"signatures: {self.title} has only {[DEFAULT_SIGNATURE]}, not {others}"
+            raise ConfigError(printable(problem))
+
     def confine(self) -> None:
         """Raises if a link leads out of the places that the config names."""
         options = self.options
@@ -143,6 +153,32 @@ class Source(ABC):
                 "folder in source.resource_dirs:"
             )
             raise ModelError(listed(heading, outside))
+
+
+class FileSource(Source):
+    """A model with one function, in one file that is known by its suffix or its first bytes."""
+
+    role: ClassVar[str]  # of that file in `files`
+    unused_options: ClassVar[tuple[str, ...]] = ("checkpoint", "master_spec", "tags", "rename")
+
+    def __init__(self, options: SourceOptions) -> None:
+        super().__init__(options)
+        self.refuse_options(*self.unused_options)
+        assert options.model is not None
+        self.path = self.files[f"{self.role}/file"] = options.model
+        self.confine()
+
+    @classmethod
+    def recognises(cls, options: SourceOptions) -> bool:
+        path = options.model
+        if path is None or not os.path.isfile(path) or saved_model_file(path):
+            return False
+        return path.suffix.lower() in cls.suffixes or cls.begins_as_one(path)
+
+    @classmethod
+    @abstractmethod
+    def begins_as_one(cls, path: Path) -> bool:
+        """Whether a file's first bytes are those of such a model."""
 
 
 def folder_of(path: Path) -> Path:

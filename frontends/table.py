@@ -50,7 +50,9 @@ def locate(options: SourceOptions) -> Source:
             f"{options.checkpoint and find_checkpoint(options.checkpoint).prefix}: a checkpoint "
             "holds only weights. Add source.model, or source.master_spec for a DRAGNN model"
         )
-    kinds = ", or ".join(each.title for each in reversed(FRONT_ENDS))
+    usual: list[type[Source]] = [KerasSource, SavedModelSource]
+    *titles, last = dict.fromkeys(each.title for each in (*usual, *reversed(FRONT_ENDS)))
+    kinds = f"{', '.join(titles)}, or {last}"
     raise ModelError(
         explain_foreign(options.model) or f"{options.model}: is no model. Give {kinds}"
     )

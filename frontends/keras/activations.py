@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+import re
 from collections.abc import Callable, Sequence
 from typing import TYPE_CHECKING, Any
 
@@ -144,6 +145,7 @@ FORMULAS: dict[str, Callable[..., Value]] = {
     "tanh_shrink": lambda b, x: b.sub(x, b.unary("tanh", x)),
     "threshold": _threshold,
 }
+_BEFORE_GELU = re.compile(r"2\.[0-3]\.")
 # The names under which Keras 2 writes functions of `tf.nn`.
 _TENSORFLOW_NAMES = {"softmax_v2": "softmax", "log_softmax_v2": "log_softmax", "exp": "exponential"}
 
@@ -181,6 +183,11 @@ def activate(layer: Layer, x: Value, key: str = "activation") -> Value:
     if isinstance(given, Spec):
         y: Value = layer.sublayer(key, given)(x)
         return y
+    if name == "gelu" and _BEFORE_GELU.match(layer.tracer.model.version or ""):
+        layer.refuse(
+            "its gelu is a custom function, since this Keras had none, and may be the exact or the "
+            "approximate one. Write it with cellmill.graph.register_layer (see docs/layers.md)"
+        )
     if name == "hard_sigmoid" and layer.tracer.generation == 2:
         return clamp(b, b.add(b.mul(x, 0.2), 0.5), 0, 1)  # Keras 3 changed the slope
     return FORMULAS[name](b, x)

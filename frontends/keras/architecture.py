@@ -11,6 +11,7 @@ import numpy as np
 
 from ...base.errors import ModelError
 from ...graph import dtypes
+from .nests import leaves, mapped
 
 MAX_NESTING = 48
 NETWORKS = ("Functional", "Model")
@@ -22,7 +23,7 @@ _KERAS_MODULE = re.compile(r"(keras|tf_keras|keras_core|tensorflow)(\.|$)")
 
 
 @dataclass(frozen=True)
-class Ref:
+class LayerOutput:
     """One result of one call of a layer."""
 
     layer: str
@@ -31,13 +32,13 @@ class Ref:
 
 
 @dataclass(frozen=True)
-class Call:
+class LayerCall:
     args: list[Any]
     kwargs: dict[str, Any]
 
     @property
-    def refs(self) -> list[Ref]:
-        return [leaf for leaf in leaves([self.args, self.kwargs]) if isinstance(leaf, Ref)]
+    def refs(self) -> list[LayerOutput]:
+        return [leaf for leaf in leaves([self.args, self.kwargs]) if isinstance(leaf, LayerOutput)]
 
 
 @dataclass(frozen=True, eq=False)
@@ -48,7 +49,7 @@ class Spec:
     name: str
     config: dict[str, Any]
     module: str | None = None  # None if the file does not say, as no `.h5` does
-    calls: list[Call] = field(default_factory=list)  # in the network around it
+    calls: list[LayerCall] = field(default_factory=list)  # in the network around it
     build_shape: Any = None
 
     @property
@@ -66,23 +67,6 @@ class Spec:
             yield from dict.fromkeys(layer for layer, _ in schedule(self.config))
         else:
             yield from (leaf for leaf in leaves(self.config) if isinstance(leaf, Spec))
-
-
-def leaves(nest: Any) -> list[Any]:
-    """The items of nested lists and dicts, in Keras's order: dicts by sorted key."""
-    if isinstance(nest, Mapping):
-        nest = [nest[key] for key in sorted(nest)]
-    if not isinstance(nest, list | tuple):
-        return [nest]
-    return [leaf for item in nest for leaf in leaves(item)]
-
-
-def mapped(change: Callable[[Any], Any], nest: Any) -> Any:
-    if isinstance(nest, Mapping):
-        return {key: mapped(change, item) for key, item in nest.items()}
-    if isinstance(nest, list | tuple):
-        return type(nest)(mapped(change, item) for item in nest)
-    return change(nest)
 
 
 def _plain(data: Any) -> Any:
@@ -104,7 +88,7 @@ def _plain(data: Any) -> Any:
         case "__ellipsis__":
             return ...
         case "__keras_tensor__":
-            return Ref(*inner["keras_history"])
+            return LayerOutput(*inner["keras_history"])
     if data.get("type") == "ndarray" and data.keys() == {"type", "value"}:  # Keras 2.0
         return data["value"]
     return {key: _plain(item) for key, item in data.items()}
@@ -126,23 +110,25 @@ def _with_refs(data: Any, found: Callable[[Any], Any], lengths: tuple[int, ...] 
     return data
 
 
-def _call(node: Any, *, keeps_lists: bool) -> Call:
+def _call(node: Any, *, keeps_lists: bool) -> LayerCall:
     if isinstance(node, dict) and node.keys() == {"args", "kwargs"}:
-        return Call(list(node["args"]), node["kwargs"])
+        return LayerCall(list(node["args"]), node["kwargs"])
     # Keras 2 writes each tensor of the first argument as [layer, call, result, other arguments].
     kwargs: dict[str, Any] = {}
 
     def first(item: Any) -> Any:
-        kwargs.update(_with_refs(item[3], lambda ref: Ref(*ref)) if item[3:] and item[3] else {})
-        return item[2] if item[0] == "_CONSTANT_VALUE" else Ref(*item[:3])
+        kwargs.update(
+            _with_refs(item[3], lambda ref: LayerOutput(*ref)) if item[3:] and item[3] else {}
+        )
+        return item[2] if item[0] == "_CONSTANT_VALUE" else LayerOutput(*item[:3])
 
     argument = _with_refs(node, first, (3, 4))
     is_single = isinstance(argument, list) and len(argument) == 1 and not keeps_lists
-    return Call([argument[0] if is_single else argument], kwargs)
+    return LayerCall([argument[0] if is_single else argument], kwargs)
 
 
 def _renumbered(config: dict[str, Any], generation: int) -> None:
-    """Makes every `Ref` count the calls in this network, from 0.
+    """Makes every `LayerOutput` count the calls in this network, from 0.
 
     Keras 2 may count a nested model's own graph as its first call, and Keras 3 does among the
     outputs. Early releases of Keras 3 also counted a layer's calls in other models.
@@ -156,7 +142,7 @@ def _renumbered(config: dict[str, Any], generation: int) -> None:
     }
 
     def counted(ref: Any, *, is_output: bool = False) -> Any:
-        if not isinstance(ref, Ref) or (layer := layers.get(ref.layer)) is None:
+        if not isinstance(ref, LayerOutput) or (layer := layers.get(ref.layer)) is None:
             return ref
         if len(layer.calls) <= 1:
             return replace(ref, call=0)
@@ -168,7 +154,7 @@ def _renumbered(config: dict[str, Any], generation: int) -> None:
     config["output_layers"] = mapped(lambda ref: counted(ref, is_output=True), outputs)
     config["input_layers"] = mapped(counted, config["input_layers"])
     for layer in layers.values():
-        layer.calls[:] = [Call(*mapped(counted, [c.args, c.kwargs])) for c in layer.calls]
+        layer.calls[:] = [LayerCall(*mapped(counted, [c.args, c.kwargs])) for c in layer.calls]
 
 
 def _is_layer(data: Any) -> bool:
@@ -189,6 +175,9 @@ def _spec(data: Any, generation: int, depth: int) -> Spec:
     for key in config.keys() & _NESTING_KEYS:
         item = config[key]
         config[key] = list(map(nested, item)) if isinstance(item, list | tuple) else nested(item)
+    if data["class_name"] == "FeatureSpace":
+        features = [each["config"] for each in data["config"]["features"].values()]
+        config["preprocessors"] = [nested(each.pop("preprocessor")) for each in features]
     package, _, class_name = data["class_name"].rpartition(">")
     module = (data["module"] or "") if "module" in data else None
     if package and module is None and class_name != "CustomScaleLayer":
@@ -204,7 +193,7 @@ def _spec(data: Any, generation: int, depth: int) -> Spec:
     )
     if spec.is_network:
         for side in ("input_layers", "output_layers"):
-            config[side] = _with_refs(config[side], lambda ref: Ref(*ref))
+            config[side] = _with_refs(config[side], lambda ref: LayerOutput(*ref))
         _renumbered(config, generation)
     return spec
 

@@ -10,12 +10,13 @@ from ...graph import dtypes
 from ...graph.model import Variable
 from .files.hdf5 import Stored
 from .files.reader import KerasFile, key_of
-from .instances import Instance, Weight
+from .instances import LayerInstance, Weight
 
 # Names that every version gives to the same thing. They tell apart weights of one shape.
 _ROLES = frozenset({"kernel", "bias", "gamma", "beta", "moving_mean", "moving_variance"})
 _TRAINING_STATE = re.compile(r"(^|/)(\w*metrics|optimizer|\w*seed_generator)(/|$)")
 _MAX_LISTED = 20
+_QUANTIZED = ". It was quantized, but the config does not say how. Save it unquantized"
 
 Pairs = list[tuple[Weight, Stored]]
 
@@ -30,20 +31,21 @@ def _fit(weights: Sequence[Weight], arrays: Sequence[Stored]) -> bool:
     return len(weights) == len(arrays) and all(map(fits, weights, arrays))
 
 
-def _mismatch(layer: Instance, weights: Sequence[Weight], arrays: Sequence[Stored]) -> str:
+def _mismatch(layer: LayerInstance, weights: Sequence[Weight], arrays: Sequence[Stored]) -> str:
     needed = ", ".join(f"{each.name} {list(each.shape)}" for each in weights[:_MAX_LISTED])
     found = ", ".join(f"{each.dtype}{list(each.shape)}" for each in arrays[:_MAX_LISTED])
+    is_quantized = "int8" in {x.dtype for x in arrays} - {x.dtype for x in weights}
     return (
         f"{layer.spec.name or layer.place} ({layer.spec.class_name}) needs "
         f"{needed or 'no weights'}, but the file has {found or 'none'}"
-    )
+    ) + (_QUANTIZED if is_quantized else "")
 
 
-def _own(layer: Instance) -> list[Weight]:
+def _own(layer: LayerInstance) -> list[Weight]:
     return sorted(layer.weights.values(), key=lambda weight: not weight.trainable)
 
 
-def _by_place(model: Instance, file: KerasFile, problems: list[str]) -> Pairs:
+def _by_place(model: LayerInstance, file: KerasFile, problems: list[str]) -> Pairs:
     pairs: Pairs = []
     layers = dict.fromkeys(model.walk())
     for layer in (layer for layer in layers if layer.is_called):
@@ -67,7 +69,7 @@ def _by_place(model: Instance, file: KerasFile, problems: list[str]) -> Pairs:
     return pairs
 
 
-def _split(layer: Instance) -> tuple[list[Weight], list[Weight]]:
+def _split(layer: LayerInstance) -> tuple[list[Weight], list[Weight]]:
     """Keras 2's trainable weights of a layer, and its others."""
     trained = [weight for weight in layer.weights.values() if weight.trainable]
     fixed = [weight for weight in layer.weights.values() if not weight.trainable]
@@ -77,7 +79,7 @@ def _split(layer: Instance) -> tuple[list[Weight], list[Weight]]:
     return (trained, fixed) if layer.trainable else ([], trained + fixed)
 
 
-def _orders(layer: Instance, generation: int) -> list[list[Weight]]:
+def _orders(layer: LayerInstance, generation: int) -> list[list[Weight]]:
     """The order of a layer's list by the flags in its config, and then others that Keras has used.
 
     A list has the trainable weights first, so freezing a nested layer moves its weights.
@@ -93,7 +95,7 @@ def _orders(layer: Instance, generation: int) -> list[list[Weight]]:
     return [list(dict.fromkeys(order)) for order in (trained + fixed, as_made, unfrozen)]
 
 
-def _by_list(model: Instance, file: KerasFile, generation: int, problems: list[str]) -> Pairs:
+def _by_list(model: LayerInstance, file: KerasFile, problems: list[str]) -> Pairs:
     assert file.lists is not None
     lists = {name: arrays for name, arrays in file.lists.items() if arrays}
     layers = [layer for layer in model.children.values() if any(x.weights for x in layer.walk())]
@@ -111,7 +113,7 @@ def _by_list(model: Instance, file: KerasFile, generation: int, problems: list[s
     is_own = file.architecture is not None and {x.spec.name for x in layers} == lists.keys()
     for layer, (name, arrays) in zip(layers, lists.items(), strict=True):
         arrays = lists[layer.spec.name if is_own and model.spec.is_network else name]
-        orders = _orders(layer, generation)
+        orders = _orders(layer, file.generation)
         if order := next((order for order in orders if _fit(order, arrays)), None):
             pairs += zip(order, arrays, strict=True)
         else:
@@ -119,13 +121,13 @@ def _by_list(model: Instance, file: KerasFile, generation: int, problems: list[s
     return pairs
 
 
-def bind(model: Instance, file: KerasFile, generation: int) -> dict[str, Variable]:
-    """The variables of the cell. `generation` is that of the Keras that wrote the weights."""
+def bind(model: LayerInstance, file: KerasFile) -> dict[str, Variable]:
+    """The variables of the cell, each with the key of its array in the file."""
     problems: list[str] = []
     if file.lists is None:
         pairs = _by_place(model, file, problems)
     else:
-        pairs = _by_list(model, file, generation, problems)
+        pairs = _by_list(model, file, problems)
     if problems:
         heading = f"{file.path}: the weights do not fit the model:"
         raise ModelError(listed(heading, map(printable, problems), _MAX_LISTED))

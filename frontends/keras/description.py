@@ -13,7 +13,7 @@ from ...formats.saved_model.signatures import tensor_text
 from .architecture import Spec
 from .files.hdf5 import Stored
 from .files.reader import KerasFile
-from .importer import check_has_weights, read_model, reading_architecture
+from .importer import read_model, reading_architecture
 from .registry import table_name
 from .signature import inputs_of, output_names
 
@@ -55,7 +55,7 @@ def _describe_model(spec: Spec) -> dict[str, Any]:
 def describe(path: Path, shown_as: str) -> tuple[dict[str, Any], list[str]]:
     file, model = KerasFile(path), None
     if file.architecture is None:
-        check_has_weights(file)
+        file.check_has_weights()
     else:
         with reading_architecture(path):
             model = _describe_model(read_model(file))

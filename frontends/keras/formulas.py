@@ -1,4 +1,4 @@
-"""What several families of layers share, among it the way to TensorFlow's ops."""
+"""Small formulas and readings of a config that several families of layers share."""
 
 from __future__ import annotations
 
@@ -12,33 +12,16 @@ from ...graph import dtypes
 from ...graph.builder import Builder
 from ...graph.ir import Value
 from ...graph.sizes import Dim
-from ...protos.tensorflow_pb2 import GraphDef
-from ..tensorflow.library import Library
-from ..tensorflow.op import Op
+from ..entries import OneOf
 from ..tensorflow.ops.formulas import move_axis, rsqrt, square
-from ..tensorflow.registry import OneOf, registered_ops
-from ..tensorflow.resources import Resources
-from ..tensorflow.tracer import Tracer
-from .architecture import leaves
+from ..tf_ops import tf_op
 from .layer import Layer
+from .nests import leaves
 from .registry import Handler
 
 # None stands for the default of the Keras that reads the file.
 DATA_FORMAT = OneOf("channels_last", "channels_first", None)
 EPSILON = 1e-7  # keras.config.epsilon()
-
-
-def tf_op(b: Builder, name: str, *inputs: Any, **attrs: Any) -> Any:
-    """Converts a TensorFlow op. An input is a value, an array, a size, or a list of sizes."""
-
-    def value(x: Any) -> Value:
-        if isinstance(x, list | tuple):
-            return b.size_vector(x)
-        return b.constant(x) if isinstance(x, np.ndarray) else b.operand(x, "int64")
-
-    entry = registered_ops()[name]
-    tracer = Tracer(Library(GraphDef()), Resources({}), b)  # of a graph with nothing else in it
-    return entry.handler(Op(name, {**entry.defaults, **attrs}, [*map(value, inputs)], b, tracer))
 
 
 def einsum(b: Builder, equation: str, *operands: Value) -> Value:

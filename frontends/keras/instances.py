@@ -22,7 +22,7 @@ class Weight:
 
 
 @dataclass(eq=False)
-class Instance:
+class LayerInstance:
     """One layer object. Models that share a layer share its instance."""
 
     spec: Spec
@@ -30,10 +30,10 @@ class Instance:
     trainable: bool
     weights: dict[str, Weight] = field(default_factory=dict)
     # By the attribute that holds each, or for the items of a list by `attribute/index`.
-    children: dict[str, Instance] = field(default_factory=dict)
+    children: dict[str, LayerInstance] = field(default_factory=dict)
     is_called: bool = False
 
-    def walk(self) -> Iterator[Instance]:
+    def walk(self) -> Iterator[LayerInstance]:
         yield self
         for child in dict.fromkeys(self.children.values()):
             yield from child.walk()
@@ -48,7 +48,7 @@ def _likeness(spec: Spec) -> tuple[str, str] | None:
     return (spec.class_name, spec.name) if spec.name else None
 
 
-class Instances:
+class LayerInstances:
     """Makes instances in the order in which Keras saves them.
 
     A config repeats a layer that two models share, but its weights are stored only once. So a
@@ -57,14 +57,14 @@ class Instances:
 
     def __init__(self, file: KerasFile) -> None:
         self._file = file
-        self._earlier: dict[tuple[str, str] | None, Instance] = {}
+        self._earlier: dict[tuple[str, str] | None, LayerInstance] = {}
         self._inside: dict[str, list[str]] = defaultdict(list)
         for place in file.places if file.lists is None else ():
             outer, _, name = place.rpartition("/")
             self._inside[outer].append(name)
 
-    def make(self, spec: Spec, place: str = "", trainable: bool = True) -> Instance:
-        made = Instance(spec, place, bool(spec.config.get("trainable", trainable)))
+    def make(self, spec: Spec, place: str = "", trainable: bool = True) -> LayerInstance:
+        made = LayerInstance(spec, place, bool(spec.config.get("trainable", trainable)))
         for key, item in spec.config.items():
             if isinstance(item, Spec):
                 is_forward = (spec.class_name, key) == ("Bidirectional", "layer")
@@ -75,7 +75,7 @@ class Instances:
             self._earlier.setdefault(likeness, made)
         return made
 
-    def child(self, parent: Instance, attribute: str, spec: Spec) -> Instance:
+    def child(self, parent: LayerInstance, attribute: str, spec: Spec) -> LayerInstance:
         if attribute not in parent.children:
             place = place_of(f"{parent.place}/{attribute}").lstrip("/")
             is_stored = self._file.lists is None and place in self._file.places
@@ -83,7 +83,7 @@ class Instances:
             parent.children[attribute] = twin or self.make(spec, place, parent.trainable)
         return parent.children[attribute]
 
-    def _add_list(self, parent: Instance, attribute: str, specs: Sequence[Spec]) -> None:
+    def _add_list(self, parent: LayerInstance, attribute: str, specs: Sequence[Spec]) -> None:
         outer = f"{parent.place}/{attribute}".lstrip("/")
         kinds: dict[str, list[Spec]] = defaultdict(list)
         for spec in specs:

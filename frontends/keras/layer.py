@@ -12,10 +12,10 @@ from ...graph.ir import Value
 from ...graph.sizes import Dim
 from ..tensorflow.items import Refusal
 from .architecture import Spec, read_spec
-from .instances import Instance
+from .instances import LayerInstance
 
 if TYPE_CHECKING:
-    from .tracer import Tracer
+    from .tracer import LayerTracer
 
 
 @dataclass(frozen=True)
@@ -26,8 +26,8 @@ class Layer:
     b: Builder
     dtype: str  # the float type that it computes in
     # The rest is for the built-in layers.
-    instance: Instance
-    tracer: Tracer
+    instance: LayerInstance
+    tracer: LayerTracer
     training: bool  # whether the model calls it with training=True
     masked_results: set[Value] = field(default_factory=set)
 

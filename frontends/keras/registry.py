@@ -2,14 +2,11 @@
 
 from __future__ import annotations
 
-import importlib
-import pkgutil
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass
 from functools import cache
 from typing import Any, TypeAlias, TypeVar
 
-from ..tensorflow.registry import OneOf
+from ..entries import Entry, import_modules
 from . import functions, layers
 from .architecture import Spec
 
@@ -17,32 +14,8 @@ from .architecture import Spec
 Handler: TypeAlias = Callable[..., Any]
 _Decorated = TypeVar("_Decorated", bound=Handler)
 
-# Keys of any layer, which the tracer reads or which matter only in training.
-_COMMON_KEYS = frozenset(
-    {"name", "trainable", "dtype", "seed", "rng_type", "dynamic"}
-    | {"batch_input_shape", "input_shape", "input_dtype", "build_input_shape"}
-)
-_TRAINING_SUFFIXES = ("_initializer", "_regularizer", "_constraint")
-
-
-@dataclass(frozen=True)
-class Entry:
-    handler: Handler
-    keys: frozenset[str]
-    defaults: Mapping[str, Any]
-    choices: Mapping[str, tuple[Any, ...]]
-
-    def unsupported(self, config: Mapping[str, Any]) -> list[str]:
-        return [
-            f"the config key {key} = {value!r:.60} is not supported"
-            for key, value in config.items()
-            if key not in _COMMON_KEYS and not key.endswith(_TRAINING_SUFFIXES)
-            if key not in self.keys or (key in self.choices and value not in self.choices[key])
-        ]
-
-
-_BUILT_IN: dict[str, Entry] = {}
-_USERS: dict[str, Entry] = {}
+_BUILT_IN: dict[str, Entry[Any]] = {}
+_USERS: dict[str, Entry[Any]] = {}
 
 
 def register_layer(
@@ -54,9 +27,6 @@ def register_layer(
     default or a `OneOf`. A layer with any other key is refused. The name of a custom activation
     may stand among `names`, and so may `Lambda:NAME` for the Lambda layer called NAME.
     """
-    choices = {key: v.choices for key, v in defaults.items() if isinstance(v, OneOf)}
-    values = defaults | {key: allowed[0] for key, allowed in choices.items()}
-    known = frozenset([*keys.split(), *defaults])
 
     def register(handler: _Decorated) -> _Decorated:
         is_built_in = getattr(handler, "__module__", "").startswith(f"{__package__}.")
@@ -64,22 +34,21 @@ def register_layer(
         for name in names.split():
             if name in table:
                 raise ValueError(f"the layer {name!r} is already registered")
-            table[name] = Entry(handler, known, values, choices)
+            table[name] = Entry.declared(handler, keys, defaults)
         return handler
 
     return register
 
 
 @cache
-def built_in() -> Mapping[str, Entry]:
+def built_in() -> Mapping[str, Entry[Any]]:
     """Layers by class, and functions as `tf.NAME` or `ops.CLASS`."""
-    for package in (layers, functions):
-        for module in pkgutil.iter_modules(package.__path__):
-            importlib.import_module(f"{package.__name__}.{module.name}")
+    import_modules(layers)
+    import_modules(functions)
     return _BUILT_IN
 
 
-def users_entry(name: str) -> Entry | None:
+def users_entry(name: str) -> Entry[Any] | None:
     return _USERS.get(name)
 
 
@@ -103,7 +72,7 @@ def is_function(name: str) -> bool:
     return name.startswith(("tf.", "ops.", "Lambda:"))
 
 
-def entry_of(spec: Spec) -> Entry | None:
+def entry_of(spec: Spec) -> Entry[Any] | None:
     """A user's class may be named like one of Keras's. Only `.keras` files tell them apart."""
     name = table_name(spec)
     if spec.is_foreign:

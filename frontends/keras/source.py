@@ -7,7 +7,7 @@ from contextlib import closing
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from ...base.errors import ConfigError, ModelError, SourceNotReadyError, printable
+from ...base.errors import ModelError, SourceNotReadyError
 from ...base.files import files_under
 from ..interface import Loaded, Oracle, Source
 from ..options import SourceOptions
@@ -19,7 +19,8 @@ if TYPE_CHECKING:
 
 def _files(role: str, path: Path) -> dict[str, Path]:
     if not path.is_dir():
-        return {f"{role}/file": path}
+        shards = forms.shards_of(path) if forms.form_of(path) == "shards" else []
+        return {f"{role}/file": path} | {f"{role}/shard{n}": x for n, x in enumerate(shards)}
     names = [forms.CONFIG, forms.METADATA, forms.WEIGHTS]
     names += [f"assets/{name}" for name in files_under(path / "assets")]
     return {f"{role}/{name}": path / name for name in names if (path / name).is_file()}
@@ -37,13 +38,7 @@ class KerasSource(Source):
         super().__init__(options)
         self.refuse_options("master_spec", "tags", "inputs", "outputs", "rename")
         self.refuse_options("accept_stale_constants")
-        if set(options.signatures or ()) - {"serving_default"}:
-            raise ConfigError(
-                printable(
-                    "signatures: a Keras model has only ['serving_default'], "
-                    f"not {list(options.signatures or ())}"
-                )
-            )
+        self.refuse_other_signatures()
         if options.model is None:
             raise ModelError(
                 f"{options.checkpoint}: holds Keras weights. Give their model as source.model"
@@ -54,7 +49,7 @@ class KerasSource(Source):
         if self.checkpoint and not forms.is_keras(self.checkpoint):
             raise ModelError(
                 f"{self.checkpoint}: source.checkpoint for a Keras model must be a .weights.h5, "
-                ".h5 or .keras file"
+                ".weights.json, .h5 or .keras file"
             )
         self.files |= _files("model", self.model) if self.checkpoint else {}
         self.files |= _files("weights", self.checkpoint or self.model)
@@ -74,11 +69,10 @@ class KerasSource(Source):
     @classmethod
     def check_complete(cls, path: Path) -> None:
         from .files.reader import KerasFile
-        from .importer import check_has_weights
 
         file = KerasFile(path)
         if file.weights is not None or file.form == "archive":
-            check_has_weights(file)
+            file.check_has_weights()
 
     @classmethod
     def describe(cls, path: Path, shown_as: str) -> tuple[dict[str, Any], list[str]]:
@@ -99,7 +93,7 @@ class KerasSource(Source):
         from .files.reader import KerasFile
 
         file = KerasFile(self.checkpoint or self.model)
-        file.check_weights()
+        file.verify_checksum()
         return file
 
     def oracle(self, keys: Iterable[str], scratch: Path) -> Oracle:

@@ -14,10 +14,12 @@ from ...graph.ir import Value
 from ...graph.model import Variable
 from ...graph.sizes import Dim
 from ..tensorflow.items import Refusal
-from .architecture import Spec, leaves, mapped
+from .architecture import Spec
 from .files.reader import KerasFile
-from .instances import Instance, Instances, Weight
+from .instances import LayerInstance, LayerInstances, Weight
 from .layer import Layer
+from .nests import leaves, mapped
+from .policies import policy_of
 from .refusals import problems_of
 from .registry import entry_of, table_name
 
@@ -31,27 +33,22 @@ class LayerError(ModelError):
     """A refusal that already names its layer."""
 
 
-def policy_name(dtype: Any) -> str | None:
-    """The name of a dtype or dtype policy, in any of the ways that Keras writes one."""
-    if not isinstance(dtype, dict):
-        return None if dtype is None else str(dtype)
-    config = dtype["config"]
-    return str(config.get("name") or f"{config.get('mode')}_from_{config.get('source_name')}")
+class LayerTracer:
+    """Calls the function of each layer, and keeps the masks, states and variables among them."""
 
-
-class Tracer:
-    def __init__(self, model: KerasFile, weights: KerasFile, generation: int) -> None:
+    def __init__(self, model: KerasFile, weights: KerasFile, *, allows_random: bool) -> None:
         self.b = Builder()
         self.model, self.weights = model, weights
-        self.generation = generation  # of the Keras whose meanings hold: 2 or 3
-        self.instances = Instances(weights)
+        self.generation = model.generation  # of the Keras whose meanings hold: 2 or 3
+        self.allows_random = allows_random
+        self.instances = LayerInstances(weights)
         self.masks: dict[Value, Value] = {}
         self.warnings: dict[str, None] = {}
         # The variables that are not weights: vocabularies, and the first values of states.
         self.values: dict[str, Variable] = {}
         # Of each stateful layer, the variables, the values on entry and the present values.
-        self.states: dict[Instance, tuple[list[str], list[Value], list[Value]]] = {}
-        self._names: dict[tuple[Instance, str], str] = {}
+        self.states: dict[LayerInstance, tuple[list[str], list[Value], list[Value]]] = {}
+        self._names: dict[tuple[LayerInstance, str], str] = {}
         self._path: list[str] = []
         self._calls = 0
 
@@ -59,12 +56,12 @@ class Tracer:
         """Begins a cell. The cells of one model share its variables."""
         self.b, self.masks, self.states, self._calls = b, {}, {}, 0
 
-    def _name(self, layer: Instance, name: str) -> str:
+    def _name(self, layer: LayerInstance, name: str) -> str:
         """Numbers a variable by its first use, which the layers' names do not affect."""
         return self._names.setdefault((layer, name), f"variable/{len(self._names)}")
 
     def weight(
-        self, layer: Instance, name: str, dtype: str, shape: Sequence[Dim], trainable: bool
+        self, layer: LayerInstance, name: str, dtype: str, shape: Sequence[Dim], trainable: bool
     ) -> Value:
         fixed = self._fixed(shape, f"its {name}")
         fresh = Weight(name, dtype, fixed, trainable, self._name(layer, name))
@@ -73,13 +70,13 @@ class Tracer:
             raise Refusal(f"its {name} cannot be both {list(weight.shape)} and {list(fixed)}")
         return self.b.variable(weight.variable, dtype, fixed)
 
-    def table(self, layer: Instance, name: str, array: Array) -> Value:
+    def table(self, layer: LayerInstance, name: str, array: Array) -> Value:
         """An array as a variable, so that other contents need no other code."""
         variable = Variable(dtypes.name_of(array.dtype), array.shape, value=array)
         self.values[self._name(layer, name)] = variable
         return self.b.variable(self._name(layer, name), variable.dtype, variable.shape)
 
-    def state(self, layer: Instance, like: Sequence[Value]) -> list[Value]:
+    def state(self, layer: LayerInstance, like: Sequence[Value]) -> list[Value]:
         """The present state of a layer, as a list to assign to. It starts at zero."""
         if layer not in self.states:
             names, values = [self._name(layer, f"state {i}") for i in range(len(like))], []
@@ -108,7 +105,7 @@ class Tracer:
         return x
 
     def call(
-        self, layer: Instance, spec: Spec, training: bool, /, *args: Any, **kwargs: Any
+        self, layer: LayerInstance, spec: Spec, training: bool, /, *args: Any, **kwargs: Any
     ) -> Any:
         self._calls += 1
         if self._calls > MAX_CALLS:
@@ -133,7 +130,7 @@ class Tracer:
 
     def _convert(
         self,
-        instance: Instance,
+        instance: LayerInstance,
         spec: Spec,
         training: bool,
         args: list[Any],
@@ -184,7 +181,7 @@ class Tracer:
 
     def _float_type(self, spec: Spec) -> str | None:
         """The type to which a layer casts its float inputs, if it does."""
-        policy = policy_name(spec.config.get("dtype"))
+        policy = policy_of(spec.config).name
         if "layers" in spec.config or policy in (None, "_infer", *dtypes.TENSORS - dtypes.FLOATS):
             return None
         if policy in _HALF_POLICIES:
@@ -194,7 +191,7 @@ class Tracer:
             ] = None
             return "float32"
         if policy not in dtypes.FLOATS:
-            raise Refusal(f"the dtype policy {policy} is not supported. Save it unquantized")
+            raise Refusal(f"the dtype policy {policy} is not supported")
         return policy
 
     def _autocast(self, x: Any, dtype: str) -> Any:

@@ -16,7 +16,7 @@ from typing import BinaryIO, NamedTuple
 
 from ...base.errors import FormatError, ModelError
 from ...formats.recognise import explain_foreign
-from .module import TensorType
+from .module import HloType
 
 _MAGIC = b"ML\xefR"
 _CONVENTIONS = range(6, 11)
@@ -44,13 +44,13 @@ class Leaf(NamedTuple):
     shape: tuple[str, ...]  # as the export spells it: `3`, `batch`, `2*t`
 
     @property
-    def type(self) -> TensorType:
+    def type(self) -> HloType:
         fixed = (int(size) if size.isascii() and size.isdigit() else None for size in self.shape)
-        return TensorType(self.dtype, tuple(fixed))
+        return HloType(self.dtype, tuple(fixed))
 
 
 @dataclass(frozen=True)
-class Export:
+class JaxExport:
     name: str
     inputs: list[Leaf]
     outputs: list[Leaf]
@@ -174,8 +174,6 @@ def _has_header(file: BinaryIO) -> bool:
 
 def is_export(path: Path) -> bool:
     """Whether a file begins as an export does, though it may be cut short."""
-    if not os.path.isfile(path):
-        return False
     try:
         with path.open("rb") as file:
             return _has_header(file)
@@ -198,10 +196,10 @@ def _opened(path: Path) -> Iterator[_Table]:
             raise FormatError(f"{path}: {error}") from None
 
 
-def read_export(path: Path) -> Export:
+def read_export(path: Path) -> JaxExport:
     """All but the module, whose bytes are only checked to be there."""
     with _opened(path) as root:
-        export = Export(
+        export = JaxExport(
             root.text(root.place(_NAME)),  # the last thing in the file
             _leaves(root, _IN_TREE, _IN_TYPES, _IN_PLACES),
             _leaves(root, _OUT_TREE, _OUT_TYPES, _OUT_PLACES),
@@ -218,11 +216,14 @@ def read_export(path: Path) -> Export:
     return export
 
 
-def read_artifact(path: Path, export: Export) -> bytes:
+def read_artifact(path: Path, export: JaxExport) -> memoryview:
+    """The StableHLO module, mapped from the file."""
+    from ...formats.files import map_file
+
     if export.convention not in _CONVENTIONS:
         raise ModelError(
             f"{path}: has version {export.convention} of JAX's calling convention, and only "
             f"{_CONVENTIONS[0]} to {_CONVENTIONS[-1]} are supported"
         )
-    with _opened(path) as root:
-        return root.read(*export.module)
+    start, count = export.module
+    return map_file(path)[start : start + count]

@@ -11,14 +11,14 @@ from collections.abc import Container, Sequence
 from dataclasses import replace
 
 from ...base.errors import FormatError, ModelError, printable
-from .module import Block, Instruction, Module, Name
+from .module import HloBlock, HloModule, Instruction, Name
 
 MAX_INSTRUCTIONS = 1_000_000
 MAX_NESTING = 64
 
 
 class _Inliner:
-    def __init__(self, module: Module, known: Container[str]) -> None:
+    def __init__(self, module: HloModule, known: Container[str]) -> None:
         self._functions, self._known = module.functions, known
         self._fresh = itertools.count()
         self._sizes: dict[str, tuple[int, int]] = {}
@@ -35,7 +35,7 @@ class _Inliner:
             name.startswith("chlo.") and name in self._known and composite.attrs.get("version") == 1
         )
 
-    def measure(self, block: Block, depth: int = 0) -> tuple[int, int]:
+    def measure(self, block: HloBlock, depth: int = 0) -> tuple[int, int]:
         """The size and depth of a block once inlined. It refuses one beyond the limits."""
         if depth > MAX_NESTING:
             raise ModelError(f"its functions are nested deeper than the limit of {MAX_NESTING}")
@@ -64,13 +64,13 @@ class _Inliner:
         names.update(zip(old, self._fresh, strict=False))
         return tuple(names[name] for name in old)
 
-    def block(self, block: Block, names: dict[Name, Name], caller: str) -> Block:
+    def block(self, block: HloBlock, names: dict[Name, Name], caller: str) -> HloBlock:
         arguments, into = self._define(block.arguments, names), list[Instruction]()
         results = self._copy(block, names, caller, into)
-        return Block(arguments, block.types, tuple(into), results)
+        return HloBlock(arguments, block.types, tuple(into), results)
 
     def _copy(
-        self, block: Block, names: dict[Name, Name], caller: str, into: list[Instruction]
+        self, block: HloBlock, names: dict[Name, Name], caller: str, into: list[Instruction]
     ) -> tuple[Name, ...]:
         for old in block.instructions:
             operands = tuple(names[name] for name in old.operands)
@@ -103,7 +103,7 @@ def _located(caller: str, location: str) -> str:
     return f"{caller.rpartition('/')[0]}/{location}"
 
 
-def inlined(module: Module, known: Container[str]) -> Block:
+def inlined(module: HloModule, known: Container[str]) -> HloBlock:
     """The main function. A composite of the CHLO dialect whose name is `known` becomes that op."""
     inliner, main = _Inliner(module, known), module.functions["main"]
     inliner.measure(main)

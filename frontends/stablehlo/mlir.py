@@ -11,7 +11,7 @@ import numpy as np
 from ...base.errors import FormatError, ModelError, printable
 from ...graph import dtypes
 from ...graph.dtypes import Array
-from .module import Block, Instruction, Module, Name, TensorType
+from .module import HloBlock, HloModule, HloType, Instruction, Name
 
 # These bindings have no usable types.
 ir: Any = importlib.import_module("jaxlib.mlir.ir")
@@ -38,12 +38,12 @@ _PRODUCER = re.compile(rb"StableHLO_v(\d+)\.(\d+)\.(\d+)")
 _MAX_DEPTH = 48
 
 
-def _type(given: Any) -> TensorType:
+def _type(given: Any) -> HloType:
     if not isinstance(given, ir.RankedTensorType) or given.encoding is not None:
-        return TensorType(str(given), ())
+        return HloType(str(given), ())
     element = str(given.element_type)
     shape = tuple(None if size < 0 else size for size in given.shape)
-    return TensorType(_DTYPES.get(element, element), shape)
+    return HloType(_DTYPES.get(element, element), shape)
 
 
 def _attribute(given: Any) -> Any:
@@ -81,7 +81,7 @@ def _printed(op: Any, dtype: str) -> Array:
     return np.array(numbers, part).view(dtypes.to_numpy(dtype))
 
 
-def _constant(op: Any, declared: TensorType) -> Array | None:
+def _constant(op: Any, declared: HloType) -> Array | None:
     """The elements in their shape, or a scalar if all are one number."""
     if declared.dtype not in dtypes.TENSORS:
         return None
@@ -105,14 +105,14 @@ class _Copier:
     def __init__(self) -> None:
         self._names: dict[Any, Name] = {}
 
-    def _define(self, values: Any) -> tuple[tuple[Name, ...], tuple[TensorType, ...]]:
+    def _define(self, values: Any) -> tuple[tuple[Name, ...], tuple[HloType, ...]]:
         names = tuple(self._names.setdefault(value, len(self._names)) for value in values)
         return names, tuple(_type(value.type) for value in values)
 
     def _uses(self, op: Any) -> tuple[Name, ...]:
         return tuple(self._names[value] for value in op.operands)
 
-    def block(self, region: Any, depth: int = 0) -> Block:
+    def block(self, region: Any, depth: int = 0) -> HloBlock:
         if depth > _MAX_DEPTH:
             raise ModelError(f"its regions are nested deeper than the limit of {_MAX_DEPTH}")
         if len(region.blocks) != 1:
@@ -120,7 +120,7 @@ class _Copier:
         arguments = self._define(list(region.blocks[0].arguments))
         *ops, last = (each.operation for each in region.blocks[0].operations)
         instructions = tuple(self._instruction(op, depth) for op in ops)
-        return Block(*arguments, instructions, self._uses(last))
+        return HloBlock(*arguments, instructions, self._uses(last))
 
     def _instruction(self, op: Any, depth: int) -> Instruction:
         kind = op.name.removeprefix("stablehlo.")
@@ -146,7 +146,7 @@ def _why_unreadable(artifact: bytes, diagnostics: list[str]) -> str:
     return f"its StableHLO module is damaged: {cause}"
 
 
-def read_module(artifact: bytes) -> Module:
+def read_module(artifact: bytes) -> HloModule:
     context, diagnostics = ir.Context(), list[str]()
     context.enable_multithreading(False)
     for name in ("stablehlo", "chlo", "sdy"):
@@ -172,4 +172,4 @@ def read_module(artifact: bytes) -> Module:
         raise FormatError(_why_unreadable(artifact, [*diagnostics, str(error)])) from error
     if "main" not in functions:
         raise FormatError("its StableHLO module has no main function")
-    return Module(functions, labels)
+    return HloModule(functions, labels)

@@ -9,12 +9,12 @@ from typing import Any, NamedTuple, TypeAlias
 Name: TypeAlias = int  # of a value, unique in its module
 
 
-class TensorType(NamedTuple):
+class HloType(NamedTuple):
     dtype: str  # the graph language's name, or else MLIR's text for the type
     shape: tuple[int | None, ...]
 
 
-TOKEN = TensorType("!stablehlo.token", ())
+TOKEN = HloType("!stablehlo.token", ())
 
 
 @dataclass(frozen=True, slots=True)
@@ -24,10 +24,10 @@ class Instruction:
     kind: str
     operands: tuple[Name, ...]
     results: tuple[Name, ...]
-    types: tuple[TensorType, ...]  # of the results
+    types: tuple[HloType, ...]  # of the results
     # Numbers, strings, arrays, tuples, and dicts for dimension numbers.
-    attrs: Mapping[str, Any]
-    regions: tuple[Block, ...]
+    attrs: dict[str, Any]
+    regions: tuple[HloBlock, ...]
     location: str  # as JAX writes it: `jit(f)/layer/primitive`
 
     @property
@@ -39,11 +39,11 @@ class Instruction:
 
 
 @dataclass(frozen=True, slots=True)
-class Block:
+class HloBlock:
     """A function's body, or an op's region. A region may use the values around it."""
 
     arguments: tuple[Name, ...]
-    types: tuple[TensorType, ...]  # of the arguments
+    types: tuple[HloType, ...]  # of the arguments
     instructions: tuple[Instruction, ...]
     results: tuple[Name, ...]
 
@@ -55,7 +55,7 @@ class Block:
 
 
 @dataclass(frozen=True)
-class Module:
-    functions: Mapping[str, Block]
+class HloModule:
+    functions: Mapping[str, HloBlock]
     # What each function's arguments were called in Python, or "".
     labels: Mapping[str, tuple[str, ...]]

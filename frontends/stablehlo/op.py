@@ -1,4 +1,4 @@
-"""The table of StableHLO ops, and `Op`, the argument of each function that converts one."""
+"""The table of StableHLO ops, and `HloOp`, the argument of each function that converts one."""
 
 from __future__ import annotations
 
@@ -11,18 +11,18 @@ from ...graph.builder import Builder
 from ...graph.ir import Value
 from ...graph.sizes import Dim
 from ..tensorflow.items import Complex
-from .module import Block, Instruction
+from .module import HloBlock, Instruction
 
 if TYPE_CHECKING:
     from .translation import Translator
 
 Tensor: TypeAlias = Value | Complex
-Handler: TypeAlias = Callable[["Op"], Tensor | Sequence[Tensor]]
+Handler: TypeAlias = Callable[["HloOp"], Tensor | Sequence[Tensor]]
 _Decorated = TypeVar("_Decorated", bound=Handler)
 
 
 @dataclasses.dataclass(frozen=True)
-class Op:
+class HloOp:
     """An instruction with its converted operands, and the builder to add primitives to."""
 
     instruction: Instruction
@@ -39,7 +39,7 @@ class Op:
         return self.instruction.attrs
 
     @property
-    def regions(self) -> Sequence[Block]:
+    def regions(self) -> Sequence[HloBlock]:
         return self.instruction.regions
 
     @property
@@ -96,7 +96,7 @@ class Op:
 
 
 @dataclasses.dataclass(frozen=True)
-class Entry:
+class HloEntry:
     handler: Handler
     attributes: frozenset[str]
     # Each element of the result needs only that of the operands, so it runs on any shape.
@@ -105,7 +105,7 @@ class Entry:
     is_linear: bool
 
 
-ENTRIES: dict[str, Entry] = {}
+ENTRIES: dict[str, HloEntry] = {}
 # What converts an op with a complex operand or result, unless the op is linear.
 ON_COMPLEX: dict[str, Handler] = {}
 
@@ -116,7 +116,7 @@ def register(
     """Registers what converts some ops. One with an attribute that is not listed is refused."""
 
     def add(handler: _Decorated) -> _Decorated:
-        entry = Entry(handler, frozenset(attributes.split()), elementwise, linear)
+        entry = HloEntry(handler, frozenset(attributes.split()), elementwise, linear)
         for kind in kinds.split():
             if ENTRIES.setdefault(kind, entry) is not entry:
                 raise ValueError(f"the op {kind!r} is already registered")

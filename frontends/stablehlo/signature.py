@@ -7,20 +7,20 @@ from collections import Counter
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
-from ...base.errors import ConfigError, FormatError, ModelError, listed, printable
-from ...base.names import alias_of, matching_patterns
+from ...base.errors import ConfigError, FormatError, ModelError, printable
 from ...graph import dtypes
 from ...graph.builder import Builder
 from ...graph.model import Function
 from ...graph.passes import prune_cell
 from ...graph.sizes import Dim
+from ..interface import DEFAULT_SIGNATURE
+from ..naming import Naming, Sizes
 from ..options import SourceOptions
 from ..tensorflow.values import from_value, to_value
-from .export_file import Export, Leaf, TreePath
-from .module import Module
+from .export_file import JaxExport, Leaf, TreePath
+from .module import HloModule
 from .translation import call_module
 
-SIGNATURE = "serving_default"
 # With symbolic sizes or several platforms, `main` only checks and then calls this.
 _WRAPPED = "_wrapped_jax_export_main"
 
@@ -29,7 +29,7 @@ def _dotted(path: TreePath) -> str:
     return ".".join(map(str, path))
 
 
-def _parameters(export: Export, module: Module) -> dict[int | str, str]:
+def _parameters(export: JaxExport, module: HloModule) -> dict[int | str, str]:
     """What each positional argument was called in Python, where the module says so."""
     labels = module.labels.get(_WRAPPED, module.labels["main"])
     found = {}
@@ -41,7 +41,7 @@ def _parameters(export: Export, module: Module) -> dict[int | str, str]:
     return {p: name if uses[name] == 1 else f"{name}_{p}" for p, name in found.items()}
 
 
-def input_names(export: Export, module: Module) -> list[str]:
+def input_names(export: JaxExport, module: HloModule) -> list[str]:
     paths = [leaf.path for leaf in export.inputs]
     if all(path[:2] == (0, 0) and len(path) > 2 and isinstance(path[2], str) for path in paths):
         return [_dotted(path[2:]) for path in paths]  # the only argument is a dict
@@ -52,57 +52,37 @@ def input_names(export: Export, module: Module) -> list[str]:
     ]
 
 
-def output_names(export: Export) -> list[str]:
+def output_names(export: JaxExport) -> list[str]:
     paths = [leaf.path or (0,) for leaf in export.outputs]
     return [("output_" if isinstance(path[0], int) else "") + _dotted(path) for path in paths]
 
 
 @dataclass(frozen=True)
 class Names:
-    """Those of the bundle, in the order of the function's flattened arguments and results."""
+    """The bundle's names for the function's flattened arguments and results, in their order."""
 
     inputs: list[str]
     outputs: list[str]
-    shapes: dict[int, Sequence[int | None]]  # what the config gives, by the input's place
+    shapes: dict[int, Sizes]  # what the config gives, by the input's place
 
 
-def names_of(export: Export, module: Module, options: SourceOptions) -> Names:
-    given, returned = input_names(export, module), output_names(export)
-    inputs, outputs = ([alias_of(n, options.aliases) for n in names] for names in (given, returned))
-    used = {p for name in (*given, *returned) for p in matching_patterns(name, options.aliases)}
-    problems = [
-        f"aliases: {pattern!r} matches none of {[*given, *returned]}"
-        for pattern in options.aliases
-        if pattern not in used
+def names_of(export: JaxExport, module: HloModule, options: SourceOptions) -> Names:
+    naming, given = Naming(options.shapes, options.aliases), input_names(export, module)
+    inputs, outputs = naming.renamed(given), naming.renamed(output_names(export))
+    shapes = [
+        naming.shape(old, new, leaf.type.shape)
+        for old, new, leaf in zip(given, inputs, export.inputs, strict=True)
     ]
-    for names in (inputs, outputs):
-        problems += [f"two tensors are named {n!r}" for n, c in Counter(names).items() if c > 1]
-    places = {name: p for names in (given, inputs) for p, name in enumerate(names)}
-    for name, shape in options.shapes.items():
-        declared = export.inputs[places[name]].type.shape if name in places else None
-        if declared is None:
-            problems.append(f"shapes: {name!r} matches none of {inputs}")
-        elif len(shape) != len(declared) or any(
-            old is not None and new not in (None, -1, old)
-            for old, new in zip(declared, shape, strict=True)
-        ):
-            problems.append(f"shapes: {name!r} is {list(declared)}, not {list(shape)}")
-    if absent := [name for name in options.signatures or () if name != SIGNATURE]:
-        problems.append(f"signatures: the model has {[SIGNATURE]}, but not {absent}")
-    if problems:
-        heading = "the source's options do not fit its signature:"
-        raise ConfigError(listed(heading, map(printable, problems)))
-    return Names(inputs, outputs, {places[name]: s for name, s in options.shapes.items()})
+    naming.check()
+    return Names(inputs, outputs, {place: shape for place, shape in enumerate(shapes) if shape})
 
 
-def _shapes(
-    b: Builder, leaves: Sequence[Leaf], given: Mapping[int, Sequence[int | None]]
-) -> list[list[Dim]]:
+def _shapes(b: Builder, leaves: Sequence[Leaf], given: Mapping[int, Sizes]) -> list[list[Dim]]:
     """Axes that the export spells alike share a symbol, or the size that the config gives one."""
     known: dict[str, Dim] = {}
     for place, shape in given.items():
         for spelt, size in zip(leaves[place].shape, shape, strict=True):
-            if size is not None and size >= 0 and known.setdefault(spelt, size) != size:
+            if size is not None and known.setdefault(spelt, size) != size:
                 raise ConfigError(printable(f"shapes: {spelt} is both {known[spelt]} and {size}"))
     for leaf in leaves:
         for spelt, size in zip(leaf.shape, leaf.type.shape, strict=True):
@@ -111,7 +91,7 @@ def _shapes(
     return [[known[spelt] for spelt in leaf.shape] for leaf in leaves]
 
 
-def import_export(export: Export, module: Module, names: Names) -> Function:
+def import_export(export: JaxExport, module: HloModule, names: Names) -> Function:
     named = zip((*names.inputs, *names.outputs), (*export.inputs, *export.outputs), strict=True)
     if odd := [name for name, leaf in named if leaf.dtype not in dtypes.TENSORS]:
         raise ModelError(
@@ -129,4 +109,4 @@ def import_export(export: Export, module: Module, names: Names) -> Function:
     if len(results) != len(names.outputs):
         raise FormatError("its results do not fit its StableHLO module")
     cell = prune_cell(b.finish([to_value(b, x) for x in results]))
-    return Function(SIGNATURE, cell, tuple(names.inputs), tuple(names.outputs))
+    return Function(DEFAULT_SIGNATURE, cell, tuple(names.inputs), tuple(names.outputs))

@@ -2,21 +2,19 @@
 
 from __future__ import annotations
 
-import os
 from collections.abc import Iterable
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from ...base.errors import FormatError
-from ..interface import Loaded, Oracle, Source
-from ..options import SourceOptions
-from .export_file import Export, is_export, read_artifact, read_export
+from ..interface import DEFAULT_SIGNATURE, FileSource, Loaded, Oracle
+from .export_file import JaxExport, is_export, read_artifact, read_export
 
 if TYPE_CHECKING:
-    from .module import Module
+    from .module import HloModule
 
 
-def _read(path: Path) -> tuple[Export, Module]:
+def _read(path: Path) -> tuple[JaxExport, HloModule]:
     from .parsing import parse
 
     export = read_export(path)
@@ -27,29 +25,19 @@ def _read(path: Path) -> tuple[Export, Module]:
         raise FormatError(f"{path}: {error}") from error
 
 
-class JaxExportSource(Source):
+class JaxExportSource(FileSource):
     """One function, whose weights are the constants of its module."""
 
     kind = "jax_export"
     title = "a serialized jax.export"
     suffixes = (".jaxexport", ".jax_export", ".jax")
-    libraries = (*Source.libraries, "jaxlib")
-
-    def __init__(self, options: SourceOptions) -> None:
-        super().__init__(options)
-        assert options.model is not None
-        self.refuse_options("checkpoint", "master_spec", "tags", "inputs", "outputs", "rename")
-        self.path = options.model
-        self.files["model/export"] = self.path
-        self.confine()
+    libraries = (*FileSource.libraries, "jaxlib")
+    role = "model"
+    unused_options = (*FileSource.unused_options, "inputs", "outputs", "accept_stale_constants")
 
     @classmethod
-    def recognises(cls, options: SourceOptions) -> bool:
-        """JAX gives these files no suffix of their own, so their contents count too."""
-        path = options.model
-        if path is None or not os.path.isfile(path):
-            return False
-        return path.suffix.lower() in cls.suffixes or is_export(path)
+    def begins_as_one(cls, path: Path) -> bool:
+        return is_export(path)
 
     @classmethod
     def check_complete(cls, path: Path) -> None:
@@ -57,46 +45,19 @@ class JaxExportSource(Source):
 
     @classmethod
     def describe(cls, path: Path, shown_as: str) -> tuple[dict[str, Any], list[str]]:
-        from .signature import SIGNATURE, input_names, output_names
+        from .description import describe_export
 
-        export, module = _read(path)
-        roles = {
-            "input": dict(zip(input_names(export, module), export.inputs, strict=True)),
-            "output": dict(zip(output_names(export), export.outputs, strict=True)),
-        }
-        signature = {
-            f"{role}s": {
-                n: {"dtype": x.dtype, "shape": list(x.type.shape)} for n, x in named.items()
-            }
-            for role, named in roles.items()
-        }
-        description = {
-            "kind": cls.kind,
-            "path": shown_as,
-            "function": export.name,
-            "platforms": export.platforms,
-            "signatures": {SIGNATURE: signature},
-        }
-        lines = [f"jax.export {shown_as}", ""]
-        lines += [
-            f"The function {export.name}, for {', '.join(export.platforms)}",
-            f"  {SIGNATURE}",
-        ]
-        lines += [
-            f"    {role:6} {name}: {leaf.dtype}[{', '.join(leaf.shape)}]"
-            for role, named in roles.items()
-            for name, leaf in named.items()
-        ]
-        return description, lines
+        return describe_export(*_read(path), shown_as)
 
     def load(self) -> Loaded:
         from ...graph.model import ImportedModel
-        from .signature import SIGNATURE, import_export, names_of
+        from .signature import import_export, names_of
 
+        self.refuse_other_signatures()
         export, module = _read(self.path)
         function = import_export(export, module, names_of(export, module, self.options))
         facts = {"function": export.name, "platforms": export.platforms}
-        return Loaded(ImportedModel({SIGNATURE: function}, {}), facts=facts)
+        return Loaded(ImportedModel({DEFAULT_SIGNATURE: function}, {}), facts=facts)
 
     def oracle(self, keys: Iterable[str], scratch: Path) -> Oracle:
         from .signature import names_of

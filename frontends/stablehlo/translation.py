@@ -13,8 +13,8 @@ from ...graph.ir import Value
 from ..tensorflow.items import Complex
 from . import ops  # noqa: F401 - fills the table
 from .inlining import inlined
-from .module import TOKEN, Block, Instruction, Module, Name, TensorType
-from .op import ENTRIES, ON_COMPLEX, Op, Tensor
+from .module import TOKEN, HloBlock, HloModule, HloType, Instruction, Name
+from .op import ENTRIES, ON_COMPLEX, HloOp, Tensor
 
 _MAX_LISTED = 200
 # These say where and how an op runs, and change no result.
@@ -31,7 +31,7 @@ _REASONS = {
         "it calls code that is not in the module"
     ),
     r"all_.*|collective_.*|reduce_scatter|(replica|partition)_id|sdy\.manual.*|@SPMD.*": (
-        "it needs several devices. Export the function for one"
+        "it needs several devices. JaxExport the function for one"
     ),
     r"@(lapack|blas|cu|hip).*|@(Eigh|Qr|LuDecomposition)|cholesky|triangular_solve": (
         "matrix decompositions and solvers are not supported"
@@ -82,7 +82,7 @@ def _objection(instruction: Instruction) -> str | None:
 
 
 class Translator:
-    def __init__(self, b: Builder, main: Block, weights: Collection[Value]) -> None:
+    def __init__(self, b: Builder, main: HloBlock, weights: Collection[Value]) -> None:
         self.b = b
         self.weights = weights
         self.tensors: dict[Name, Tensor] = {}
@@ -90,7 +90,7 @@ class Translator:
         self.problems: dict[tuple[str, str], dict[str, None]] = {}  # by op and reason: the layers
 
     def run(
-        self, block: Block, arguments: Sequence[Tensor], *, lifted: bool = False
+        self, block: HloBlock, arguments: Sequence[Tensor], *, lifted: bool = False
     ) -> list[Tensor]:
         """A block's results. If `lifted`, a block for scalars is applied to whole tensors."""
         self.tensors.update(zip(block.arguments, arguments, strict=True))
@@ -145,7 +145,7 @@ class Translator:
         return False
 
     def _convert(self, instruction: Instruction) -> Sequence[Tensor]:
-        op = Op(instruction, [self.tensors[name] for name in instruction.operands], self.b, self)
+        op = HloOp(instruction, [self.tensors[name] for name in instruction.operands], self.b, self)
         entry, types = ENTRIES[op.kind], [x.dtype for x in (*op.inputs, *instruction.types)]
         handler = entry.handler
         if any(dtype.startswith("complex") for dtype in types):
@@ -153,7 +153,7 @@ class Translator:
         results = handler(op)
         return results if isinstance(results, Sequence) else [results]
 
-    def fitted(self, x: Tensor, declared: TensorType, what: str) -> Tensor:
+    def fitted(self, x: Tensor, declared: HloType, what: str) -> Tensor:
         """Requires a tensor to have the type that the module declares."""
         if x.dtype != declared.dtype or x.rank != len(declared.shape):
             raise ModelError(
@@ -176,7 +176,7 @@ class Translator:
         return lines
 
 
-def _by_parts(op: Op) -> Complex:
+def _by_parts(op: HloOp) -> Complex:
     parts = [
         [getattr(x, part) if isinstance(x, Complex) else x for x in op.inputs]
         for part in ("real", "imag")
@@ -186,14 +186,14 @@ def _by_parts(op: Op) -> Complex:
     return Complex(real, imag)
 
 
-def parameter_types(module: Module, platforms: Sequence[str]) -> list[TensorType]:
+def parameter_types(module: HloModule, platforms: Sequence[str]) -> list[HloType]:
     """The types of the arguments that a caller gives."""
     types = module.functions["main"].types[len(platforms) > 1 :]
     return [each for each in types if each != TOKEN]
 
 
 def call_module(
-    b: Builder, module: Module, platforms: Sequence[str], arguments: Sequence[Tensor]
+    b: Builder, module: HloModule, platforms: Sequence[str], arguments: Sequence[Tensor]
 ) -> list[Tensor]:
     """Adds a module's work to a graph. Of several platforms' code, that for the CPU is taken."""
     main, wanted = inlined(module, ENTRIES), parameter_types(module, platforms)

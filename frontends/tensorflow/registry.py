@@ -2,38 +2,25 @@
 
 from __future__ import annotations
 
-import importlib
-import pkgutil
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass
 from functools import cache
 from typing import TYPE_CHECKING, Any, TypeAlias, TypeVar
 
+from .. import entries
+from ..entries import OneOf, import_modules
 from . import ops
 from .items import Item
 
 if TYPE_CHECKING:
     from .op import Op
 
+__all__ = ["Entry", "OneOf", "Result", "register_op", "registered_ops"]
+
 # An op with several named outputs gives a dict, under TensorFlow's names and in its order.
 Result: TypeAlias = Item | Sequence[Item] | Mapping[str, Item | Sequence[Item]] | None
 Handler: TypeAlias = Callable[["Op"], Result]
+Entry: TypeAlias = entries.Entry[Result]
 _Decorated = TypeVar("_Decorated", bound=Handler)
-
-
-class OneOf:
-    """The values that an attribute may have. The first is TensorFlow's default."""
-
-    def __init__(self, *choices: Any) -> None:
-        self.choices = choices
-
-
-@dataclass(frozen=True)
-class Entry:
-    handler: Handler
-    attributes: frozenset[str]
-    defaults: Mapping[str, Any]
-    choices: Mapping[str, tuple[Any, ...]]
 
 
 _ENTRIES: dict[str, Entry] = {}
@@ -48,9 +35,6 @@ def register_op(
     default, so the others are given as keywords, each with that default or a `OneOf`. A node with
     any other attribute is refused.
     """
-    choices = {name: v.choices for name, v in defaults.items() if isinstance(v, OneOf)}
-    values = defaults | {name: allowed[0] for name, allowed in choices.items()}
-    known = frozenset([*attributes.split(), *defaults])
 
     def register(handler: _Decorated) -> _Decorated:
         if not getattr(handler, "__module__", "").startswith(ops.__name__):
@@ -58,7 +42,7 @@ def register_op(
         for name in names.split():
             if name in _ENTRIES:
                 raise ValueError(f"the op {name!r} is already registered")
-            _ENTRIES[name] = Entry(handler, known, values, choices)
+            _ENTRIES[name] = Entry.declared(handler, attributes, defaults)
         return handler
 
     return register
@@ -66,8 +50,7 @@ def register_op(
 
 @cache
 def _load_families() -> None:
-    for module in pkgutil.iter_modules(ops.__path__):
-        importlib.import_module(f"{ops.__name__}.{module.name}")
+    import_modules(ops)
 
 
 def registered_ops() -> Mapping[str, Entry]:

@@ -2,17 +2,20 @@
 
 from __future__ import annotations
 
+import json
 import zipfile
 from pathlib import Path
 from typing import Literal
 
-from ....base.errors import FormatError
+from ....base.errors import FormatError, SourceNotReadyError, printable
 from ....formats.recognise import explain_pointer
 
-Form = Literal["archive", "folder", "hdf5", "json"]
+Form = Literal["archive", "folder", "hdf5", "json", "shards"]
 
 SUFFIXES = (".keras", ".h5", ".hdf5")
 CONFIG, METADATA, WEIGHTS = "config.json", "metadata.json", "model.weights.h5"
+INDEX_SUFFIX = ".weights.json"  # of the index of sharded weights
+_MAX_INDEX_BYTES = 1 << 26
 _HDF5, _ZIP = b"\x89HDF\r\n\x1a\n", b"PK\x03\x04"
 _LOOKALIKES = {
     b"<": "an HTML or XML page, as a failed download leaves",
@@ -46,7 +49,7 @@ def is_keras(path: Path) -> bool:
         return False
     head = _head(path)
     return (
-        path.suffix.lower() in SUFFIXES
+        path.name.lower().endswith((*SUFFIXES, INDEX_SUFFIX))
         or head.startswith(_HDF5)
         or (head.startswith(_ZIP) and _holds_config(path))
         or _is_architecture(head)
@@ -72,6 +75,8 @@ def form_of(path: Path) -> Form:
         return "archive"
     if _is_architecture(head):
         return "json"
+    if path.name.lower().endswith(INDEX_SUFFIX) and head.lstrip().startswith(b"{"):
+        return "shards"
     if pointer := explain_pointer(path):
         raise FormatError(pointer)
     if not head:
@@ -80,8 +85,22 @@ def form_of(path: Path) -> Form:
         raise FormatError(f"{path}: is truncated: it has only {len(head)} bytes")
     guesses = [what for start, what in _LOOKALIKES.items() if head.lstrip().startswith(start)]
     guesses += ["a TensorFlow Lite model"] if head[4:8] == b"TFL3" else []
-    guesses += ["the index of sharded weights"] if path.name.endswith(".weights.json") else []
     raise FormatError(
         f"{path}: is no Keras file: it is neither a zip archive nor HDF5"
         + "".join(f". It seems to be {guess}" for guess in guesses)
     )
+
+
+def shards_of(index: Path) -> list[Path]:
+    """The HDF5 files that an index of sharded weights lists. They lie beside it."""
+    try:
+        with index.open("rb") as file:
+            listed = json.loads(file.read(_MAX_INDEX_BYTES))["weight_map"].values()
+        names = {name for each in listed for name in ([each] if isinstance(each, str) else each)}
+        shards = [index.with_name(name) for name in sorted(names)]
+    except (ValueError, KeyError, TypeError, AttributeError, RecursionError) as error:
+        problem = f"{index}: is no whole index of sharded weights ({type(error).__name__}: {error})"
+        raise FormatError(printable(problem)) from error
+    if absent := [shard.name for shard in shards if not shard.is_file()]:
+        raise SourceNotReadyError(printable(f"{index}: its shard {absent[0]} is not beside it"))
+    return shards

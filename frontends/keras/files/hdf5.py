@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 from pathlib import Path
 from typing import IO, Any, NamedTuple
@@ -103,6 +103,23 @@ class Hdf5:
             for index in _pieces(shape, wanted.itemsize):
                 piece = np.asarray(dataset[index]).reshape(-1)
                 yield piece.view(wanted) if dtype == "bfloat16" else np.asarray(piece, wanted)
+
+
+class Shards:
+    """Several HDF5 files that hold one tree of arrays between them."""
+
+    def __init__(self, files: Sequence[Hdf5]) -> None:
+        self.groups = {group for file in files for group in file.groups}
+        self.arrays: dict[str, Stored] = {}
+        self._holders: dict[str, Hdf5] = {}
+        for file in files:
+            if twice := self.arrays.keys() & file.arrays.keys():
+                raise FormatError(printable(f"{file.shown_as}: another shard has {min(twice)!r}"))
+            self.arrays |= file.arrays
+            self._holders |= dict.fromkeys(file.arrays, file)
+
+    def chunks(self, key: str) -> Iterator[Array]:
+        return self._holders[key].chunks(key)
 
 
 def _pieces(shape: tuple[int, ...], width: int) -> Iterator[tuple[Any, ...]]:

@@ -15,8 +15,8 @@ from ....base.errors import FormatError, ModelError, printable
 from ....graph import dtypes
 from ....graph.dtypes import Array
 from .archive import MAX_TEXT_BYTES, Archive, Folder
-from .forms import CONFIG, METADATA, WEIGHTS, form_of
-from .hdf5 import Hdf5, Stored
+from .forms import CONFIG, METADATA, WEIGHTS, form_of, shards_of
+from .hdf5 import Hdf5, Shards, Stored
 
 # The attributes through which one Keras or another reached a model's layers when it saved them.
 _LAYER_LISTS = re.compile(
@@ -46,7 +46,7 @@ class KerasFile:
     def __init__(self, path: Path) -> None:
         self.path, self.form = path, form_of(path)
         self.architecture: Any = None
-        self.weights: Hdf5 | None = None
+        self.weights: Hdf5 | Shards | None = None
         self._members: Folder | Archive | None = None
         with ExitStack() as resources:
             written = self._open(resources)
@@ -63,6 +63,12 @@ class KerasFile:
             written = {key: self.weights.text("", key) for key in ("keras_version", "backend")}
             if (text := self.weights.text("", "model_config")) is not None:
                 self.architecture = self._parsed(text, "its model_config")
+        elif self.form == "shards":
+            shards = shards_of(path)
+            if odd := [shard for shard in shards if form_of(shard) != "hdf5"]:
+                raise FormatError(f"{odd[0]}: is a shard of weights, but no HDF5 file")
+            self.weights = Shards([Hdf5(shard, str(shard), resources) for shard in shards])
+            written = {}
         elif self.form == "json":
             with path.open("rb") as file:
                 written = self.architecture = self._parsed(file.read(MAX_TEXT_BYTES), "its text")
@@ -94,12 +100,41 @@ class KerasFile:
             raise FormatError(f"{self.path}: {what} is no JSON object")
         return found
 
+    @property
+    def generation(self) -> int:
+        """The major version of the Keras that wrote the file."""
+        if self.version is None:
+            if self.architecture is None:  # only weights
+                return 3 if self.lists is None else 2
+            if self.form == "json" and "module" in self.architecture:
+                return 3
+            raise FormatError(f"{self.path}: does not say which Keras wrote it")
+        major = self.version.split(".")[0]
+        if major == "0" and self.form != "hdf5":
+            return 3  # Keras Core, its preview
+        if major not in ("2", "3"):
+            raise ModelError(
+                printable(
+                    f"{self.path}: is from Keras {self.version}, but cellmill reads 2.0 to 3.x"
+                )
+            )
+        return int(major)
+
+    def check_has_weights(self) -> None:
+        if self.weights is None:
+            lack = "is only an architecture" if self.form == "json" else f"has no {WEIGHTS}"
+            raise FormatError(f"{self.path}: {lack}. Give its weights as source.checkpoint")
+        if self.lists is None and not any(g.endswith("vars") for g in self.weights.groups):
+            if self.architecture is None:
+                raise FormatError(f"{self.path}: is an HDF5 file, but holds no Keras model")
+            raise FormatError(f"{self.path}: is incomplete: it has no weights")
+
     @cached_property
     def lists(self) -> dict[str, list[Stored]] | None:
         """The weights of each outer layer by its name, if they are stored that way."""
         file = self.weights
         root = "model_weights/" if file and "model_weights" in file.groups else ""
-        if file is None or (layers := file.names(root[:-1], "layer_names")) is None:
+        if not isinstance(file, Hdf5) or (layers := file.names(root[:-1], "layer_names")) is None:
             return None
         try:
             return {
@@ -134,7 +169,7 @@ class KerasFile:
         found = [member for member in self._members.sizes if place_of(member) == wanted]
         return self._members.read(found[0]) if found else None
 
-    def check_weights(self) -> None:
+    def verify_checksum(self) -> None:
         if self._members is not None:
             self._members.check(WEIGHTS)
 

@@ -11,9 +11,10 @@ from ....graph import dtypes
 from ....graph.builder import Builder, axis_of
 from ....graph.ir import Value
 from ...tensorflow.ops.formulas import clamp, flatten, mean, square
+from ...tf_ops import tf_op
 from .. import activations
 from ..activations import Axes, axes_of
-from ..formulas import EPSILON, einsum, tf_op, truth, unit_length
+from ..formulas import EPSILON, einsum, truth, unit_length
 from ..layer import Layer
 from ..layers.normalisation import moments
 from .table import alike, function, is_tensorflows, real, tensor

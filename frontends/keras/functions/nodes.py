@@ -10,9 +10,9 @@ from ....graph.ir import Value
 from ....protos import tensorflow_pb2 as pb
 from ...tensorflow.refusals import why_unsupported
 from ...tensorflow.registry import registered_ops
-from ..architecture import leaves
-from ..formulas import tf_op
+from ...tf_ops import tf_op
 from ..layer import Layer
+from ..nests import leaves
 from ..registry import register_layer
 from .table import tensor
 
@@ -45,7 +45,7 @@ def _node(layer: Layer, inputs: Any) -> Any:
     given = {name: x for name, x in node.get("attr", {}).items() if not name.startswith("_")}
     attrs = {name: _attribute(layer, name, x) for name, x in given.items()}
     for name, value in attrs.items():
-        if name not in entry.attributes or value not in entry.choices.get(name, (value,)):
+        if not entry.accepts(name, value):
             layer.refuse(f"{node['op']}: the attribute {name} = {value!r} is not supported")
     for place, constant in sorted(
         (int(k), x) for k, x in (layer.config["constants"] or {}).items()

@@ -12,8 +12,9 @@ from ....graph import dtypes
 from ....graph.builder import axis_of
 from ....graph.ir import Value
 from ...tensorflow.ops.formulas import flatten, move_axis
+from ...tf_ops import tf_op
 from ..activations import Axes, axes_of
-from ..formulas import repeat, tf_op
+from ..formulas import repeat
 from ..layer import Layer
 from ..layers.images import INTERPOLATION, resize
 from .table import alike, dims, function, is_tensorflows, tensor

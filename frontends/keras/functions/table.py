@@ -12,9 +12,9 @@ from ....graph import dtypes
 from ....graph.builder import Builder
 from ....graph.ir import Value
 from ....graph.sizes import Dim
-from ..architecture import leaves
 from ..formulas import promoted
 from ..layer import Layer
+from ..nests import leaves
 from ..registry import Handler, register_layer
 
 # For each of our names of an argument, those that `tf` and `keras.ops` use.

@@ -9,13 +9,14 @@ from typing import Any
 from ....graph.builder import Builder
 from ....graph.ir import Value
 from ....graph.sizes import Dim
+from ...entries import OneOf
 from ...tensorflow.ops.formulas import both
-from ...tensorflow.registry import OneOf
 from .. import activations
 from ..formulas import einsum, repeat, require_rank, truth
 from ..layer import Layer
 from ..registry import register_layer
-from .core import MASKED_SCORE, masked_softmax, refuse_random
+from .core import MASKED_SCORE, masked_softmax
+from .noise import refuse_random
 
 
 def _lags(b: Builder, queries: Dim, keys: Dim) -> Value:

@@ -8,9 +8,10 @@ import numpy as np
 
 from ....graph.dtypes import Array
 from ....graph.ir import Value
+from ...entries import OneOf
 from ...tensorflow.ops.formulas import flatten, move_axis, pad_axis, square
-from ...tensorflow.registry import OneOf
-from ..formulas import DATA_FORMAT, EPSILON, is_channels_first, require_rank, tf_op
+from ...tf_ops import tf_op
+from ..formulas import DATA_FORMAT, EPSILON, is_channels_first, require_rank
 from ..layer import Layer
 from ..registry import register_layer
 from .convolution import convolve

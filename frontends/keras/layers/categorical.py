@@ -10,12 +10,13 @@ import numpy as np
 from ....graph import dtypes, sizes
 from ....graph.builder import Builder
 from ....graph.ir import Value
+from ...entries import OneOf
 from ...tensorflow.ops.formulas import flatten
-from ...tensorflow.registry import OneOf
-from ..formulas import floats, per_axis, require_rank, tf_op
+from ...tf_ops import tf_op
+from ..formulas import floats, per_axis, require_rank
 from ..layer import Layer
+from ..policies import policy_of
 from ..registry import register_layer
-from ..tracer import policy_name
 
 MODES = OneOf("int", "one_hot", "multi_hot", "count", "binary")
 _CROSS_KEY = 0xDECAFCAFFE  # that of tf.sparse.cross_hashed
@@ -23,7 +24,7 @@ _CROSS_KEY = 0xDECAFCAFFE  # that of tf.sparse.cross_hashed
 
 def output_type(layer: Layer) -> str:
     """These layers' dtype is that of their output."""
-    name = policy_name(layer.config.get("dtype"))
+    name = policy_of(layer.config).name
     if name in dtypes.INTEGERS:
         return str(name)
     return "int64" if layer.config["output_mode"] == "int" else layer.dtype

@@ -7,14 +7,14 @@ from typing import Any
 
 from ....graph.ir import Value
 from ....graph.sizes import Dim
-from ...tensorflow.registry import OneOf
+from ...entries import OneOf
 from ..activations import activate
-from ..architecture import leaves
 from ..formulas import DATA_FORMAT, as_configured, channels_last, floats, spatial_rank
 from ..layer import Layer
+from ..nests import leaves
 from ..registry import register_layer
 from .convolution import convolve, geometry
-from .core import refuse_random
+from .noise import refuse_random
 
 Step = tuple[Value, list[Any]]
 

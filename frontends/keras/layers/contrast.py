@@ -8,10 +8,11 @@ from ....graph import sizes
 from ....graph.builder import Builder
 from ....graph.ir import Value
 from ....graph.sizes import Dim
+from ...entries import OneOf
 from ...tensorflow.ops.formulas import along, clamp, flatten
 from ...tensorflow.ops.resizing import lerp
-from ...tensorflow.registry import OneOf
-from ..formulas import DATA_FORMAT, floats, per_axis, tf_op
+from ...tf_ops import tf_op
+from ..formulas import DATA_FORMAT, floats, per_axis
 from ..layer import Layer
 from ..registry import register_layer
 from .images import on_batch

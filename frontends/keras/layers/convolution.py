@@ -10,8 +10,9 @@ from ....graph import primitives
 from ....graph.builder import Builder
 from ....graph.ir import Value
 from ....graph.sizes import Dim
+from ...entries import OneOf
 from ...tensorflow.ops.formulas import pad_axis
-from ...tensorflow.registry import OneOf
+from ...tf_ops import tf_op
 from ..activations import activate
 from ..formulas import (
     DATA_FORMAT,
@@ -22,11 +23,10 @@ from ..formulas import (
     per_axis,
     require_rank,
     spatial_rank,
-    tf_op,
 )
 from ..layer import Layer
 from ..registry import register_layer
-from .core import biased
+from .dense import biased
 
 _SETTINGS: dict[str, Any] = {
     "strides": 1,

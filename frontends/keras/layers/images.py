@@ -11,11 +11,12 @@ from ....graph import dtypes, sizes
 from ....graph.builder import Builder
 from ....graph.ir import Value
 from ....graph.sizes import Dim
-from ...tensorflow.registry import OneOf
-from ..formulas import DATA_FORMAT, as_configured, channels_last, floats, require_rank, tf_op
+from ...entries import OneOf
+from ...tf_ops import tf_op
+from ..formulas import DATA_FORMAT, as_configured, channels_last, floats, require_rank
 from ..layer import Layer
 from ..registry import register_layer
-from .core import refuse_random
+from .noise import refuse_random
 
 _RESIZE_OPS = {
     "nearest": "ResizeNearestNeighbor",

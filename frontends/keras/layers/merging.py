@@ -7,8 +7,8 @@ from collections.abc import Sequence
 
 from ....graph.builder import axis_of
 from ....graph.ir import Value
+from ...entries import OneOf
 from ...tensorflow.ops.formulas import both, either
-from ...tensorflow.registry import OneOf
 from ..formulas import EPSILON, einsum, floats, per_axis, promoted, truth, unit_length
 from ..layer import Layer
 from ..registry import register_layer
@@ -89,7 +89,7 @@ def _concatenated(layer: Layer, inputs: Sequence[Value], axis: int) -> Value:
     return layer.masked(y, either(b, *steps) if kind == "max" else both(b, *steps))
 
 
-@register_layer("Concatenate", axis=-1)
+@register_layer("Concatenate TFDConcat", axis=-1)
 def _concatenate(layer: Layer, inputs: Sequence[Value]) -> Value:
     return _concatenated(layer, inputs, layer.config["axis"])
 

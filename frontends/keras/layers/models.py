@@ -7,8 +7,9 @@ from typing import Any
 
 from ....graph.ir import Value
 from ...tensorflow.ops.formulas import flatten
-from ..architecture import Ref, Spec, leaves, mapped, schedule
+from ..architecture import LayerOutput, Spec, schedule
 from ..layer import Layer
+from ..nests import leaves, mapped
 from ..registry import register_layer
 from ..signature import declared_input
 
@@ -45,7 +46,7 @@ def _functional(layer: Layer, inputs: Any) -> Any:
     }
 
     def fetch(ref: Any) -> Any:
-        return results[ref.layer, ref.call][ref.result] if isinstance(ref, Ref) else ref
+        return results[ref.layer, ref.call][ref.result] if isinstance(ref, LayerOutput) else ref
 
     for spec, index in schedule(config):
         args, kwargs = mapped(fetch, [spec.calls[index].args, spec.calls[index].kwargs])

@@ -6,8 +6,9 @@ import numpy as np
 
 from ....graph.dtypes import Array
 from ....graph.ir import Value
-from ...tensorflow.registry import OneOf
-from ..formulas import EPSILON, floats, tf_op
+from ...entries import OneOf
+from ...tf_ops import tf_op
+from ..formulas import EPSILON, floats
 from ..layer import Layer
 from ..registry import register_layer
 from .categorical import MODES, encoded, output_type

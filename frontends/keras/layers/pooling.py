@@ -4,8 +4,9 @@ from __future__ import annotations
 
 from ....graph import sizes
 from ....graph.ir import Value
+from ...entries import OneOf
 from ...tensorflow.ops.formulas import along, mean
-from ...tensorflow.registry import OneOf
+from ...tf_ops import tf_op
 from ..formulas import (
     DATA_FORMAT,
     as_configured,
@@ -15,7 +16,6 @@ from ..formulas import (
     per_axis,
     require_rank,
     spatial_rank,
-    tf_op,
     truth,
 )
 from ..layer import Layer

@@ -8,11 +8,12 @@ from typing import Any
 
 from ....graph.builder import Builder
 from ....graph.ir import Value
+from ...entries import OneOf
 from ...tensorflow.ops.formulas import along, move_axis
-from ...tensorflow.registry import OneOf
-from ..architecture import Spec, leaves
+from ..architecture import Spec
 from ..formulas import floats, truth
 from ..layer import Layer
+from ..nests import leaves
 from ..registry import built_in, register_layer
 from . import cells
 
@@ -33,7 +34,7 @@ def _cell(layer: Layer) -> Callable[..., Any]:
     if "cell" in layer.config:
         return layer.sublayer("cell", layer.config["cell"])
     name = f"{layer.instance.spec.class_name}Cell"
-    config = {key: layer.config[key] for key in built_in()[name].keys & layer.config.keys()}
+    config = {key: layer.config[key] for key in built_in()[name].attributes & layer.config.keys()}
     return layer.sublayer("cell", Spec(name, "", {**config, "dtype": layer.dtype}, "keras"))
 
 

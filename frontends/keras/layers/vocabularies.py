@@ -14,9 +14,9 @@ from ....graph import dtypes, sizes
 from ....graph.builder import Builder
 from ....graph.dtypes import Array
 from ....graph.ir import Value
+from ...entries import OneOf
 from ...tensorflow.ops.formulas import flatten, pad_axis
-from ...tensorflow.registry import OneOf
-from ..formulas import tf_op
+from ...tf_ops import tf_op
 from ..layer import Layer
 from ..registry import register_layer
 from .categorical import MODES, encoded, equals, hashed, output_type

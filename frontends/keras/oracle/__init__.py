@@ -8,9 +8,8 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from ....base.errors import ConfigError
-from ...interface import Oracle
+from ...interface import DEFAULT_SIGNATURE, Oracle
 from ..files.reader import KerasFile
-from ..importer import SIGNATURE, generation_of
 
 if TYPE_CHECKING:
     from ..source import KerasSource
@@ -20,6 +19,8 @@ _BYTECODE = re.compile(r'"class_name": "(Lambda|__lambda__)"|_type": "lambda"')
 
 def _named_by_content(file: KerasFile, link: Path) -> str:
     """Keras goes by a file's suffix, and cellmill by what it holds."""
+    if file.form == "shards":
+        return str(file.path)  # its shards lie beside it
     suffix = {"archive": ".keras", "folder": "", "hdf5": ".h5", "json": ".json"}[file.form]
     if file.form == "hdf5" and file.lists is None:
         suffix = ".weights.h5"
@@ -35,9 +36,9 @@ def keras_oracle(source: KerasSource, scratch: Path) -> Oracle:
             f"verify.tensorflow: Keras would run the bytecode of a Lambda in {file.path}. "
             "Give verify.cases instead"
         )
-    function = source.load().model.functions[SIGNATURE]
+    function = source.load().model.functions[DEFAULT_SIGNATURE]
     settings = {
-        "generation": generation_of(file),
+        "generation": file.generation,
         "model": _named_by_content(file, scratch / "model"),
         "weights": checkpoint and _named_by_content(KerasFile(checkpoint), scratch / "newer"),
         "inputs": list(function.inputs),

@@ -30,9 +30,12 @@ def open_model(settings: Any) -> Any:
     def call(signature: str, inputs: Any) -> Any:
         given = [tf.constant(inputs[name]) for name in settings["inputs"]]
         nest = given[0] if len(given) == 1 else given
-        if not isinstance(model, keras.Sequential):
+        if type(model).__name__ == "FeatureSpace":
+            nest = dict(zip(sorted(model.features), given, strict=True))
+        elif not isinstance(model, keras.Sequential):
             nest = tf.nest.pack_sequence_as(model.input, given)
-        results = tf.nest.flatten(model(nest, training=False))
+        flags = {} if type(model).__name__ == "FeatureSpace" else {"training": False}
+        results = tf.nest.flatten(model(nest, **flags))
         # cellmill computes layers of 16 bits in float32.
         halves = (tf.float16, tf.bfloat16)
         results = [tf.cast(y, tf.float32) if y.dtype in halves else y for y in results]

@@ -10,7 +10,7 @@ from ....graph.ir import Value
 from ...tensorflow.items import Complex
 from ...tensorflow.ops.formulas import bilinear, conjugate, move_axis, square
 from ...tensorflow.values import PART_DTYPES
-from ..op import ON_COMPLEX, Handler, Op, Tensor, register
+from ..op import ON_COMPLEX, Handler, HloOp, Tensor, register
 from .products import convolution, dot_general
 from .regions import lone_op
 
@@ -20,7 +20,7 @@ def _parts(b: Builder, x: Tensor) -> Complex:
 
 
 @register("complex", elementwise=True)
-def _complex(op: Op) -> Complex:
+def _complex(op: HloOp) -> Complex:
     real, imag = op.values
     return Complex(real, op.b.broadcast(imag, real.shape))
 
@@ -29,7 +29,7 @@ register("real", elementwise=True)(lambda op: _parts(op.b, op.inputs[0]).real)
 register("imag", elementwise=True)(lambda op: _parts(op.b, op.inputs[0]).imag)
 
 
-def _convert(op: Op) -> Tensor:
+def _convert(op: HloOp) -> Tensor:
     b, z = op.b, _parts(op.b, op.inputs[0])
     if op.dtype == "bool":
         return b.binary("or", b.ne(z.real, 0), b.ne(z.imag, 0))
@@ -68,8 +68,8 @@ def _formula(function: Callable[..., Tensor]) -> Handler:
     return lambda op: function(op.b, *(_parts(op.b, x) for x in op.inputs))
 
 
-def _product(real: Callable[[Op], Value]) -> Handler:
-    def convert(op: Op) -> Complex:
+def _product(real: Callable[[HloOp], Value]) -> Handler:
+    def convert(op: HloOp) -> Complex:
         def times(x: Value, y: Value) -> Value:
             return real(dataclasses.replace(op, inputs=[x, y, *op.inputs[2:]]))
 
@@ -78,7 +78,7 @@ def _product(real: Callable[[Op], Value]) -> Handler:
     return convert
 
 
-def _sum(op: Op) -> Complex:
+def _sum(op: HloOp) -> Complex:
     if lone_op(op.regions[0]) != "add":
         op.refuse("complex numbers can only be summed")
     b, (x, start) = op.b, (_parts(op.b, each) for each in op.inputs)
@@ -105,7 +105,7 @@ def _transform(b: Builder, z: Complex, axis: int, inverse: bool) -> Complex:
 
 
 @register("fft", "fft_type fft_length")
-def _fft(op: Op) -> Tensor:
+def _fft(op: HloOp) -> Tensor:
     b, z, kind = op.b, _parts(op.b, op.inputs[0]), op.attrs["fft_type"]
     *outer, length = op.attrs["fft_length"]
     inverse = kind.startswith("I")

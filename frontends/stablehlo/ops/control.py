@@ -10,20 +10,20 @@ from ....graph.ir import Value, types_of
 from ....graph.sizes import Dim
 from ...tensorflow.control.scans import emit_scan
 from ...tensorflow.values import leaves, with_leaves
-from ..module import Block
-from ..op import Op, Tensor, register
+from ..module import HloBlock
+from ..op import HloOp, Tensor, register
 
 
 def _refilled(models: Sequence[Tensor], values: Sequence[Value]) -> list[Tensor]:
     return [x for x in with_leaves(models, values) if isinstance(x, Tensor)]
 
 
-def _apply(op: Op, block: Block, given: dict[int, Tensor]) -> list[Tensor]:
+def _apply(op: HloOp, block: HloBlock, given: dict[int, Tensor]) -> list[Tensor]:
     """Runs a loop's test or body, with some arguments in place of the loop's first values."""
     return op.translator.run(block, [given.get(place, x) for place, x in enumerate(op.inputs)])
 
 
-def _counter(op: Op, changing: Sequence[int]) -> tuple[int, Dim, Dim] | None:
+def _counter(op: HloOp, changing: Sequence[int]) -> tuple[int, Dim, Dim] | None:
     """The place, start and limit of a value that ends the loop by counting up to a size."""
     b, (test, body), makers = op.b, op.regions, op.translator.makers
     compare = makers.get(test.results[0])
@@ -51,7 +51,7 @@ def _counter(op: Op, changing: Sequence[int]) -> tuple[int, Dim, Dim] | None:
 
 
 @register("while")
-def _while(op: Op) -> Sequence[Tensor]:
+def _while(op: HloOp) -> Sequence[Tensor]:
     """What the body passes on untouched is used from outside, so weights stay weights."""
     b, (test, body), results = op.b, op.regions, list(op.inputs)
     changing = [p for p, name in enumerate(body.arguments) if body.results[p] != name]
@@ -90,17 +90,17 @@ def _while(op: Op) -> Sequence[Tensor]:
     return results
 
 
-def _branch(op: Op, place: int) -> list[Value]:
+def _branch(op: HloOp, place: int) -> list[Value]:
     return op.real(op.translator.run(op.regions[place], []))
 
 
 @register("if")
-def _if(op: Op) -> Sequence[Value]:
+def _if(op: HloOp) -> Sequence[Value]:
     return op.b.cond(op.value(0), *(functools.partial(_branch, op, place) for place in (0, 1)))
 
 
 @register("case")
-def _case(op: Op) -> Sequence[Tensor]:
+def _case(op: HloOp) -> Sequence[Tensor]:
     """An index that is out of range takes the last branch."""
     b, index, count = op.b, op.value(0), len(op.regions)
     if isinstance(known := b.known_size(index), int):

@@ -4,17 +4,16 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable, Sequence
-from typing import Any, cast
+from typing import cast
 
 import numpy as np
 
 from ....graph import dtypes, sizes
 from ....graph.builder import Builder
 from ....graph.ir import Value
-from ...tensorflow import op as tensorflow
 from ...tensorflow.ops.formulas import wide
-from ...tensorflow.registry import registered_ops
-from ..op import Op, register
+from ...tf_ops import tf_op
+from ..op import HloOp, register
 from .symbolic import selected_size
 
 Formula = Callable[..., Value]
@@ -55,7 +54,7 @@ def formula(
 
     def add(function: Formula) -> Formula:
         @register(kinds, elementwise=True, linear=linear)
-        def convert(op: Op) -> Value:
+        def convert(op: HloOp) -> Value:
             b, values = op.b, aligned(op.b, op.values)
             if widen:
                 return b.cast(function(b, *(wide(b, x) for x in values)), op.dtype)
@@ -113,18 +112,8 @@ def _subtract(b: Builder, x: Value, y: Value) -> Value:
     return b.sub(x, y)
 
 
-def _like_tensorflow(name: str) -> Formula:
-    """The formula of a TensorFlow op that has the same meaning, and needs only a builder."""
-
-    def apply(b: Builder, *values: Value) -> Value:
-        op = tensorflow.Op(name, {}, values, b, cast(Any, None))
-        return cast(Value, registered_ops()[name].handler(op))
-
-    return apply
-
-
-formula("tan")(_like_tensorflow("Tan"))
-formula("popcnt")(lambda b, x: b.cast(_like_tensorflow("PopulationCount")(b, x), x.dtype))
+formula("tan")(lambda b, x: tf_op(b, "Tan", x))
+formula("popcnt")(lambda b, x: b.cast(tf_op(b, "PopulationCount", x), x.dtype))
 
 
 # Newer exports hold these as composites, which bring their own formulas.
@@ -133,10 +122,10 @@ formula("popcnt")(lambda b, x: b.cast(_like_tensorflow("PopulationCount")(b, x),
     "mhlo.attributes mhlo.version",
     elementwise=True,
 )
-def _from_mhlo(op: Op) -> Value:
+def _from_mhlo(op: HloOp) -> Value:
     if op.attrs.get("mhlo.attributes") or op.attrs.get("mhlo.version", 1) != 1:
         op.refuse("only version 1, with no attributes, is supported")
-    return _like_tensorflow(op.kind.removeprefix("@mhlo.").capitalize())(op.b, *op.values)
+    return cast(Value, tf_op(op.b, op.kind.removeprefix("@mhlo.").capitalize(), *op.values))
 
 
 @formula("sign")
@@ -158,7 +147,7 @@ def _round_away(b: Builder, x: Value) -> Value:
 
 
 @register("power", elementwise=True)
-def _power(op: Op) -> Value:
+def _power(op: HloOp) -> Value:
     if op.dtype not in dtypes.FLOATS:
         op.refuse(f"it is not supported on {op.dtype}")
     return op.b.binary("pow", *aligned(op.b, op.values))
@@ -188,7 +177,7 @@ def _bits(x: Value) -> int:
 
 
 @register("shift_left shift_right_logical shift_right_arithmetic", elementwise=True)
-def _shift(op: Op) -> Value:
+def _shift(op: HloOp) -> Value:
     """The count is unsigned, and a large one shifts everything out."""
     b, (x, count) = op.b, aligned(op.b, op.values)
     bits = _bits(x)
@@ -208,19 +197,19 @@ def _leading_zeros(b: Builder, x: Value) -> Value:
 
 
 @register("convert", elementwise=True)
-def _convert(op: Op) -> Value:
+def _convert(op: HloOp) -> Value:
     return op.b.cast(op.value(0), op.dtype)
 
 
 @register("bitcast_convert", elementwise=True)
-def _bitcast(op: Op) -> Value:
+def _bitcast(op: HloOp) -> Value:
     if "bool" in (op.dtype, op.value(0).dtype):
         op.refuse("it is not supported on bool")
     return op.b.bitcast(op.value(0), op.dtype)
 
 
 @register("reduce_precision", "exponent_bits mantissa_bits", elementwise=True)
-def _reduce_precision(op: Op) -> Value:
+def _reduce_precision(op: HloOp) -> Value:
     """Rounds the mantissa to even. Too large an exponent gives infinity, and too small zero."""
     b, x = op.b, op.value(0)
     mantissa, unsigned = _MANTISSA_BITS[x.dtype], f"uint{_bits(x)}"
@@ -246,7 +235,7 @@ def total_order(b: Builder, x: Value) -> Value:
 
 
 @register("compare", "comparison_direction compare_type", elementwise=True)
-def _compare(op: Op) -> Value:
+def _compare(op: HloOp) -> Value:
     b, (x, y), direction = op.b, aligned(op.b, op.values), op.attrs["comparison_direction"]
     if op.attrs.get("compare_type") == "TOTALORDER" or x.dtype == "bool":
         x, y = total_order(b, x), total_order(b, y)
@@ -260,7 +249,7 @@ def _compare(op: Op) -> Value:
 
 
 @register("select", elementwise=True, linear=True)
-def _select(op: Op) -> Value:
+def _select(op: HloOp) -> Value:
     b, (condition, x, y) = op.b, op.values
     if not (condition.rank or x.rank or y.rank):
         if (known := b.constant_value(condition)) is not None and x.dtype not in dtypes.FLOATS:

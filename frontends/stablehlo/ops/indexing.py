@@ -13,7 +13,7 @@ from ....graph.builder import Builder, replaced
 from ....graph.ir import Value
 from ....graph.sizes import Dim
 from ...tensorflow.ops.formulas import along, both, clamp
-from ..op import Op, register
+from ..op import HloOp, register
 from .regions import lone_op
 from .shapes import inverse
 
@@ -43,24 +43,26 @@ def _window(b: Builder, x: Value, starts: Mapping[int, Value], shape: Sequence[D
     return b.dynamic_slice(x, [moving.get(a, 0) for a in range(x.rank)], shape) if moving else x
 
 
-def _strided(op: Op, starts: Sequence[Dim], limits: Sequence[Dim], steps: Sequence[int]) -> Value:
+def _strided(
+    op: HloOp, starts: Sequence[Dim], limits: Sequence[Dim], steps: Sequence[int]
+) -> Value:
     counts = [sizes.ceildiv(z - a, step) for a, z, step in zip(starts, limits, steps, strict=True)]
     return op.b.slice(op.value(0), starts, counts, steps)
 
 
 @register("slice", "start_indices limit_indices strides", linear=True)
-def _slice(op: Op) -> Value:
+def _slice(op: HloOp) -> Value:
     return _strided(op, *(op.attrs[name] for name in ("start_indices", "limit_indices", "strides")))
 
 
 @register("dynamic_slice", "slice_sizes", linear=True)
-def _dynamic_slice(op: Op) -> Value:
+def _dynamic_slice(op: HloOp) -> Value:
     x, *starts = op.values
     return _window(op.b, x, dict(enumerate(starts)), op.attrs["slice_sizes"])
 
 
 @register("real_dynamic_slice", linear=True)
-def _real_dynamic_slice(op: Op) -> Value:
+def _real_dynamic_slice(op: HloOp) -> Value:
     """With symbolic sizes, JAX writes `dynamic_slice` so: a clamped start, and that plus a size."""
     b, (x, start, limit, _), tensors = op.b, op.values, op.translator.tensors
     starts, limits, steps = op.sizes_in(start), op.sizes_in(limit), op.integers(3)
@@ -81,7 +83,7 @@ def _real_dynamic_slice(op: Op) -> Value:
 
 
 @register("dynamic_update_slice", linear=True)
-def _dynamic_update(op: Op) -> Value:
+def _dynamic_update(op: HloOp) -> Value:
     b, (x, update, *starts) = op.b, op.values
     shape = [a if b.same(a, c) else c for a, c in zip(x.shape, update.shape, strict=True)]
     update = b.coerce(update, shape, "updating a slice")
@@ -123,7 +125,7 @@ def _places(
 
 # Sorted or unique indices are promises that only allow faster code.
 @register("gather dynamic_gather", "dimension_numbers slice_sizes indices_are_sorted", linear=True)
-def _gather(op: Op) -> Value:
+def _gather(op: HloOp) -> Value:
     b, x, numbers = op.b, op.value(0), op.attrs["dimension_numbers"]
     window = list(op.attrs["slice_sizes"] if op.kind == "gather" else op.dims(2))
     batching = numbers["operand_batching_dims"], numbers["start_indices_batching_dims"]
@@ -162,7 +164,7 @@ def _gather(op: Op) -> Value:
     return b.reshape(result, shape)
 
 
-def _scatter_mode(op: Op, updates: Value) -> tuple[str, Value]:
+def _scatter_mode(op: HloOp, updates: Value) -> tuple[str, Value]:
     region = op.regions[0]
     if region.results == region.arguments[1:]:
         return "set", updates
@@ -174,7 +176,7 @@ def _scatter_mode(op: Op, updates: Value) -> tuple[str, Value]:
 
 
 @register("scatter", "scatter_dimension_numbers indices_are_sorted unique_indices")
-def _scatter(op: Op) -> Value:
+def _scatter(op: HloOp) -> Value:
     """A window that does not fit is dropped whole, as in XLA."""
     if len(op.inputs) != 3:
         op.refuse("it must update one tensor")

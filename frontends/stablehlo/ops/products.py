@@ -11,7 +11,7 @@ from ....graph.builder import Builder
 from ....graph.ir import Value
 from ....graph.sizes import Dim
 from ...tensorflow.ops.formulas import pad_axis
-from ..op import Op, register
+from ..op import HloOp, register
 from .shapes import inverse, padded, split_padding, spread, transposed
 
 _MAX_WEIGHT_STEPS = 64
@@ -19,7 +19,7 @@ _MAX_SPACE = 3
 Padding = Sequence[tuple[Dim, Dim]]
 
 
-def _is_weight(op: Op, x: Value) -> bool:
+def _is_weight(op: HloOp, x: Value) -> bool:
     """Whether a value plainly follows from variables and constants alone."""
     pending = [x]
     for _ in range(_MAX_WEIGHT_STEPS):
@@ -32,7 +32,7 @@ def _is_weight(op: Op, x: Value) -> bool:
     return False
 
 
-def _operands(op: Op) -> tuple[Value, Value]:
+def _operands(op: HloOp) -> tuple[Value, Value]:
     """The two operands in one type, which holds them and the result."""
     names = {op.value(0).dtype, op.value(1).dtype, op.dtype.replace("complex64", "float32")}
     names = {name.replace("complex128", "float64").replace("bool", "int32") for name in names}
@@ -46,7 +46,7 @@ def _operands(op: Op) -> tuple[Value, Value]:
     return op.b.cast(op.value(0), dtype), op.b.cast(op.value(1), dtype)
 
 
-def _result(op: Op, y: Value) -> Value:
+def _result(op: HloOp, y: Value) -> Value:
     return y if op.dtype.startswith("complex") else op.b.cast(y, op.dtype)
 
 
@@ -74,7 +74,7 @@ def _contract(
 
 # Every precision is met, as on XLA's CPU back end.
 @register("dot_general", "dot_dimension_numbers precision_config")
-def dot_general(op: Op) -> Value:
+def dot_general(op: HloOp) -> Value:
     b, (x, y), numbers = op.b, _operands(op), op.attrs["dot_dimension_numbers"]
     batch, summed = (
         [numbers[f"{side}_{role}_dimensions"] for side in ("lhs", "rhs")]
@@ -141,7 +141,7 @@ def _by_phases(
     "dimension_numbers window_strides padding lhs_dilation rhs_dilation window_reversal "
     "feature_group_count batch_group_count precision_config",
 )
-def convolution(op: Op) -> Value:
+def convolution(op: HloOp) -> Value:
     b, (x, weights), numbers = op.b, _operands(op), op.attrs["dimension_numbers"]
     count, groups = x.rank - 2, op.attrs["feature_group_count"]
     if op.attrs["batch_group_count"] != 1:

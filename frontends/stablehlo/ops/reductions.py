@@ -9,14 +9,14 @@ import numpy as np
 
 from ....graph.ir import Value
 from ...tensorflow.ops.formulas import flatten
-from ..op import Op, register
+from ..op import HloOp, register
 from .elementwise import combine
 from .regions import combined, is_identity, probes, reduction_kind, tried
 
 _COMPARING = frozenset({"compare", "select", "and", "or", "not"})
 
 
-def _arg_kind(op: Op) -> str | None:
+def _arg_kind(op: HloOp) -> str | None:
     """`max` or `min`, if the op finds the first such element and its place, with NaN winning."""
     region, counter = op.regions[0], op.maker(1)
     if len(op.inputs) != 4 or counter is None or not counter.kind.endswith("iota"):
@@ -51,7 +51,7 @@ def _arg_kind(op: Op) -> str | None:
 
 
 def fold_rows(
-    op: Op, rows: Sequence[Value], starts: Sequence[Value], *, reverse: bool = False
+    op: HloOp, rows: Sequence[Value], starts: Sequence[Value], *, reverse: bool = False
 ) -> tuple[Sequence[Value], Sequence[Value]]:
     """Applies the op's region down the first axis. Gives the last results, and all of them."""
     b = op.b
@@ -68,7 +68,7 @@ def fold_rows(
 
 
 @register("reduce", "dimensions")
-def _reduce(op: Op) -> Sequence[Value]:
+def _reduce(op: HloOp) -> Sequence[Value]:
     b, values, axes = op.b, op.values, sorted(op.attrs["dimensions"])
     xs, starts = values[: len(values) // 2], values[len(values) // 2 :]
     if kind := reduction_kind(op.regions[0]):

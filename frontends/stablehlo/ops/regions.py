@@ -13,14 +13,14 @@ import numpy as np
 from ....graph import dtypes, kernels
 from ....graph.dtypes import Array
 from ....graph.ir import Value
-from ..module import Block
-from ..op import Op
+from ..module import HloBlock
+from ..op import HloOp
 
 _KINDS = {"add": "add", "multiply": "mul", "maximum": "max", "minimum": "min"}
 _BOOL_KINDS = {"or": "max", "add": "max", "and": "min", "multiply": "min"}
 
 
-def lone_op(region: Block) -> str | None:
+def lone_op(region: HloBlock) -> str | None:
     """The op, if the region is nothing but one op on its two arguments."""
     if len(region.instructions) != 1 or len(region.arguments) != 2:
         return None
@@ -30,18 +30,18 @@ def lone_op(region: Block) -> str | None:
     return only.kind if only.results == region.results and (in_order or swapped) else None
 
 
-def reduction_kind(region: Block) -> str | None:
+def reduction_kind(region: HloBlock) -> str | None:
     """The kind of the primitive reduction that does what the region does."""
     kinds = _KINDS | _BOOL_KINDS if region.types[0].dtype == "bool" else _KINDS
     return kinds.get(lone_op(region) or "")
 
 
-def is_identity(op: Op, kind: str, start: Value) -> bool:
+def is_identity(op: HloOp, kind: str, start: Value) -> bool:
     known = op.b.evaluate(start)
     return known is not None and bool(known == kernels.identity(kind, start.dtype))
 
 
-def combined(op: Op, arguments: Sequence[Value]) -> list[Value]:
+def combined(op: HloOp, arguments: Sequence[Value]) -> list[Value]:
     """The results of the op's region, for whole tensors of one shape."""
     results = op.real(op.translator.run(op.regions[0], arguments, lifted=True))
     return [op.b.broadcast(result, arguments[0].shape) for result in results]
@@ -58,7 +58,7 @@ def probes(dtype: str) -> Array:
     return np.array([limits.min, max(limits.min, -1), 0, 1, 2, limits.max], dtype)
 
 
-def tried(op: Op, arguments: Sequence[Array]) -> list[Array]:
+def tried(op: HloOp, arguments: Sequence[Array]) -> list[Array]:
     """What the op's region gives for vectors of numbers."""
     b, found = op.b, list[Array | None]()
 

@@ -14,7 +14,7 @@ from ....graph.ir import Value
 from ....graph.sizes import Dim
 from ...tensorflow.items import Complex
 from ...tensorflow.ops.formulas import along, pad_axis
-from ..op import Op, Tensor, register
+from ..op import HloOp, Tensor, register
 
 # A float constant that repeats one number may be a bias that has yet to be trained. Up to this
 # size it is stored whole, so that the program stays the same once it is.
@@ -27,7 +27,7 @@ def _may_be_learned(scalar: Array) -> bool:
 
 
 @register("constant", "value", elementwise=True)
-def _constant(op: Op) -> Tensor:
+def _constant(op: HloOp) -> Tensor:
     b, array, shape = op.b, op.attrs["value"], op.result_shape()
     if array is None:
         op.refuse("its elements are not stored in the module")
@@ -44,20 +44,20 @@ def _constant(op: Op) -> Tensor:
 
 
 @register("iota dynamic_iota", "iota_dimension")
-def _iota(op: Op) -> Value:
+def _iota(op: HloOp) -> Value:
     b, shape, axis = op.b, op.result_shape(), op.attrs["iota_dimension"]
     return b.broadcast(along(b, b.iota(shape[axis], op.dtype), axis, len(shape)), shape)
 
 
 @register("@AllocateBuffer", "indices_of_shape_operands mhlo.backend_config")
-def _empty(op: Op) -> Value:
+def _empty(op: HloOp) -> Value:
     return op.b.full(op.dims(0) if op.inputs else op.result_shape(), 0, op.dtype)
 
 
 @register("sdy.sharding_constraint sdy.reshard", "sharding")
 @register("@Sharding @annotate_device_placement @LayoutConstraint @xla.sdy.FuncResultSharding")
 @register("optimization_barrier", elementwise=True)
-def _identity(op: Op) -> Sequence[Tensor]:
+def _identity(op: HloOp) -> Sequence[Tensor]:
     return op.inputs
 
 
@@ -74,12 +74,12 @@ def inverse(order: Sequence[int]) -> list[int]:
 
 
 @register("transpose", "permutation", linear=True)
-def _transpose(op: Op) -> Value:
+def _transpose(op: HloOp) -> Value:
     return transposed(op.b, op.value(0), op.attrs["permutation"])
 
 
 @register("reshape dynamic_reshape", linear=True)
-def _reshape(op: Op) -> Value:
+def _reshape(op: HloOp) -> Value:
     return op.b.reshape(op.value(0), op.result_shape())
 
 
@@ -89,7 +89,7 @@ def _reshape(op: Op) -> Value:
     "broadcast_dimensions known_expanding_dimensions known_nonexpanding_dimensions",
     linear=True,
 )
-def _broadcast(op: Op) -> Value:
+def _broadcast(op: HloOp) -> Value:
     b, x, shape, targets = op.b, op.value(0), op.result_shape(), op.attrs["broadcast_dimensions"]
     placed = dict(zip(targets, x.shape, strict=True))
     x = b.transpose(x, inverse(targets))
@@ -103,12 +103,12 @@ def _broadcast(op: Op) -> Value:
 
 
 @register("concatenate", "dimension", linear=True)
-def _concatenate(op: Op) -> Value:
+def _concatenate(op: HloOp) -> Value:
     return op.b.concat(op.values, op.attrs["dimension"])
 
 
 @register("reverse", "dimensions", linear=True)
-def _reverse(op: Op) -> Value:
+def _reverse(op: HloOp) -> Value:
     x = op.value(0)
     for axis in op.attrs["dimensions"]:
         x = op.b.reverse(x, axis)
@@ -143,7 +143,7 @@ def padded(b: Builder, x: Value, padding: Sequence[Sequence[Dim]], fill: Operand
 
 
 @register("pad dynamic_pad", "edge_padding_low edge_padding_high interior_padding", linear=True)
-def _pad(op: Op) -> Value:
+def _pad(op: HloOp) -> Value:
     b, x, fill = op.b, op.value(0), op.value(1)
     if op.kind == "pad":
         low, high = op.attrs["edge_padding_low"], op.attrs["edge_padding_high"]

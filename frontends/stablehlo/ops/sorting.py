@@ -14,7 +14,7 @@ from ....graph.dtypes import Array
 from ....graph.ir import Value
 from ....graph.sizes import Dim
 from ...tensorflow.ops.formulas import move_axis, take_along_last
-from ..op import Op, register
+from ..op import HloOp, register
 from .elementwise import total_order
 from .regions import probes, tried
 
@@ -44,7 +44,7 @@ class _Key(NamedTuple):
         return np.where(np.isnan(x), 9, x) if self.order == "plain" else x
 
 
-def _keys(op: Op, xs: Sequence[Value]) -> list[_Key]:
+def _keys(op: HloOp, xs: Sequence[Value]) -> list[_Key]:
     """The keys that the op's comparator sorts by, the most important first."""
     keys: list[_Key] = []
     for place, x in enumerate(xs):
@@ -65,7 +65,7 @@ def _keys(op: Op, xs: Sequence[Value]) -> list[_Key]:
     return keys
 
 
-def _sorted(op: Op, xs: Sequence[Value], axis: int, count: Dim | None = None) -> list[Value]:
+def _sorted(op: HloOp, xs: Sequence[Value], axis: int, count: Dim | None = None) -> list[Value]:
     b, order = op.b, None
     keys, xs = (
         _keys(op, xs),
@@ -83,7 +83,7 @@ def _sorted(op: Op, xs: Sequence[Value], axis: int, count: Dim | None = None) ->
 
 # A stable sort serves where any is allowed.
 @register("sort", "dimension is_stable")
-def _sort(op: Op) -> list[Value]:
+def _sort(op: HloOp) -> list[Value]:
     return _sorted(op, op.values, op.attrs.get("dimension", -1))
 
 
@@ -91,7 +91,7 @@ def _sort(op: Op) -> list[Value]:
 @register(
     "@ApproxTopK @stablehlo.dynamic_approx_top_k", "mhlo.backend_config indices_of_shape_operands"
 )
-def _approximate_top_k(op: Op) -> list[Value]:
+def _approximate_top_k(op: HloOp) -> list[Value]:
     settings = dict(op.attrs.get("mhlo.backend_config") or op.attrs["backend_config"])
     count = settings.pop("top_k") if op.kind == "@ApproxTopK" else op.dims(4)[0]
     axis = settings.pop("reduction_dim")
@@ -108,17 +108,17 @@ def _top(b: Builder, x: Value, count: Dim, *, largest: bool = True) -> list[Valu
 
 
 @register("chlo.top_k", "k")
-def _top_k(op: Op) -> list[Value]:
+def _top_k(op: HloOp) -> list[Value]:
     return _top(op.b, op.value(0), op.attrs["k"])
 
 
 @register("@stablehlo.dynamic_top_k")
-def _dynamic_top_k(op: Op) -> list[Value]:
+def _dynamic_top_k(op: HloOp) -> list[Value]:
     return _top(op.b, op.value(0), op.dims(1)[0])
 
 
 @register("@mhlo.topk", "mhlo.attributes mhlo.version")
-def _older_top_k(op: Op) -> list[Value]:
+def _older_top_k(op: HloOp) -> list[Value]:
     settings = op.attrs["mhlo.attributes"]
     if not {"k", "largest"}.issuperset(settings) or op.attrs.get("mhlo.version", 1) != 1:
         op.refuse(f"the settings {settings} are not supported")

@@ -14,18 +14,18 @@ from ....graph import sizes
 from ....graph.ir import Value
 from ....graph.sizes import Dim
 from ..module import Name
-from ..op import Op, register
+from ..op import HloOp, register
 
 _SPECIFICATION = re.compile(r"shapes specifications: (.*?)\. (?:Obtained|Please)")
 _MAX_REASON = 160
 
 
-def _size(op: Op, name: Name) -> Dim | None:
+def _size(op: HloOp, name: Name) -> Dim | None:
     value = op.translator.tensors.get(name)
     return op.b.known_size(value) if isinstance(value, Value) else None
 
 
-def _matches(op: Op, name: Name, pattern: Any) -> bool:
+def _matches(op: HloOp, name: Name, pattern: Any) -> bool:
     """Whether a scalar is a given size, or is made as `(op, *operands)`."""
     if not isinstance(pattern, tuple):
         return bool(_size(op, name) == pattern)
@@ -37,7 +37,7 @@ def _matches(op: Op, name: Name, pattern: Any) -> bool:
     )
 
 
-def selected_size(op: Op) -> Dim | None:
+def selected_size(op: HloOp) -> Dim | None:
     """The size that a `select` gives, if it is part of a floor division or remainder of sizes."""
     result, last = op.instruction.results[0], op.maker(2)
     if last is not None and last.kind in ("divide", "remainder"):
@@ -60,12 +60,12 @@ def selected_size(op: Op) -> Dim | None:
 
 
 @register("get_dimension_size", "dimension")
-def _dimension(op: Op) -> Value:
+def _dimension(op: HloOp) -> Value:
     return op.b.size(op.inputs[0].shape[op.attrs["dimension"]], op.dtype)
 
 
 @register("@shape_assertion", "error_message")
-def _assertion(op: Op) -> list[Value]:
+def _assertion(op: HloOp) -> list[Value]:
     b, test, message = op.b, op.maker(0), op.attrs.get("error_message", "")
     shapes = _SPECIFICATION.search(message)
     detail = printable((shapes[1] if shapes else message.partition(". ")[0])[:_MAX_REASON])

@@ -12,7 +12,7 @@ from ....graph.builder import Builder
 from ....graph.ir import Value
 from ....graph.sizes import Dim
 from ...tensorflow.ops.formulas import move_axis
-from ..op import Op, register
+from ..op import HloOp, register
 from .reductions import fold_rows
 from .regions import combined, is_identity, reduction_kind
 from .shapes import padded, spread
@@ -37,7 +37,7 @@ class _Axis(NamedTuple):
 _UNTOUCHED = _Axis(1, 1, 1, 1, 0, 0)
 
 
-def _axes(op: Op, count: int) -> list[_Axis]:
+def _axes(op: HloOp, count: int) -> list[_Axis]:
     if op.kind == "reduce_window":
         widths = op.attrs["window_dimensions"]
         names = ("window_strides", "base_dilations", "window_dilations")
@@ -92,7 +92,7 @@ def _as_primitive(b: Builder, kind: str, x: Value, axes: Sequence[_Axis]) -> Val
 
 
 def _by_taps(
-    op: Op, xs: Sequence[Value], starts: Sequence[Value], axes: Sequence[_Axis]
+    op: HloOp, xs: Sequence[Value], starts: Sequence[Value], axes: Sequence[_Axis]
 ) -> list[Value]:
     b, widths = op.b, [axis.width for axis in axes]
     fixed = [width for width in widths if isinstance(width, int)]
@@ -116,7 +116,7 @@ def _by_taps(
     "reduce_window", "window_dimensions window_strides base_dilations window_dilations padding"
 )
 @register("@stablehlo.dynamic_reduce_window")
-def _reduce_window(op: Op) -> Sequence[Value]:
+def _reduce_window(op: HloOp) -> Sequence[Value]:
     b, count = op.b, len(op.instruction.results)
     xs, starts, axes = op.values[:count], op.values[count : 2 * count], _axes(op, count)
     kind = reduction_kind(op.regions[0])

@@ -6,34 +6,24 @@ from collections.abc import Iterable
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from ....formats.recognise import is_graph, saved_model_file
-from ...interface import Loaded, Oracle, Source
-from ...options import SourceOptions
+from ....formats.recognise import is_graph
+from ...interface import FileSource, Loaded, Oracle
 
 if TYPE_CHECKING:
     from ....formats.frozen_graph import FrozenGraph
 
 
-class FrozenGraphSource(Source):
+class FrozenGraphSource(FileSource):
     """A GraphDef, binary or text. Its one function runs from `inputs` to `outputs`."""
 
     kind = "frozen_graph"
     title = "a frozen graph (.pb or .pbtxt)"
     suffixes = (".pb", ".pbtxt", ".graphdef")
-
-    def __init__(self, options: SourceOptions) -> None:
-        super().__init__(options)
-        self.refuse_options("checkpoint", "master_spec", "tags", "rename")
-        assert options.model is not None
-        self.path = self.files["weights/graph"] = options.model
-        self.confine()
+    role = "weights"
 
     @classmethod
-    def recognises(cls, options: SourceOptions) -> bool:
-        path = options.model
-        if path is None or not path.is_file() or saved_model_file(path):
-            return False
-        return path.suffix.lower() in cls.suffixes or is_graph(path)
+    def begins_as_one(cls, path: Path) -> bool:
+        return is_graph(path)
 
     @classmethod
     def check_complete(cls, path: Path) -> None:

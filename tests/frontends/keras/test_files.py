@@ -11,7 +11,7 @@ from commands import invoke
 from keras_files import Converted, layer, sequential, write_h5, write_keras, write_weights
 from shared_data import SHARED, needs_shared, read_case
 
-from cellmill.base.errors import ConfigError, FormatError, InputError, ModelError
+from cellmill.base.errors import CellmillError, ConfigError, FormatError, InputError, ModelError
 from cellmill.frontends.keras.files import hdf5
 from cellmill.frontends.keras.files.reader import KerasFile
 from cellmill.runtime import load
@@ -96,6 +96,26 @@ def test_keras_2_0_has_a_bare_list_of_layers_and_its_own_hard_sigmoid(tmp_path):
     assert_close(Converted(path)({"y_input": X})["y"], wanted, 1e-5, "y")
 
 
+def test_gelu_in_a_file_from_before_keras_had_one_is_custom(tmp_path):
+    first = layer("Activation", "y", activation="gelu", batch_input_shape=[None, 3])
+    path = write_h5(tmp_path / "m.h5", {"class_name": "Sequential", "config": [first]}, {"y": {}})
+    with pytest.raises(ModelError, match="gelu is a custom function"):
+        Converted(path)
+
+
+@pytest.mark.parametrize(
+    ("shard", "message"),
+    [("gone.h5", "gone.h5 is not beside it"), ("../a.h5", "no whole index"), ("b.h5", "another")],
+)
+def test_shards_must_lie_beside_their_index_and_not_overlap(shard, message, tmp_path):
+    for name in ("a.h5", "b.h5"):
+        write_weights(tmp_path / name, {"layers/dense": weights(0)})
+    index = tmp_path / "m.weights.json"
+    index.write_text(json.dumps({"weight_map": {"/layers/dense/vars": ["a.h5", shard]}}))
+    with pytest.raises(CellmillError, match=message):
+        Converted(dense(tmp_path / "m.keras"), checkpoint=index)
+
+
 def test_weights_are_read_in_small_pieces(tmp_path, monkeypatch):
     array = np.arange(60, dtype="float32").reshape(2, 5, 6)
     file = KerasFile(write_weights(tmp_path / "w.h5", {"a": [array]}))
@@ -152,20 +172,25 @@ def test_one_message_names_all_that_is_custom_or_unknown(tmp_path):
     assert all(part in str(raised.value) for part in [*parts, "Attention at mine"])
 
 
-def test_a_quantized_layer_is_refused_and_a_mixed_one_warns(tmp_path):
-    with pytest.raises(ModelError, match=r"y \(Dense\).*int8_from_float32"):
-        Converted(dense(tmp_path / "m.keras", dtype="int8_from_float32"))
+def test_a_layer_in_int4_is_refused_and_a_mixed_one_warns(tmp_path):
+    with pytest.raises(ModelError, match=r"Dense at y: it is quantized to int4.*unquantized$"):
+        Converted(dense(tmp_path / "m.keras", dtype="int4_from_float32"))
     (warning,) = Converted(dense(tmp_path / "m.keras", dtype="mixed_float16")).warnings
     assert "compute in float32" in warning
 
 
-def test_dropout_that_is_switched_on_is_refused(tmp_path):
+def test_dropout_that_is_switched_on_is_refused_unless_allowed(tmp_path):
     drop = layer("Dropout", "y", rate=0.5) | {"inbound_nodes": [[["x", 0, 0, {"training": True}]]]}
     layers = [layer("InputLayer", "x", batch_input_shape=[None, 3]), drop]
     config = {"layers": layers, "input_layers": [["x", 0, 0]], "output_layers": [["y", 0, 0]]}
     path = write_h5(tmp_path / "m.h5", {"class_name": "Model", "config": config}, {"y": {}})
     with pytest.raises(ModelError, match="training=True"):
         Converted(path)
+    converted, ones = Converted(path, random="allow"), np.ones((2000, 3), "float32")
+    first, second = (converted([ones])["y"] for _ in range(2))
+    assert set(first.flat) == {0, 2}
+    assert first.mean() == pytest.approx(1, abs=0.1)
+    assert (first != second).mean() == pytest.approx(0.5, abs=0.05)
     drop["inbound_nodes"] = [[["y", 0, 0, {}]]]
     with pytest.raises(ModelError, match="depends on itself"):
         Converted(write_h5(path, {"class_name": "Model", "config": config}, {"y": {}}))

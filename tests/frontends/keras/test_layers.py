@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 from assertions import difference
 from commands import invoke
-from keras_cases import FAMILIES, Cases
+from keras_cases import FAMILIES, WORDS, Cases
 from keras_files import Converted
 from tf_compare import tf
 
@@ -132,6 +132,67 @@ def test_a_weights_file_replaces_the_weights(package, name, tmp_path):
         converted = Converted(source, checkpoint=tmp_path / name)
         feeds = [np.ones((2, 4, 2), "float32")]
         assert_same(converted(feeds), results(newer, feeds))
+
+
+def test_sharded_weights_replace_the_weights(tmp_path):
+    keras = importlib.import_module("keras")
+    model = keras.Sequential([keras.Input([4, 8]), keras.layers.GRU(8), keras.layers.Dense(9)])
+    model.save(path := tmp_path / "model.keras")
+    randomise(model)
+    model.save_weights(index := tmp_path / "newer.weights.json", max_shard_size=800 / 2**30)
+    assert len(list(tmp_path.glob("newer_*.h5"))) > 2
+    feeds = [np.ones((2, 4, 8), "float32")]
+    assert_same(Converted(path, checkpoint=index)(feeds), results(model, feeds))
+
+
+def test_layers_in_int8_match_keras(tmp_path):
+    c = Cases(keras := importlib.import_module("keras"))
+    L, x, image = c.layers, c.floats(5, 4), c.floats(5, 4, 2)
+    c.with_mask(L.Dense(3)(c.masked()))
+    unrounded, coarse = L.EinsumDense("abc,cd->abd", (5, 2)), L.Dense(2)
+    c.each(x, L.Dense(3, "tanh"), L.Dense(4, use_bias=False), unrounded, coarse)
+    c.each(x, L.EinsumDense("abc,cde->abde", (None, 2, 3), "relu", "e"))
+    c.each(x, L.EinsumDense("abc,bcd->abd", (5, 3)), L.EinsumDense("abc,dc->adb", (3, 5)))
+    c.each(image, L.EinsumDense("abcd,cde->abe", (5, 3), bias_axes="e"))
+    c.each(image, L.EinsumDense("...c,cd->...d", 3), L.EinsumDense("ab...,bd->ad...", 3))
+    randomise(model := keras.Model(c.inputs, c.outputs))
+    narrow = keras.quantizers.AbsMaxQuantizer(value_range=(-7, 7), epsilon=0.1)
+    settings = keras.quantizers.Int8QuantizationConfig
+    unrounded.quantize(config=settings(activation_quantizer=None))
+    coarse.quantize(config=settings(activation_quantizer=narrow))
+    model.quantize("int8")
+    model.save(path := tmp_path / "model.keras")
+    assert_same(Converted(path)(c.feeds), results(model, c.feeds))
+
+
+@generations
+@pytest.mark.parametrize("mode", ["concat", "dict"])
+def test_a_feature_space_converts_alone_and_inside_a_model(package, mode, tmp_path):
+    keras = importlib.import_module(package)
+    space = keras.utils.FeatureSpace
+    features = {
+        "z": "float_normalized",
+        "b": "float_normalized",
+        "n": "float",
+        "r": space.float_rescaled(2.0, 1.0),
+        "d": space.float_discretized(3),
+        "t": "string_categorical",
+        "s": space.string_categorical(output_mode="int" if mode == "dict" else "one_hot"),
+        "i": "integer_categorical",
+        "h": space.string_hashed(5),
+    }
+    random = np.random.default_rng(0)
+    data = {name: random.normal(ord(name), size=(9, 1)).astype("float32") for name in "zbnrd"}
+    data |= {name: random.choice(np.array(WORDS, "O"), (9, 1)) for name in "tsh"}
+    data["i"] = random.integers(5, size=(9, 1))
+    space = space(features, mode, crosses=[("s", "i"), ("d", "h")], crossing_dim=7)
+    space.adapt(tf.data.Dataset.from_tensors({name: x[:5] for name, x in data.items()}))
+    expected = [y.numpy() for y in tf.nest.flatten(space(data))]
+    data |= {name: np.char.encode(data[name].astype(str)).astype("O") for name in "tsh"}
+    data["i"] = data["i"].astype(space.features["i"].dtype)
+    for model in (space, keras.Model(space.get_inputs(), space.get_encoded_features())):
+        model.save(path := tmp_path / "model.keras")
+        assert_same(Converted(path)(data), expected)
 
 
 @pytest.mark.parametrize("kind", ["LSTM", "GRU"])

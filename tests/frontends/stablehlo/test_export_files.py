@@ -15,6 +15,8 @@ from jax_compare import Imported, specs, write
 from cellmill.base.errors import ConfigError, FormatError, ModelError
 from cellmill.base.isolation import call_isolated
 from cellmill.frontends.stablehlo import parsing
+from cellmill.frontends.stablehlo.bytecode import without_large_constants
+from cellmill.frontends.stablehlo.export_file import read_artifact, read_export
 from cellmill.frontends.stablehlo.source import JaxExportSource
 from cellmill.runtime import load
 
@@ -40,6 +42,20 @@ def test_a_retrained_export_converts_and_compiles_nothing(tmp_path, isolated):
         expected = np.maximum(x @ weight(4, 3, seed=seed) + weight(3) * seed, 0) / (np.e + seed)
         np.testing.assert_allclose(load(tmp_path / "out").run({"x": x})["scores"], expected, 1e-5)
         assert ("myelin" in ran(result)) == (seed == 0)
+
+
+@pytest.mark.parametrize("dtype", ["float32", "bfloat16", "int8", "uint32"])
+def test_large_constants_never_reach_the_parser(dtype, tmp_path):
+    tables = np.random.default_rng(0).integers(100, size=(3, 64, 64)).astype(dtype)
+    # This one repeats the element that would otherwise be the first to stand for a table.
+    first = (bytes(tables.itemsize - 1) + b"\x04") * tables[0].size
+    tables[2] = np.frombuffer(first, tables.dtype).reshape(64, 64)
+    path = write(tmp_path / "f.jax", lambda: [jax.numpy.asarray(each) for each in tables])
+    smaller, constants = without_large_constants(read_artifact(path, read_export(path)))
+    assert len(smaller) < 2000
+    assert len(constants) == 2
+    results = Imported(path).runner().call([])
+    assert [y.tobytes() for y in results] == [each.tobytes() for each in tables]
 
 
 def test_inspect_shows_the_sizes_as_they_were_exported(tmp_path):

@@ -1,0 +1,194 @@
+"""Dense layers and embeddings, with float weights or quantized to int8."""
+
+from __future__ import annotations
+
+import string
+from collections.abc import Sequence
+from typing import Any
+
+from ....graph.ir import Value
+from ....graph.sizes import Dim
+from ...entries import OneOf
+from ...tensorflow.ops.formulas import clamp, mean
+from ..activations import activate
+from ..formulas import EPSILON, einsum, floats, keeps_mask
+from ..layer import Layer
+from ..policies import policy_of
+from ..registry import register_layer
+
+# Keras adds a low-rank adapter to the kernel when it saves.
+_ADAPTED: dict[str, Any] = {"lora_rank": None, "lora_alpha": None, "quantization_config": None}
+_QUANTIZER: dict[str, Any] = {
+    "axis": None,
+    "value_range": (-127, 127),
+    "epsilon": EPSILON,
+    "output_dtype": "int8",
+}
+
+
+def _is_quantized(layer: Layer) -> bool:
+    return policy_of(layer.config).quantization is not None
+
+
+def _kernel(layer: Layer, name: str, shape: Sequence[Dim]) -> Value:
+    """A weight in the type that it is stored in."""
+    dtype = "int8" if _is_quantized(layer) else layer.dtype
+    return layer.tracer.weight(layer.instance, name, dtype, shape, trainable=True)
+
+
+def _rounded_inputs(layer: Layer, x: Value, axes: Sequence[int]) -> tuple[Value, Value | None]:
+    """An int8 layer scales and rounds its input, unless told not to. Gives it and its scale."""
+    b, settings = layer.b, _QUANTIZER
+    if (config := layer.config["quantization_config"]) is not None:
+        if (quantizer := config["config"]["activation_quantizer"]) is None:
+            return x, None
+        settings = _QUANTIZER | quantizer["config"]
+        kind = quantizer["module"], quantizer["class_name"], settings["output_dtype"]
+        if kind != ("keras.quantizers", "AbsMaxQuantizer", "int8") or len(settings) > len(
+            _QUANTIZER
+        ):
+            layer.refuse("its activation_quantizer must be an AbsMaxQuantizer to int8, or None")
+    low, high = settings["value_range"]
+    largest = b.reduce("max", b.unary("abs", x), axes, keepdims=True)
+    scale = b.div(high, b.add(largest, settings["epsilon"]))
+    return clamp(b, b.unary("round", b.mul(x, scale)), low, high), scale
+
+
+def affine(layer: Layer, x: Value, kernel: Value) -> Value:
+    """The product of the last axis, of any rank, with a matrix."""
+    b, x = layer.b, floats(layer, x)
+    return (
+        b.matmul(x, kernel) if x.rank > 1 else b.index(b.matmul(b.expand_dims(x, 0), kernel), 0, 0)
+    )
+
+
+def biased(layer: Layer, y: Value) -> Value:
+    return layer.b.add(y, layer.weight("bias", y.shape[-1:])) if layer.config["use_bias"] else y
+
+
+@register_layer("Dense", "units input_dim", activation=None, use_bias=True, **_ADAPTED)
+@keeps_mask
+def _dense(layer: Layer, inputs: Value) -> Value:
+    kernel = _kernel(layer, "kernel", [inputs.shape[-1], layer.config["units"]])
+    if not _is_quantized(layer):
+        return activate(layer, biased(layer, affine(layer, inputs, kernel)))
+    b, (x, input_scale) = layer.b, _rounded_inputs(layer, floats(layer, inputs), [-1])
+    bias = layer.weight("bias", kernel.shape[-1:]) if layer.config["use_bias"] else None
+    scale = layer.weight("kernel_scale", kernel.shape[-1:])
+    y = b.div(affine(layer, x, floats(layer, kernel)), b.mul(input_scale or 1, scale))
+    return activate(layer, y if bias is None else b.add(y, bias))
+
+
+@register_layer("TernaryDense", "units", threshold=None, activation=None, use_bias=True)
+@keeps_mask
+def _ternary_dense(layer: Layer, inputs: Value) -> Value:
+    b, threshold = layer.b, layer.config["threshold"]
+    kernel = layer.weight("kernel", [inputs.shape[-1], layer.config["units"]])
+    magnitude = b.unary("abs", kernel)
+    gain = mean(b, magnitude, [0, 1])
+    is_large = b.lt(b.mul(gain, 0.5) if threshold is None else threshold, magnitude)
+    y = affine(layer, inputs, b.select(is_large, b.unary("sign", kernel), 0))
+    return activate(layer, biased(layer, b.mul(y, gain) if threshold is None else y))
+
+
+def _terms(equation: str) -> list[str]:
+    return equation.replace(" ", "").replace("->", ",").split(",")
+
+
+@register_layer("EinsumDense", "equation output_shape", activation=None, bias_axes=None, **_ADAPTED)
+def _einsum_dense(layer: Layer, inputs: Value) -> Value:
+    b, equation, given = layer.b, layer.config["equation"], layer.config["output_shape"]
+    source, kernel_axes, target = _terms(equation)
+    widths = list(given) if isinstance(given, list | tuple) else [given]
+    have, want = source.replace("...", ""), target.replace("...", "")
+    dims: dict[str, Dim]
+    if source.endswith("..."):
+        dims = dict(zip(want[1:], widths, strict=False)) | dict(
+            zip(have, inputs.shape, strict=False)
+        )
+    else:
+        dims = dict(zip(want[::-1], widths[::-1], strict=False))
+        dims |= dict(zip(have[::-1], inputs.shape[::-1], strict=False))
+    x, kernel = floats(layer, inputs), _kernel(layer, "kernel", [dims[a] for a in kernel_axes])
+    elided, bias = x.rank - len(have), None
+    if bias_axes := layer.config["bias_axes"]:
+        first = min(map(want.index, bias_axes))
+        shape = [dims[axis] if axis in bias_axes else 1 for axis in want[first:]]
+        bias = layer.weight("bias", shape + [1] * (elided if source.endswith("...") else 0))
+    if _is_quantized(layer):
+        spare = [letter for letter in string.ascii_letters if letter not in equation]
+        y = _quantized_einsum(layer, equation.replace("...", "".join(spare[:elided])), x, kernel)
+    else:
+        y = einsum(b, equation, x, kernel)
+    return activate(layer, y if bias is None else b.add(y, bias))
+
+
+def _quantized_einsum(layer: Layer, equation: str, x: Value, kernel: Value) -> Value:
+    """The equation has no ellipsis. Both scales are laid out as the result, to divide it."""
+    b, (source, kernel_axes, target) = layer.b, _terms(equation)
+    summed = [place for place, axis in enumerate(source) if axis not in target]
+    x, input_scale = _rounded_inputs(layer, x, summed)
+    y = einsum(b, equation, x, floats(layer, kernel))
+
+    def along(axes: str) -> list[Dim]:
+        return [dim if axis in axes else 1 for axis, dim in zip(target, y.shape, strict=True)]
+
+    scale = layer.weight("kernel_scale", along(kernel_axes))
+    if input_scale is not None:
+        order = [source.index(axis) for axis in target if axis in source]
+        scale = b.mul(b.reshape(b.transpose(input_scale, order + summed), along(source)), scale)
+    return b.div(y, scale)
+
+
+@register_layer("RandomFourierFeatures", "output_dim scale")
+def _fourier_features(layer: Layer, inputs: Value) -> Value:
+    b, width = layer.b, layer.config["output_dim"]
+    kernel = layer.weight("unscaled_kernel", [inputs.shape[-1], width], trainable=False)
+    bias = layer.weight("bias", [width], trainable=False)
+    kernel = b.div(kernel, layer.weight("kernel_scale", [1]))
+    return b.unary("cos", b.add(affine(layer, inputs, kernel), bias))
+
+
+def _table(layer: Layer) -> Value:
+    return _kernel(layer, "embeddings", [layer.config["input_dim"], layer.config["output_dim"]])
+
+
+@register_layer(
+    "Embedding",
+    "input_dim output_dim input_length",
+    mask_zero=False,
+    sparse=OneOf(False),
+    **_ADAPTED,
+)
+def _embedding(layer: Layer, inputs: Value) -> Value:
+    b, table = layer.b, _table(layer)
+    if inputs.dtype == "string":
+        layer.refuse("its input must be numbers, not strings")
+    ids = inputs if inputs.dtype in ("int32", "int64") else b.cast(inputs, "int32")
+    if layer.tracer.generation == 3:
+        ids = b.select(b.lt(ids, 0), b.add(ids, table.shape[0]), ids)
+    y = floats(layer, b.gather(table, ids))
+    if _is_quantized(layer):
+        scales = b.gather(layer.weight("embeddings_scale", table.shape[:1]), ids)
+        y = b.div(y, b.expand_dims(scales, -1))
+    return layer.masked(y, b.ne(inputs, 0) if layer.config["mask_zero"] else None)
+
+
+@register_layer(
+    "ReversibleEmbedding",
+    "input_dim output_dim",
+    mask_zero=False,
+    tie_weights=True,
+    reverse_dtype=OneOf(None, "float32"),
+    logit_soft_cap=None,
+    **_ADAPTED,
+)
+def _reversible_embedding(layer: Layer, inputs: Value, reverse: bool = False) -> Value:
+    b, cap = layer.b, layer.config["logit_soft_cap"]
+    kernel = b.transpose(_table(layer), [1, 0])
+    if not layer.config["tie_weights"]:
+        kernel = layer.weight("reverse_embeddings", kernel.shape)
+    if not reverse:
+        return _embedding(layer, inputs)
+    logits = affine(layer, inputs, kernel)
+    return logits if cap is None else b.mul(b.unary("tanh", b.div(logits, cap)), cap)
