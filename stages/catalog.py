@@ -173,6 +173,8 @@ def _verify_reads(options: Options, source: Source, done: Done) -> Reads:
     # Asking a back end that needs its own process would bring its library into this one.
     asked = [each for each in _switched_on(options) if not each.needs_own_process]
     settings = {
+        "random": options.source.random,
+        "aliases": list(options.source.aliases.items()),  # cases and warm-up requests go by them
         "rtol": verify.rtol,
         "atol": verify.atol,
         "slim": options.of(MYELIN).slim,

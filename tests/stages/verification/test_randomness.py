@@ -50,6 +50,13 @@ def test_results_that_depend_on_a_draw_need_leave(tmp_path):
     assert result["verified"]["compared_with"] == ["the NumPy reference"]
 
 
+def test_leave_that_is_withdrawn_is_not_taken_from_an_earlier_run(tmp_path):
+    folder = with_dropout(tmp_path, always)
+    convert_model(folder, tmp_path / "out", {"random": "allow"})
+    with pytest.raises(ModelError, match="draws random numbers"):
+        convert_model(folder, tmp_path / "out")
+
+
 def test_dropout_that_an_input_switches_off_converts_unless_the_cases_leave_it_on(tmp_path):
     folder = with_dropout(tmp_path, by_input)
     assert "where keep is 1.0" in convert_model(folder, tmp_path / "out")["notes"][0]
