@@ -61,6 +61,11 @@ def _fenced(x: jax.Array) -> Any:
     return lax.cond(always, lambda: x, lambda: lax.full_like(x, 0))
 
 
+def _repeats_a_matrix(node: Node) -> bool:
+    before, after = node.inputs[0].shape, node.output.shape
+    return set(before[:-2]) == {1} and before[-2:] == after[-2:]
+
+
 class Tracer:
     """Traces graphs node by node. `runtime` has a subclass whose work jax can differentiate."""
 
@@ -71,6 +76,7 @@ class Tracer:
         self._codes = {message: np.int32(code) for code, message in enumerate(messages, 1)}
         self._values: dict[Value, jax.Array] = {}
         self._chains: dict[Value, int] = {}
+        self._repeated: dict[Value, Value] = {}  # a batch of equal matrices, and the one
 
     def graph(
         self, graph: Graph, inputs: Sequence[jax.Array], status: Status
@@ -78,6 +84,12 @@ class Tracer:
         self._values.update(zip(graph.inputs, inputs, strict=True))
         for node in graph.nodes:
             operands = [self._values[value] for value in node.inputs]
+            if node.op == "broadcast" and _repeats_a_matrix(node):
+                self._repeated[node.output] = node.inputs[0]
+            if node.op == "matmul" and node.inputs[1] in self._repeated:
+                # XLA would copy the matrix, often a model's largest, for each item of the batch.
+                matrix = self._values[self._repeated[node.inputs[1]]]
+                operands[1] = lax.reshape(matrix, matrix.shape[-2:])
             if node.op in kernels.COMPUTABLE:
                 results = self._compute(node, operands)
             else:

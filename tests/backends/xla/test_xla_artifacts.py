@@ -106,3 +106,12 @@ def test_a_long_chain_is_cut_into_kernels_of_bounded_size(tmp_path):
         y = b.unary("tanh", b.add(y, x))
     Twins(b, [y], tmp_path).agree([X], n=3)
     assert (tmp_path / "cell.mlir").read_text().count("stablehlo.case") == 3
+
+
+def test_a_matrix_that_a_batch_shares_is_not_copied_for_each_item(tmp_path):
+    b = Builder()
+    x, head = b.input("float32", [N, 2, 8]), b.variable("w", "float32", [1, 8, 5])
+    outputs = [b.matmul(x, b.broadcast(head, [N, 8, 5]))]
+    twins = Twins(b, outputs, tmp_path, {"w": sample("float32", 1, 8, 5)})
+    twins.agree([sample("float32", 3, 2, 8)], n=3)
+    assert "?x8x5xf32" not in (tmp_path / "cell.mlir").read_text()
