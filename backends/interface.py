@@ -122,6 +122,9 @@ class Compiler(Backend, Generic[Own]):
     def options_for_here(self, manifest: Manifest) -> Own:
         """The options that compile a bundle's cells again, for this machine."""
 
+    def warm_up(self) -> None:
+        """Imports its slow libraries. One that `needs_own_process` does so beside other work."""
+
     def settings(self, options: Own) -> dict[str, Any]:
         """The options that shape the compiled files, as JSON for the stage's key."""
         return {"targets": self.targets(options)}

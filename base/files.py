@@ -10,6 +10,8 @@ from typing import Any
 
 from .errors import FormatError
 
+_SYNCS_AT_ONCE = 8
+
 
 def file_digest(path: Path) -> str:
     """The SHA-256 of a file, in hex."""
@@ -38,8 +40,11 @@ def sync(path: Path) -> None:
 
 
 def sync_tree(folder: Path) -> None:
-    for path in [*folder.rglob("*"), folder]:
-        sync(path)
+    """Syncs a folder and all below it. The disk serves several waits with one flush."""
+    from concurrent.futures import ThreadPoolExecutor  # the runtime imports this module
+
+    with ThreadPoolExecutor(_SYNCS_AT_ONCE) as pool:
+        list(pool.map(sync, [*folder.rglob("*"), folder]))
 
 
 def json_bytes(value: Any) -> bytes:
@@ -47,10 +52,12 @@ def json_bytes(value: Any) -> bytes:
     return json.dumps(value, indent=1).encode("ascii") + b"\n"
 
 
-def write_json(path: Path, value: Any) -> None:
-    """Writes a JSON file, making its folder if need be."""
+def write_json(path: Path, value: Any, *, compact: bool = False) -> None:
+    """Writes a JSON file, making its folder if need be. `compact` is for deep, large values."""
     path.parent.mkdir(parents=True, exist_ok=True)
-    path.write_bytes(json_bytes(value))
+    path.write_bytes(
+        json.dumps(value, separators=(",", ":")).encode() if compact else json_bytes(value)
+    )
 
 
 def read_json(path: Path) -> Any:

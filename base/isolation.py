@@ -10,6 +10,7 @@ breaks one with no `__main__` guard, and their worker lives for ever if its pare
 from __future__ import annotations
 
 import contextlib
+import gc
 import logging
 import os
 import signal
@@ -20,21 +21,25 @@ import threading
 import time
 import traceback
 import weakref
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from concurrent.futures import Executor, ThreadPoolExecutor
 from multiprocessing.connection import Connection, Pipe
 from typing import IO, Any, NoReturn, TypeVar
 
 from .errors import CellmillError
+from .locks import fork_safe_lock
 from .plugins import blame
 
 T = TypeVar("T")
 
 _log = logging.getLogger("cellmill")
-_IDLE_SECONDS = 10
+_IDLE_SECONDS = 30
 _WATCH_SECONDS = 0.05
-_MAX_CALLS = 16  # JAX's caches only grow
+_MAX_CALLS = 128  # JAX's caches only grow
+# Between garbage collections. With Python's 700, they take a third of the time of importing JAX.
+_NEW_OBJECTS = 100_000
 
-_idle = threading.local()  # its `worker` waits for the next call
+_this_thread = threading.local()  # its `worker` is its JAX process
 
 
 class ProcessDied(CellmillError):
@@ -119,9 +124,9 @@ class _Process:
         except (EOFError, ConnectionError):
             return False
 
-    def call(self, function: Callable[..., T], arguments: tuple[Any, ...]) -> T:
+    def call(self, function: Callable[..., T], arguments: tuple[Any, ...], is_kept: bool) -> T:
         try:
-            self._pipe.send((function, arguments, _log.getEffectiveLevel()))
+            self._pipe.send((function, arguments, _log.getEffectiveLevel(), is_kept))
             while isinstance(message := self._pipe.recv(), logging.LogRecord):
                 _log.handle(message)
             outcome: T | CellmillError | OSError = message
@@ -158,28 +163,73 @@ class Worker:
     def __init__(self, title: str, *, is_stand_in: bool = False) -> None:
         self._kind = title, is_stand_in
         self._process: _Process | None = None
+        self._turn = fork_safe_lock()
+        self._is_kept = False
 
     def call(self, function: Callable[..., T], *arguments: Any) -> T:
-        if self._process is None or not self._process.is_ready():
-            self.close()
-            self._process = _Process(*self._kind)
-            self._process.is_ready()  # if it is not, the call says why
+        with self._turn:
+            process = self._process
+            try:
+                if process is None or not process.is_ready():
+                    self.close()
+                    process = self._process = _Process(*self._kind)
+                    process.is_ready()  # if it is not, the call says why
+                return process.call(function, arguments, self._is_kept)
+            except BaseException:
+                self.close()
+                raise
+
+    @contextlib.contextmanager
+    def kept(self) -> Iterator[None]:
+        """In the block the process waits for calls however long. One still running is cut off."""
+        self._is_kept = True
         try:
-            return self._process.call(function, arguments)
-        except BaseException:
+            yield
+        finally:
+            self._is_kept = False
+            self._let_go()
+
+    def _let_go(self) -> None:
+        if not self._turn.acquire(blocking=False):
             self.close()
-            raise
+            return
+        try:
+            if self._process and self._process.is_ready():
+                self._process.call(int, (), is_kept=False)
+        except ProcessDied:
+            self.close()
+        finally:
+            self._turn.release()
 
     def close(self) -> None:
-        if self._process:
-            self._process.stop()
-        self._process = None
+        process, self._process = self._process, None
+        if process:
+            process.stop()
+
+
+def _jax_process() -> Worker:
+    worker: Worker = vars(_this_thread).setdefault("worker", Worker("the JAX process"))
+    return worker
 
 
 def call_isolated(function: Callable[..., T], *arguments: Any) -> T:
     """Calls a module-level function in this thread's JAX process, and returns its result."""
-    worker: Worker = vars(_idle).setdefault("worker", Worker("the JAX process"))
-    return worker.call(function, *arguments)
+    return _jax_process().call(function, *arguments)
+
+
+@contextlib.contextmanager
+def jax_in_background() -> Iterator[Executor]:
+    """A second thread, whose `call_isolated` goes to this one's JAX process, for the block.
+
+    That process is kept for the whole block. Work that is unfinished at its end is given up.
+    """
+    worker = _jax_process()
+    with ThreadPoolExecutor(1, "jax", setattr, (_this_thread, "worker", worker)) as thread:
+        with worker.kept():
+            try:
+                yield thread
+            finally:
+                thread.shutdown(wait=False, cancel_futures=True)
 
 
 class _ToParent(logging.Handler):
@@ -214,11 +264,13 @@ def _end_with(parent: int) -> None:
 def _answer_calls(pipe: Connection) -> None:
     to_parent = _ToParent(pipe)
     _log.handlers, _log.propagate = [to_parent], False
+    gc.set_threshold(_NEW_OBJECTS)
+    is_kept = False
     for _ in range(_MAX_CALLS):
-        if not pipe.poll(_IDLE_SECONDS):
+        if not pipe.poll(None if is_kept else _IDLE_SECONDS):
             return
         to_parent.send(pipe.recv())  # answers `is_ready`
-        function, arguments, level = pipe.recv()
+        function, arguments, level, is_kept = pipe.recv()
         _log.setLevel(level)
         try:
             outcome = function(*arguments)

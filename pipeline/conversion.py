@@ -12,16 +12,18 @@ import json
 import logging
 import tempfile
 import time
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
+from concurrent.futures import Executor
+from functools import partial
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 from ..backends.table import COMPILERS
 from ..base import errors
 from ..base.errors import CellmillError, GateError, VerificationError
 from ..base.failures import as_cellmill_error
 from ..base.files import read_json
-from ..base.isolation import ProcessDied
+from ..base.isolation import ProcessDied, call_isolated, jax_in_background
 from ..base.plugins import PluginError
 from .job import Job
 from .progress import showing_progress
@@ -48,6 +50,13 @@ _ENDING, _STEP = ".ending", ".step"  # no stage's name starts with a dot
 _PUBLISHING = "the gate and publishing"
 
 Ending = tuple[Result, CellmillError | None]
+
+
+class _Work(NamedTuple):
+    """A stage that is ready to run, or is running in the background."""
+
+    reason: str
+    finish: Callable[[], None]
 
 
 class Conversion:
@@ -164,25 +173,51 @@ class Conversion:
 
     def _build(self, done: Completed, last: str) -> None:
         names = self.job.stage_names
-        for name in names[: names.index(last) + 1]:
-            stage = directory_of(self.job, name, done)
-            if not stage.is_complete():
-                self._run(stage, done)
-            done[name] = stage
+        names = names[: names.index(last) + 1]
+        with jax_in_background() as background:
+            begun: dict[str, _Work] = {}
+            for position, name in enumerate(names):
+                stage = directory_of(self.job, name, done)
+                if name in begun:
+                    self._run(stage, begun[name])
+                elif not stage.is_complete():
+                    work = self._work(stage, done)
+                    begun |= self._get_ahead(names[position:], done, background)
+                    self._run(stage, work)
+                done[name] = stage
+
+    def _get_ahead(self, due: list[str], done: Completed, background: Executor) -> dict[str, _Work]:
+        """Keeps the JAX process busy while this one runs the first of the `due` stages.
+
+        It imports its libraries, and runs its compiler's stage beside the other compiler's.
+        """
+        begun = {}
+        for name, compiler in COMPILERS.items():
+            if not compiler.needs_own_process or not self.job.options.of(compiler).components:
+                continue
+            if due[0] in COMPILERS and name in due[1:]:
+                if not (stage := directory_of(self.job, name, done)).is_complete():
+                    reason, run = self._work(stage, dict(done))
+                    begun[name] = _Work(reason, background.submit(run).result)
+            elif "verify" in due:
+                background.submit(call_isolated, compiler.warm_up)
+        return begun
 
     def _make_whole(self, name: str, done: Completed) -> None:
         if not done[name].restore():
-            self._run(done[name], done)
+            self._run(done[name], self._work(done[name], done))
 
-    def _run(self, stage: StageDirectory, done: Completed) -> None:
-        name = stage.name
-        for earlier in read_by(name, done):
+    def _work(self, stage: StageDirectory, done: Completed) -> _Work:
+        for earlier in read_by(stage.name, done):
             self._make_whole(earlier, done)
-        reason, started = why_it_runs(stage), time.perf_counter()
+        return _Work(why_it_runs(stage), partial(build, self.job, stage, done))
+
+    def _run(self, stage: StageDirectory, work: _Work) -> None:
+        name, reason, started = stage.name, work.reason, time.perf_counter()
         if name not in COMPILERS or self.job.options.of(COMPILERS[name]).components:
             _log.info("%s: running %s (%s)", self.job.name, name, reason)
         with self._step(f"the stage {name}"):
-            build(self.job, stage, done)
+            work.finish()
         self._write(name, _row(name, stage, reason, time.perf_counter() - started))
 
     def finish(self) -> Result:

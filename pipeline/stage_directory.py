@@ -8,6 +8,7 @@ import itertools
 import json
 import re
 from collections.abc import Iterator
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -15,7 +16,7 @@ from typing import Any
 from ..base.atomic import move
 from ..base.digests import remembered_digest
 from ..base.errors import CellmillError, FormatError
-from ..base.files import files_under, json_digest, read_json, sync_tree, write_json
+from ..base.files import files_under, json_digest, read_json, sync, sync_tree, write_json
 from ..base.options import create
 from ..base.plugins import plugin_error
 from ..stages.catalog import STAGES, Reads, code_digest
@@ -158,8 +159,13 @@ def build(job: Job, stage: StageDirectory, done: Completed) -> None:
         out = scratch / stage.name
         out.mkdir()
         _run(job, stage.name, done, out)
-        write_json(out / STAGE_FILE, stage.description(out))
-        sync_tree(out)
+        with ThreadPoolExecutor(1) as pool:  # the disk works while the files are hashed
+            synced = pool.submit(sync_tree, out)
+            description = stage.description(out)
+            synced.result()
+        write_json(out / STAGE_FILE, description)
+        sync(out / STAGE_FILE)
+        sync(out)
         with workspace.locked():
             if not stage.is_complete(whole=True):
                 workspace.discard(stage.path)

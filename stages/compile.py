@@ -41,6 +41,6 @@ def compile_cells(
         built, refused = _compile_each(*arguments)
     requests = {r.name: asdict(r) for artifact in built.values() for r in artifact.requests}
     # Apart from the artifacts, so that a new target leaves the convert stage's key alone.
-    write_json(out / "requests.json", list(requests.values()))
+    write_json(out / "requests.json", list(requests.values()), compact=True)
     artifacts = {name: each.to_json() for name, each in built.items()}
-    write_json(out / "artifacts.json", {"artifacts": artifacts, "refused": refused})
+    write_json(out / "artifacts.json", {"artifacts": artifacts, "refused": refused}, compact=True)

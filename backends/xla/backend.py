@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from dataclasses import dataclass
+from importlib import import_module
 from importlib.util import find_spec
 from pathlib import Path
 from typing import TYPE_CHECKING
@@ -41,6 +42,9 @@ class Xla(Compiler[XlaOptions]):
         from .compiler import compile_cell
 
         return compile_cell(cell, folder, name, options.platforms)
+
+    def warm_up(self) -> None:
+        import_module(".compiler", __package__)
 
     def targets(self, options: XlaOptions) -> list[str]:
         return list(options.platforms)

@@ -131,7 +131,7 @@ class Follower:
 
     def model(self, place: Place) -> Path:
         if not place.exists():
-            raise SourceNotReadyError(f"{place}: does not exist. Check source.model")
+            raise SourceNotReadyError(f"{place}: does not exist")
         if _marks_its_folder(place):
             place = place.parent
         if isinstance(place, Path) and place.is_dir():

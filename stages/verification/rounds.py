@@ -36,11 +36,11 @@ def _few_shapes(trials: Sequence[Trial]) -> list[Trial]:
     """Per cell, the trials of its largest generated shape and of a few given ones."""
     shapes: dict[tuple[str, bool], list[Any]] = {}
     kept = []
-    for trial in sorted(trials, key=_size, reverse=True):
+    for trial in sorted((t for t in trials if not t.floats_only), key=_size, reverse=True):
         seen = shapes.setdefault((trial.cell, trial.generated), [])
         if trial.call.sizes not in seen and len(seen) < (1 if trial.generated else _MAX_SHAPES):
             seen.append(trial.call.sizes)
-        if trial.call.sizes in seen and not trial.floats_only:
+        if trial.call.sizes in seen:
             kept.append(trial)
     return kept
 

@@ -4,11 +4,13 @@ import select
 import signal
 import subprocess
 import sys
+import time
 
 import pytest
 
+from cellmill.base import isolation
 from cellmill.base.errors import CellmillError
-from cellmill.base.isolation import call_isolated
+from cellmill.base.isolation import call_isolated, jax_in_background
 
 SCRIPT = """
 import os, signal
@@ -23,8 +25,8 @@ os.kill(os.getpid(), signal.SIGKILL)
 
 def test_a_worker_is_reused_until_it_retires_or_the_environment_changes(monkeypatch):
     monkeypatch.setenv("CELLMILL_TEST", "1")
-    workers = [call_isolated(os.getpid) for _ in range(17)]
-    assert len(set(workers[:16])) == 1 and workers[16] not in (workers[0], os.getpid())
+    *workers, last = (call_isolated(os.getpid) for _ in range(isolation._MAX_CALLS + 1))
+    assert len(set(workers)) == 1 and last not in (workers[0], os.getpid())
     monkeypatch.setenv("CELLMILL_TEST", "2")
     assert call_isolated(os.getenv, "CELLMILL_TEST") == "2"
 
@@ -37,6 +39,26 @@ def test_a_failure_is_reported_and_the_next_call_works(tmp_path):
     with pytest.raises(CellmillError, match="killed by SIGKILL"):
         call_isolated(signal.raise_signal, signal.SIGKILL)
     assert call_isolated(bytes, 5_000_000) == bytes(5_000_000)
+
+
+def test_the_background_shares_the_process_and_keeps_it_only_for_the_block():
+    with jax_in_background() as background:
+        pid = call_isolated(os.getpid)
+        call_isolated(exec, f"import {isolation.__name__} as m; m._IDLE_SECONDS = 0", {})
+        time.sleep(0.1)
+        assert background.submit(call_isolated, os.getpid).result() == pid
+    os.waitid(os.P_PID, pid, os.WEXITED | os.WNOWAIT)
+    assert call_isolated(os.getpid) != pid
+
+
+def test_unfinished_work_in_the_background_is_given_up(tmp_path):
+    hang, names = "import signal; begun.touch(); signal.pause()", {"begun": tmp_path / "begun"}
+    with jax_in_background() as background:
+        work = [background.submit(call_isolated, exec, hang, names) for _ in range(2)]
+        while not names["begun"].exists():
+            time.sleep(0.01)
+    assert work[0].exception() and work[1].cancelled()
+    assert call_isolated(abs, -1) == 1
 
 
 def test_a_forked_daemon_gets_its_own_worker():
