@@ -224,12 +224,12 @@ def jax_in_background() -> Iterator[Executor]:
     That process is kept for the whole block. Work that is unfinished at its end is given up.
     """
     worker = _jax_process()
-    with ThreadPoolExecutor(1, "jax", setattr, (_this_thread, "worker", worker)) as thread:
-        with worker.kept():
-            try:
-                yield thread
-            finally:
-                thread.shutdown(wait=False, cancel_futures=True)
+    thread = ThreadPoolExecutor(1, "jax", setattr, (_this_thread, "worker", worker))
+    with thread, worker.kept():
+        try:
+            yield thread
+        finally:
+            thread.shutdown(wait=False, cancel_futures=True)
 
 
 class _ToParent(logging.Handler):
