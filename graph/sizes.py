@@ -55,7 +55,7 @@ class Size:
         sides = [side for f in factors if isinstance(f, Operation) for side in (f.left, f.right)]
         return len(factors) + sum(side.atoms for side in sides if isinstance(side, Size))
 
-    @property
+    @cached_property
     def name(self) -> str | None:
         """The symbol, if this is nothing but one symbol."""
         (monomial, coefficient), *rest = self.terms
@@ -318,6 +318,8 @@ def evaluate(dim: Dim, sizes: Mapping[str, int]) -> int:
     """The value of `dim`. `sizes` must hold all its symbols."""
     if not isinstance(dim, Size):
         return dim
+    if dim.name is not None:
+        return sizes[dim.name]
     total = 0
     for monomial, term in dim.terms:
         for atom in monomial:
@@ -331,7 +333,7 @@ def evaluate(dim: Dim, sizes: Mapping[str, int]) -> int:
 
 
 def evaluate_shape(shape: Shape, sizes: Mapping[str, int]) -> tuple[int, ...]:
-    return tuple([evaluate(dim, sizes) for dim in shape])
+    return tuple([evaluate(dim, sizes) if isinstance(dim, Size) else dim for dim in shape])
 
 
 def symbols(dims: Iterable[Dim]) -> list[str]:

@@ -74,7 +74,8 @@ class Interpreter:
     def _bind(
         self, node: Node, types: Sequence[Value], arrays: Sequence[Array], sizes: dict[str, int]
     ) -> None:
-        names = node.attrs["binds"]
+        if not (names := node.attrs["binds"]):
+            return
         for name in names:
             # What an earlier trip of a loop bound after this node is out of date now.
             if name in sizes:
