@@ -25,6 +25,8 @@ PARTS: dict[str, tuple[Any, ...]] = {
     "large-batch-threads": ("large", "run", "batch-threads"),
     "generate": ("large", "run_generation"),
     "int8": ("large", "run_int8"),
+    "large-startup": ("processes", "run_large_startup"),
+    "large-convert": ("footprint", "run"),
     "text": ("text", "run"),
     "roofline": ("roofline", "run"),
     "step": ("lstm", "run_steps"),

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import os
+import shutil
 import sys
 from collections.abc import Mapping
 from functools import cache, partial
@@ -20,6 +21,12 @@ CELLMILL, ONNX, OPENVINO, TENSORFLOW = "cellmill", "ONNX Runtime", "OpenVINO", "
 def cellmill_command(source: Path, output: Path, *options: str) -> Command:
     program = "from cellmill.cli.main import main; main()"
     return [sys.executable, "-c", program, "convert", source, "--output", output, *options]
+
+
+def remove_output(output: Path) -> None:
+    for folder in output.rglob("*"):
+        folder.chmod(0o700)  # Bundles are read-only.
+    shutil.rmtree(output)
 
 
 def tf2onnx_command(source: Path, output: Path, signature: str, tags: str) -> Command:

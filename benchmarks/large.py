@@ -7,7 +7,7 @@ must give those before it is timed.
 from __future__ import annotations
 
 import sys
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from fnmatch import fnmatch
 from functools import partial
 from pathlib import Path
@@ -67,11 +67,11 @@ WORKS = {
 }
 
 
-def _is_chosen(bench: Bench, name: str) -> bool:
-    return any(fnmatch(name, pattern) for pattern in bench.models or ["*"])
+def chosen(bench: Bench, names: Sequence[str] = MODELS) -> list[str]:
+    return [name for name in names if any(fnmatch(name, each) for each in bench.models or ["*"])]
 
 
-def _model(bench: Bench, name: str) -> ZooModel:
+def large_model(bench: Bench, name: str) -> ZooModel:
     folder = bench.cache / "large" / name
     if not (folder / "cases" / "serving_default.1.npz").exists():
         progress(f"building {name}")
@@ -119,7 +119,7 @@ def _peers(
 
 
 def _race(bench: Bench, name: str, work: Work) -> dict[str, float]:
-    model = _model(bench, name)
+    model = large_model(bench, name)
     bundle = Bundle(Path(model.bundle(bench)), check=False)
     cells = bundle.functions[model.signature].compiled_cells
     if any(steps_on_weights_alone(schedule(bundle.cell(cell))) for cell in cells):
@@ -132,7 +132,7 @@ def _race(bench: Bench, name: str, work: Work) -> dict[str, float]:
 
 def run(bench: Bench, kind: str) -> None:
     work, rows, ratios = WORKS[kind], [], {}
-    for name in filter(partial(_is_chosen, bench), MODELS):
+    for name in chosen(bench):
         progress(f"{work.label}: {name}")
         times = _race(bench, name, work)
         if peers := [times[peer] for peer in (ONNX, OPENVINO) if peer in times]:
@@ -150,18 +150,22 @@ def run(bench: Bench, kind: str) -> None:
         bench.judge(f"{work.label}, the slowest", f"{work.least} times", measured, met)
 
 
-def _in_int8(bench: Bench, step: ZooModel) -> Call:
+def int8_bundle(bench: Bench, step: ZooModel) -> Path:
     # The logits are about 100, so this accepts an error of a few per cent. The cases are needed:
     # a generated cache of keys is unlike any real one, and moves the logits several times as far.
     verify = {"rtol": 0.05, "atol": 2.0, "cases": str(step.source.parent / "cases")}
-    narrow = {"myelin": {"weights": "int8"}, "verify": verify}
-    bundle = Bundle(Path(bundle_of(bench, f"{STEP}-int8", step.source, **narrow)), check=False)
+    narrow = {"myelin": {"weights": "int8", "slim": True}, "verify": verify}
+    return Path(bundle_of(bench, f"{STEP}-int8", step.source, **narrow))
+
+
+def _in_int8(bench: Bench, step: ZooModel) -> Call:
+    bundle = Bundle(int8_bundle(bench, step), check=False)
     return _ours(bundle, step.inputs, {"logits": step.outputs["logits"]}, 1, _INT8_ROUNDING)
 
 
 def run_int8(bench: Bench) -> None:
     """A step of GPT-2 with int8 weights, beside the peer in float32."""
-    step = _model(bench, STEP)
+    step = large_model(bench, STEP)
     peers = dict(_peers(bench, step, step.inputs, step.outputs, 1))
     times = bench.race({"cellmill, int8": _in_int8(bench, step), **peers})
     rows = [[name, figure(seconds * 1e3)] for name, seconds in times.items()]
@@ -173,7 +177,7 @@ def run_int8(bench: Bench) -> None:
 
 def run_generation(bench: Bench) -> None:
     """One token of GPT-2: as a step, and in the loop of `generate`."""
-    step, loop = _model(bench, STEP), _model(bench, GENERATE)
+    step, loop = large_model(bench, STEP), large_model(bench, GENERATE)
     plain, whole = (Bundle(Path(each.bundle(bench)), check=False) for each in (step, loop))
     calls = {
         "A step": _ours(plain, step.inputs, step.outputs, 1, _ROUNDING),

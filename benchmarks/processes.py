@@ -3,12 +3,14 @@
 from __future__ import annotations
 
 import sys
+from collections.abc import Iterable
 from statistics import median
 
 import numpy as np
 
 from .contestants import cellmill_command, onnx_feeds, onnx_session, tf2onnx_command
 from .harness import Bench, Cost, figure, mebibytes, median_cost, print_table, progress
+from .large import large_model
 from .zoo import ZooModel, convertible
 
 _SERVE = """
@@ -31,9 +33,10 @@ def _sample(bench: Bench, every: int) -> list[ZooModel]:
     return models if bench.models else models[::every]
 
 
-def run_startup(bench: Bench) -> None:
+def _start_up(bench: Bench, models: Iterable[ZooModel]) -> tuple[float, float]:
+    """Prints the table. Returns the worst ratios of time and of memory to ONNX Runtime's."""
     rows, times, memories = [], [], []
-    for model in _sample(bench, 4):
+    for model in models:
         if any(array.dtype == object for array in model.inputs.values()):
             continue
         inputs, feeds = bench.scratch / "inputs.npz", bench.scratch / "feeds.npz"
@@ -57,7 +60,16 @@ def run_startup(bench: Bench) -> None:
         )
     header = ["Model", "cellmill, ms", "ONNX Runtime, ms", "cellmill, MiB", "ONNX Runtime, MiB"]
     print_table("Process start to first result", header, rows)
-    time, memory = max(times), max(memories)
+    return max(times), max(memories)
+
+
+def run_large_startup(bench: Bench) -> None:
+    time, _ = _start_up(bench, [large_model(bench, "resnet50")])
+    bench.judge("Start-up time, `resnet50`", "level with ONNX Runtime", figure(time), time <= 1)
+
+
+def run_startup(bench: Bench) -> None:
+    time, memory = _start_up(bench, _sample(bench, 4))
     bench.judge("Start-up time, worst", "1.5 times ONNX Runtime's", figure(time), time <= 1.5)
     bench.judge("Start-up memory, worst", "2 times ONNX Runtime's", figure(memory), memory <= 2)
 

@@ -10,7 +10,7 @@ import numpy as np
 
 from cellmill.runtime import load
 
-from .contestants import bundle_of, cellmill_command
+from .contestants import bundle_of, cellmill_command, remove_output
 from .harness import Bench, Cost, figure, mebibytes, print_table, progress
 from .models import generated
 
@@ -19,9 +19,7 @@ def _convert(bench: Bench, source: Path, *options: str, private: bool = False) -
     progress(f"converting {source.name}")
     output = bench.scratch / "output"
     cost = bench.cost(cellmill_command(source, output, *options), private=private)
-    for folder in output.rglob("*"):
-        folder.chmod(0o700)  # Bundles are read-only.
-    shutil.rmtree(output)
+    remove_output(output)
     return cost
 
 

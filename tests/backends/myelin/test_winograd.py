@@ -49,9 +49,10 @@ def test_a_loop_may_convolve_its_own_state():
     filters = b.w(3, 3, 32, 32)
 
     def trip(index, carries, rows):
-        return [b.conv(carries[0], filters, [1, 1], [1, 1], [(1, 1)] * 2)], []
+        inner = b.conv(carries[0], filters, [1, 1], [1, 1], [(0, 0)] * 2)
+        return [b.dynamic_update(carries[0], inner, [0, 1, 1, 0])], []
 
-    b.agrees(b.scan(2, [b.x(1, 24, 40, 32)], [], trip)[0])
+    b.agrees(b.scan(2, [b.x(1, 26, 42, 32)], [], trip)[0])
 
 
 def results(cell, b, x):
