@@ -196,10 +196,19 @@ class Worker:
         try:
             if self._process and self._process.is_ready():
                 self._process.call(int, (), is_kept=False)
-        except ProcessDied:
-            self.close()
+            else:
+                self.close()  # or one that cannot be reused would wait for ever
+        except BaseException as cause:
+            self.close()  # it may be half-way through an exchange
+            if not isinstance(cause, ProcessDied):
+                raise
         finally:
             self._turn.release()
+
+    def cut_off(self) -> None:
+        """Makes the call that another thread is waiting for fail, if there is one."""
+        if self._turn.locked():
+            self.close()
 
     def close(self) -> None:
         process, self._process = self._process, None
@@ -229,7 +238,17 @@ def jax_in_background() -> Iterator[Executor]:
         try:
             yield thread
         finally:
-            thread.shutdown(wait=False, cancel_futures=True)
+            _give_up(thread, worker)
+
+
+def _give_up(thread: Executor, worker: Worker) -> None:
+    """Ends the thread. Its work may be about to call, so calls are cut off until it has ended."""
+    thread.shutdown(wait=False, cancel_futures=True)
+    ending = threading.Thread(target=thread.shutdown)
+    ending.start()
+    while ending.is_alive():
+        worker.cut_off()
+        ending.join(_WATCH_SECONDS)
 
 
 class _ToParent(logging.Handler):

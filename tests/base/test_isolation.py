@@ -4,6 +4,7 @@ import select
 import signal
 import subprocess
 import sys
+import threading
 import time
 
 import pytest
@@ -59,6 +60,27 @@ def test_unfinished_work_in_the_background_is_given_up(tmp_path):
             time.sleep(0.01)
     assert work[0].exception() and work[1].cancelled()
     assert call_isolated(abs, -1) == 1
+
+
+def test_work_that_has_not_called_yet_is_given_up_too():
+    def late():
+        has_begun.set()
+        time.sleep(0.2)
+        call_isolated(time.sleep, 20)
+
+    has_begun = threading.Event()
+    with jax_in_background() as background:
+        work = background.submit(late)
+        has_begun.wait()
+    assert work.exception()
+
+
+def test_a_kept_process_that_cannot_be_reused_is_ended(monkeypatch):
+    with jax_in_background():
+        pid = call_isolated(os.getpid)
+        monkeypatch.setenv("CELLMILL_TEST", "changed")
+    with pytest.raises(ProcessLookupError):
+        os.kill(pid, 0)
 
 
 def test_a_forked_daemon_gets_its_own_worker():
