@@ -137,6 +137,8 @@ def _summarise(result: Result, *, to_stderr: bool) -> None:
 
 
 def _stage_text(stage: StageResult, result: Result) -> str:
+    if stage["off"]:
+        return "off"
     if stage["reused"]:
         return "reused"
     if result["status"] != "planned":

@@ -52,11 +52,11 @@ _PUBLISHING = "the gate and publishing"
 Ending = tuple[Result, CellmillError | None]
 
 
-class _Work(NamedTuple):
+class _Pending(NamedTuple):
     """A stage that is ready to run, or is running in the background."""
 
     reason: str
-    finish: Callable[[], None]
+    finish: Callable[[], float]  # gives the seconds that the stage took
 
 
 class Conversion:
@@ -147,7 +147,7 @@ class Conversion:
         """What a run would do."""
         done, result = Completed(), new_result(self.job.name, "planned")
         with tempfile.TemporaryDirectory(prefix="cellmill-") as scratch:
-            result["stages"] = [_row(*step) for step in plan(self.job, done, Path(scratch))]
+            result["stages"] = [self._row(*step) for step in plan(self.job, done, Path(scratch))]
             result["notes"] = notes_of(self.job, done)
             due = [stage["name"] for stage in result["stages"] if not stage["reused"]]
             read = {earlier for name in due for earlier in read_by(name, done)}
@@ -175,50 +175,69 @@ class Conversion:
         names = self.job.stage_names
         names = names[: names.index(last) + 1]
         with jax_in_background() as background:
-            begun: dict[str, _Work] = {}
+            begun: dict[str, _Pending] = {}
             for position, name in enumerate(names):
                 stage = directory_of(self.job, name, done)
                 if name in begun:
                     self._run(stage, begun[name])
                 elif not stage.is_complete():
-                    work = self._work(stage, done)
+                    work = self._pending(stage, done)
                     begun |= self._get_ahead(names[position:], done, background)
                     self._run(stage, work)
                 done[name] = stage
 
-    def _get_ahead(self, due: list[str], done: Completed, background: Executor) -> dict[str, _Work]:
+    def _get_ahead(
+        self, due: list[str], done: Completed, background: Executor
+    ) -> dict[str, _Pending]:
         """Keeps the JAX process busy while this one runs the first of the `due` stages.
 
         It imports its libraries, and runs its compiler's stage beside the other compiler's.
         """
         begun = {}
         for name, compiler in COMPILERS.items():
-            if not compiler.needs_own_process or not self.job.options.of(compiler).components:
+            if not compiler.needs_own_process or self._is_off(name):
                 continue
             if due[0] in COMPILERS and name in due[1:]:
                 if not (stage := directory_of(self.job, name, done)).is_complete():
-                    reason, run = self._work(stage, dict(done))
-                    begun[name] = _Work(reason, background.submit(run).result)
+                    reason, run = self._pending(stage, dict(done))
+                    begun[name] = _Pending(reason, background.submit(run).result)
             elif "verify" in due:
                 background.submit(call_isolated, compiler.warm_up)
         return begun
 
     def _make_whole(self, name: str, done: Completed) -> None:
         if not done[name].restore():
-            self._run(done[name], self._work(done[name], done))
+            self._run(done[name], self._pending(done[name], done))
 
-    def _work(self, stage: StageDirectory, done: Completed) -> _Work:
+    def _pending(self, stage: StageDirectory, done: Completed) -> _Pending:
         for earlier in read_by(stage.name, done):
             self._make_whole(earlier, done)
-        return _Work(why_it_runs(stage), partial(build, self.job, stage, done))
+        return _Pending(why_it_runs(stage), partial(_timed_build, self.job, stage, done))
 
-    def _run(self, stage: StageDirectory, work: _Work) -> None:
-        name, reason, started = stage.name, work.reason, time.perf_counter()
-        if name not in COMPILERS or self.job.options.of(COMPILERS[name]).components:
+    def _run(self, stage: StageDirectory, work: _Pending) -> None:
+        name, reason = stage.name, work.reason
+        if not self._is_off(name):
             _log.info("%s: running %s (%s)", self.job.name, name, reason)
         with self._step(f"the stage {name}"):
-            work.finish()
-        self._write(name, _row(name, stage, reason, time.perf_counter() - started))
+            seconds = work.finish()
+        self._write(name, self._row(name, stage, reason, seconds))
+
+    def _is_off(self, name: str) -> bool:
+        """Whether it is the stage of a compiler that is given no component."""
+        return name in COMPILERS and not self.job.options.of(COMPILERS[name]).components
+
+    def _row(
+        self, name: str, stage: StageDirectory | None, reason: str | None, seconds: float = 0.0
+    ) -> StageResult:
+        return StageResult(
+            name=name,
+            key=stage.key if stage else None,
+            path=str(stage.path) if stage else None,
+            reused=reason is None,
+            seconds=round(seconds, 3),
+            reason=reason,
+            off=self._is_off(name),
+        )
 
     def finish(self) -> Result:
         """Completes every stage, and publishes."""
@@ -273,7 +292,7 @@ class Conversion:
         write_report(name, self.job, result, details)
 
     def _rows(self, done: Completed) -> list[StageResult]:
-        return [self._read(name) or _row(name, stage, None) for name, stage in done.items()]
+        return [self._read(name) or self._row(name, stage, None) for name, stage in done.items()]
 
     def _result(self, done: Completed, outcome: Outcome) -> Result:
         result = new_result(self.job.name, "published" if outcome.published else "unchanged")
@@ -291,6 +310,12 @@ class Conversion:
         return result
 
 
+def _timed_build(job: Job, stage: StageDirectory, done: Completed) -> float:
+    started = time.perf_counter()
+    build(job, stage, done)
+    return time.perf_counter() - started
+
+
 def _describe(done: Completed) -> Any:
     from ..bundle.describe import describe_bundle
 
@@ -299,16 +324,3 @@ def _describe(done: Completed) -> Any:
 
 def _report_name() -> str:
     return f"reports/{datetime.datetime.now(datetime.UTC):%Y%m%dT%H%M%S.%fZ}.html"
-
-
-def _row(
-    name: str, stage: StageDirectory | None, reason: str | None, seconds: float = 0.0
-) -> StageResult:
-    return StageResult(
-        name=name,
-        key=stage.key if stage else None,
-        path=str(stage.path) if stage else None,
-        reused=reason is None,
-        seconds=round(seconds, 3),
-        reason=reason,
-    )

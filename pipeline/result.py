@@ -25,6 +25,7 @@ class StageResult(TypedDict):
     reused: bool
     seconds: float
     reason: str | None  # why it ran, or would run
+    off: bool  # a compiler that was given no component, so its stage is empty
 
 
 class Verified(TypedDict):

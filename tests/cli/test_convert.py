@@ -20,6 +20,7 @@ def test_a_model_needs_no_config(tmp_path, target):
     done = invoke("convert", target, "--output", "010", "--xla", "None")
     assert done.stdout.startswith("my modèle: published version 1\n")
     assert "running verify" in done.stderr and seed_of(tmp_path / "010") == 1
+    assert "  myelin     ran in" in done.stdout and "  xla        off\n" in done.stdout
     assert "stays current" in invoke("convert", target, "-o", "010", "--set", "xla=none").stdout
 
 

@@ -3,16 +3,20 @@
 import itertools
 import logging
 import re
+import time
 
 import pytest
 from commands import modules_after, start_cellmill
 from conversions import debris, seed_of, write_config
 from flat_models import FlatModel
 
+from cellmill.backends.table import MYELIN
 from cellmill.base import isolation
 from cellmill.base.errors import CellmillError
 from cellmill.frontends.tensorflow import registry
 from cellmill.pipeline import convert, convert_all, progress
+from cellmill.stages import compile as compile_stage
+from cellmill.stages.catalog import Stage
 
 _modules = itertools.count()
 
@@ -105,3 +109,22 @@ def test_an_exception_in_an_op_names_its_plugin_node_and_model(tmp_path, monkeyp
     )
     with pytest.raises(CellmillError, match=message):
         convert({"name": "ranker", "source": source, "output": tmp_path / "out"})
+
+
+def test_a_stage_in_the_background_has_its_own_time(config, monkeypatch):
+    def slowly(function, compiler, *arguments):
+        time.sleep(0.5)
+        return {}, {}
+
+    def wait_for_xla(stage, *arguments):
+        if stage.arguments == (MYELIN,):
+            time.sleep(0.7)
+        elif stage.function == "transform":
+            raise CellmillError("far enough")
+        run(stage, *arguments)
+
+    run = Stage.run
+    monkeypatch.setattr(Stage, "run", wait_for_xla)
+    monkeypatch.setattr(compile_stage, "call_isolated", slowly)
+    (result,) = convert_all(config, {"xla": "all"})
+    assert {stage["name"]: stage["seconds"] for stage in result["stages"]}["xla"] >= 0.5
