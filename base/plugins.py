@@ -32,17 +32,17 @@ def resolve(reference: str, group: str) -> Any:
     except (Exception, SystemExit) as cause:
         raise plugin_error(reference, cause, "on import") from cause
     if is_users(found):
-        _modules.add(_module_of(found))
+        _modules.add(module_of(found))
     return found
 
 
-def _module_of(code: object) -> str:
+def module_of(code: object) -> str:
     return code.__name__ if isinstance(code, ModuleType) else str(getattr(code, "__module__", ""))
 
 
 def is_users(code: object) -> bool:
     """Whether a module, class or function comes from outside cellmill."""
-    return _module_of(code).partition(".")[0] not in (_OWN, "functools", "builtins")
+    return module_of(code).partition(".")[0] not in (_OWN, "functools", "builtins")
 
 
 def plugin_error(plugin: str, cause: BaseException, where: str = "") -> PluginError:

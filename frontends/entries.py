@@ -9,6 +9,8 @@ from dataclasses import dataclass
 from types import ModuleType
 from typing import Any, Generic, TypeVar
 
+from ..base.registrations import tracked
+
 _Result = TypeVar("_Result")
 
 
@@ -35,7 +37,7 @@ class Entry(Generic[_Result]):
         """`plain` names those with no default. `given` has a default or a `OneOf` for the rest."""
         choices = {name: x.choices for name, x in given.items() if isinstance(x, OneOf)}
         defaults = {**given, **{name: allowed[0] for name, allowed in choices.items()}}
-        return cls(handler, frozenset([*plain.split(), *given]), defaults, choices)
+        return cls(tracked(handler), frozenset([*plain.split(), *given]), defaults, choices)
 
     def accepts(self, name: str, value: Any) -> bool:
         return name in self.attributes and (name not in self.choices or value in self.choices[name])

@@ -19,7 +19,8 @@ from ..base.errors import CellmillError, FormatError
 from ..base.files import files_under, json_digest, read_json, sync, sync_tree, write_json
 from ..base.options import create
 from ..base.plugins import plugin_error
-from ..stages.catalog import STAGES, Reads, code_digest
+from ..base.registrations import are_registered
+from ..stages.catalog import REGISTERED_FILE, STAGES, Reads, code_digest
 from ..stages.options import PluginUse
 from .config.extensions import Plugin
 from .job import Job, as_json
@@ -68,9 +69,16 @@ class StageDirectory:
         try:
             if read_json(self.path / STAGE_FILE) != self.description(self.path):
                 return False
+            if self.ran_other_code():
+                return False
             return not self.trimmed() or (not whole and any(trimming.versions_from(self.path)))
         except (FormatError, OSError):
             return False
+
+    def ran_other_code(self) -> bool:
+        """Whether it used a registered op, layer or unit that this process has in another form."""
+        file = self.path / REGISTERED_FILE
+        return self.name in STAGES and file.is_file() and not are_registered(read_json(file))
 
     def can_be_restored(self) -> bool:
         trimmed = self.trimmed()
@@ -229,6 +237,9 @@ def _run_user_stage(use: PluginUse, bundle: Path, out: Path) -> None:
 def why_it_runs(stage: StageDirectory) -> str:
     """How a stage differs from the one of its name that was built last."""
     if stage.path.exists():
+        with contextlib.suppress(FormatError, AttributeError):
+            if stage.ran_other_code():
+                return "a registered op, layer or unit changed"
         return TRIMMED if stage.trimmed() else "its directory is damaged"
     others = sorted(stage.path.parent.glob(f"*/{STAGE_FILE}"), key=lambda p: p.stat().st_mtime_ns)
     with contextlib.suppress(IndexError, FormatError, KeyError, TypeError):

@@ -8,6 +8,7 @@ from dataclasses import dataclass, field
 from typing import TypeVar
 
 from ..base.errors import ModelError
+from ..base.registrations import note_registered
 from ..graph.activations import softmax
 from ..graph.builder import Builder
 from ..graph.ir import Value
@@ -55,6 +56,7 @@ def register_unit(name: str) -> Callable[[UnitClass], UnitClass]:
     def register(unit: UnitClass) -> UnitClass:
         if UNITS.setdefault(name, unit) is not unit:
             raise ValueError(f"the network unit {name!r} is already registered")
+        note_registered(unit)
         return unit
 
     return register

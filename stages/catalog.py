@@ -18,6 +18,7 @@ from ..frontends.interface import Source
 from .options import Options
 
 Done = Mapping[str, Path]  # the directories of the stages that are complete
+REGISTERED_FILE = "registered.json"  # the users' code that load ran, and that no key holds
 
 # The source that stages run, as folders and modules. A test traces them to check these lists.
 _EVERY_STAGE = ("base", "stages.catalog", "stages.options", "backends.interface")
@@ -167,21 +168,24 @@ def _convert_reads(options: Options, source: Source, done: Done) -> Reads:
 def _verify_reads(options: Options, source: Source, done: Done) -> Reads:
     verify = options.verify
     files = source.files | _outputs(done, ["load", *COMPILERS, "transform", "convert"])
-    for index, case in enumerate(verify.cases):
+    for index, case in enumerate(verify.cases_in_order):
         files[f"cases/{index}/{case.name}"] = case
     files |= {f"examples/{index}": each.path for index, each in enumerate(verify.examples)}
     # Asking a back end that needs its own process would bring its library into this one.
     asked = [each for each in _switched_on(options) if not each.needs_own_process]
-    settings = {
+    settings: dict[str, Any] = {
         "random": options.source.random,
         "aliases": list(options.source.aliases.items()),  # cases and warm-up requests go by them
         "rtol": verify.rtol,
         "atol": verify.atol,
         "slim": options.of(MYELIN).slim,
+        "weights": options.of(MYELIN).weights,  # in the manifest, even where nothing is packed
         "examples": [(e.signature, e.path.suffix, e.label) for e in verify.examples],
         "tensorflow": str(verify.tensorflow or ""),
         "runnable": [t for c in asked for t in c.targets(options.of(c)) if c.runs_here(t)],
     }
+    if verify.tensorflow:  # it opens the source by these
+        settings["source"] = options.source.settings()
     return Reads(settings, files, library_versions(options, source))
 
 

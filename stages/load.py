@@ -7,12 +7,14 @@ from pathlib import Path
 from typing import Any
 
 from ..base.files import write_json
+from ..base.plugins import module_of, resolve
+from ..base.registrations import recording_uses
 from ..bundle.planning import ProgramWriter, write_program
 from ..frontends.interface import Loaded, Source, import_plugins
 from ..frontends.weights import write_variables
 from ..protos.dragnn_pb2 import MasterSpec
 from ..specs.text import format_master_spec
-from .catalog import Done
+from .catalog import REGISTERED_FILE, Done
 from .options import Options
 
 
@@ -38,7 +40,12 @@ def preview(source: Source) -> dict[str, Any]:
 
 
 def load(options: Options, source: Source, done: Done, out: Path) -> None:
-    loaded = _read(source)
+    with recording_uses() as registered:
+        loaded = _read(source)
+    for name in source.options.plugins:  # these are in the key
+        registered.pop(module_of(resolve(name, "cellmill.plugins")), None)
+    if registered:
+        write_json(out / REGISTERED_FILE, registered)
     model, spec = loaded.model, _master_spec(loaded)
     used = write_program(model, source.kind, [component.name for component in spec.component], out)
     (out / "cells" / "MasterSpec").write_text(format_master_spec(spec), encoding="utf-8")

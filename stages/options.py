@@ -8,6 +8,7 @@ from pathlib import Path
 from typing import Any, NamedTuple, cast
 
 from ..backends.interface import CompileOptions, Compiler, Own
+from ..base.names import natural_order
 from ..frontends.options import SourceOptions
 
 
@@ -39,6 +40,11 @@ class VerifyOptions:
     atol: float = 1e-4
     tensorflow: Path | None = None  # a Python that has TensorFlow
     examples: tuple[Examples, ...] = ()
+
+    @property
+    def cases_in_order(self) -> list[Path]:
+        """The order in which they run, which matters to a model with state."""
+        return sorted(self.cases, key=lambda path: natural_order(str(path)))
 
 
 @dataclass(frozen=True)

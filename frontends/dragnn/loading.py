@@ -8,6 +8,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from ...base.errors import ModelError
+from ...base.registrations import note_used
 from ...formats.dtypes import TensorTypes
 from ...graph.model import Function, ImportedModel
 from ...protos.dragnn_pb2 import ComponentSpec, MasterSpec
@@ -56,6 +57,7 @@ class _Assembler:
         name = unit_name(spec)
         if name in UNITS:
             attributes = Attributes(spec.network_unit.parameters)
+            note_used(UNITS[name])
             unit = UNITS[name](attributes)
             attributes.refuse_unknown()
         elif exported := find_cell_spec(spec, self._weights):

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import dataclasses
 import inspect
+import logging
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from pathlib import Path
@@ -22,6 +23,9 @@ from .reader import KeyPath, explain
 
 Problems = list[tuple[KeyPath, str]]
 
+_log = logging.getLogger("cellmill")
+_imported: dict[Path, tuple[object, str]] = {}  # each plug-in's file: its module's spec, its digest
+
 
 @dataclass(frozen=True)
 class Plugin:
@@ -34,10 +38,16 @@ def code_of(plugin: Any) -> dict[str, str]:
     """The digest of a plug-in's module, and its `version`, which stands for all that it imports."""
     module = inspect.getmodule(plugin)
     file = Path(getattr(module, "__file__", None) or "")
-    return {
-        "module": remembered_digest(file) if file.is_file() else "",
-        "version": str(getattr(plugin, "version", "")),
-    }
+    digest = remembered_digest(file) if file.is_file() else ""
+    code = {"module": digest, "version": str(getattr(plugin, "version", ""))}
+    spec = getattr(module, "__spec__", None)  # importing or reloading makes a new one
+    if file not in _imported or _imported[file][0] is not spec:
+        _imported[file] = spec, digest
+    if (running := _imported[file][1]) != digest:
+        # What the old code makes must not be stored under the key of the new code.
+        _log.warning("%s has changed, but this process still runs the code that it imported", file)
+        code["running"] = running
+    return code
 
 
 def find_code(reference: str, group: str, at: KeyPath, problems: Problems) -> Any:

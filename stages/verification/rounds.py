@@ -92,7 +92,7 @@ class Round:
         if bundle.manifest.takes_sentences:
             search.add_annotations()
         else:
-            truth.add(case_samples(bundle, verify.cases, aliases))
+            truth.add(case_samples(bundle, verify.cases_in_order, aliases))
             truth.add(gate_samples(bundle, verify.examples))
             if self._source.warmup:
                 truth.add(warmup_samples(bundle, self._source.warmup, aliases, self.notes))

@@ -12,7 +12,7 @@ from typing import Any, Literal
 import numpy as np
 
 from ...base.errors import ConfigError, InputError, ModelError
-from ...base.names import alias_of, natural_order
+from ...base.names import alias_of
 from ...bundle.program import FunctionPlan
 from ...bundle.reader import Bundle
 from ...formats.messages import parse_binary
@@ -58,7 +58,7 @@ def alike_functions(bundle: Bundle) -> list[list[str]]:
 
 def case_samples(bundle: Bundle, paths: Sequence[Path], aliases: Mapping[str, str]) -> list[Sample]:
     samples = []
-    for path in sorted(paths, key=lambda path: natural_order(str(path))):
+    for path in paths:
         case = read_case(path, bundle.functions, aliases)
         plan = bundle.functions[case.signature]
         try:

@@ -72,6 +72,12 @@ def test_an_option_reruns_only_what_reads_it(config, change, stages):
     assert done[:1] == stages[:1] and set(done) <= set(stages)
 
 
+def test_the_weights_type_reaches_the_manifest_though_nothing_is_packed(config):
+    convert(config, ["myelin=none"])
+    bundle = convert(config, ["myelin=none", "myelin.weights=float16"])["bundle"]
+    assert json.loads(Path(bundle, "manifest.json").read_text())["myelin_weights"] == "float16"
+
+
 def test_a_dry_run_says_why_and_writes_nothing(config, model, out):
     assert ran(convert(config, dry_run=True)) == STAGES
     assert not out.exists()

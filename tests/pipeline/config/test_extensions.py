@@ -1,4 +1,5 @@
 import re
+import runpy
 import shutil
 import sys
 from pathlib import Path
@@ -6,9 +7,11 @@ from pathlib import Path
 import pytest
 from commands import cellmill, luigi, results
 from conversions import STAGES, numbers, ran, seed_of
+from flat_models import FlatModel
 from shared_data import ROOT
 
 from cellmill.base.errors import CellmillError, ConfigError, FormatError, GateError
+from cellmill.frontends.tensorflow import registry
 from cellmill.pipeline import convert
 from cellmill.runtime import load
 
@@ -100,3 +103,35 @@ def test_a_changed_plugin_is_verified_again(tmp_path, config, monkeypatch):
     convert(config, ["source.plugins=host_functions"])
     module.write_text("# changed\n")
     assert ran(convert(config, ["source.plugins=host_functions"])) == ["load", "verify"]
+
+
+def test_what_old_code_made_is_not_taken_for_the_new_codes(tmp_path, config, monkeypatch, caplog):
+    module, changes = tmp_path / "stamping.py", ["stages=stamping:Stamp"]
+    code = "class Stamp:\n  def run(self, bundle, out): (out / 'text').write_text({!r})"
+    module.write_text(code.format("old"))
+    monkeypatch.syspath_prepend(tmp_path)
+    convert(config, changes)
+    module.write_text(code.format("newer"))
+    convert(config, changes)
+    assert "stamping.py has changed" in caplog.text
+    del sys.modules["stamping"]
+    assert Path(convert(config, changes)["bundle"], "extras/stamp/text").read_text() == "newer"
+
+
+def test_an_op_that_a_script_registers_is_not_served_stale(tmp_path, monkeypatch):
+    def converted(factor):
+        monkeypatch.setattr(registry, "_ENTRIES", dict(built_in))
+        script.write_text(
+            "from cellmill.graph import register_op\n"
+            f"register_op('Scale')(lambda op: op.b.mul(op.value(0), {factor}))"
+        )
+        runpy.run_path(str(script), run_name="__main__")
+        result = convert({"source": source, "xla": "none", "output": tmp_path / "out"})
+        return result["status"], load(result["bundle"]).run({"x": [[1.0]]})["y"].item()
+
+    script, built_in, flat = tmp_path / "script.py", dict(registry.registered_ops()), FlatModel()
+    flat.signature(["x"], {"y": flat.op("Scale", flat.input("x", [None, 1]))})
+    source = flat.save(tmp_path / "flat")
+    assert converted(2.0) == ("published", 2)
+    assert converted(2.0) == ("unchanged", 2)
+    assert converted(3.0) == ("published", 3)
