@@ -134,6 +134,13 @@ def _write_parquet(file: BinaryIO, tables: Iterator[Any]) -> None:
 
 
 def _write_json_lines(file: BinaryIO, tables: Iterator[Any]) -> None:
-    encode = json.JSONEncoder(ensure_ascii=False, default=str).encode
+    strict = json.JSONEncoder(ensure_ascii=False, allow_nan=False, default=str).encode
+
+    def encode(row: Any) -> str:
+        try:
+            return strict(row)
+        except ValueError:  # JSON has no NaN and no infinity, so they become null
+            return strict(json.loads(json.dumps(row, default=str), parse_constant=lambda _: None))
+
     for table in tables:
         file.write("".join([f"{encode(row)}\n" for row in table.to_pylist()]).encode())

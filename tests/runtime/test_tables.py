@@ -14,6 +14,7 @@ from cellmill.formats import encode_tensor
 from cellmill.protos.example_pb2 import Example
 from cellmill.runtime import InputError, load
 from cellmill.runtime.tables import reading
+from cellmill.runtime.tables.writing import write_arrays
 
 X = (np.arange(30).reshape(5, 6) - 11) / 8
 IDS = ["007", "008", "=1+1", "a,b", "2026-01-02"]
@@ -109,6 +110,15 @@ def test_any_format_to_any_other(bundle, tmp_path, source, target, monkeypatch):
         found = pd.read_parquet(written)
     assert list(found["id"]) == ids
     np.testing.assert_allclose(np.float64(list(found["y"])), Y, atol=1e-5)
+
+
+def test_json_lines_has_null_for_what_json_lacks(tmp_path):
+    scores = np.float32([[0.1, np.nan], [-np.inf, 2]])
+    write_arrays(tmp_path / "out.jsonl", {"id": np.array(["NaN", "é"]), "y": scores})
+    assert (tmp_path / "out.jsonl").read_text().splitlines() == [
+        '{"id": "NaN", "y": [0.1, null]}',
+        '{"id": "é", "y": [null, 2.0]}',
+    ]
 
 
 def test_a_header_alone_gives_a_header(bundle, tmp_path):
