@@ -16,6 +16,7 @@ from flat_models import (
     dense_weights,
 )
 
+from cellmill.bundle.manifest import sealed
 from cellmill.runtime import ConfigError, FormatError, InputError, ModelError, load
 from cellmill.runtime.signature import as_array
 
@@ -218,6 +219,17 @@ def test_any_damaged_or_missing_file_is_refused(copy):
             load(copy)
         path.write_bytes(data)
     assert load(copy).version == 1
+
+
+def test_a_damaged_store_is_refused_by_its_sha256_if_it_has_no_blake3(copy):
+    manifest = json.loads((copy / "manifest.json").read_text())
+    del manifest["store_blake3"]
+    (copy / "manifest.json").write_text(json.dumps(sealed(manifest)))
+    assert load(copy).version == 1
+    store = copy / "ArrayVariableStoreData"
+    store.write_bytes(bytes([store.read_bytes()[0] ^ 1]) + store.read_bytes()[1:])
+    with pytest.raises(FormatError, match="ArrayVariableStoreData does not match its checksum"):
+        load(copy)
 
 
 def test_a_newer_format_is_refused_naming_both_versions(copy):
