@@ -15,6 +15,7 @@ from ...base.errors import CellmillError
 from ...base.isolation import call_isolated
 from ...base.options import create
 from ...bundle.manifest import Manifest
+from ...bundle.program import read_functions
 from ...bundle.reader import Bundle
 from ...formats.saved_model.signatures import tensor_text
 from ...graph import dtypes
@@ -66,7 +67,11 @@ def _narrows(given: Sequence[Any], accepted: Sequence[Any], ties: dict[str, Any]
 
 
 def _signature_breaks(old: Mapping[str, Any], new: Mapping[str, Any]) -> Iterator[str]:
-    yield from (f"needs the new input {n!r}" for n in new["inputs"] if n not in old["inputs"])
+    for name in new["inputs"]:
+        if name in old["defaults"] and name not in new["defaults"]:
+            yield f"has lost the default of the input {name!r}"
+        elif name not in old["inputs"] and name not in new["defaults"]:
+            yield f"needs the new input {name!r}"
     ties: dict[str, Any] = {}
     for side in ("input", "output"):
         for name, before in old[f"{side}s"].items():
@@ -109,6 +114,12 @@ def _predictions(folder: Path) -> frozenset[str]:
     return annotator.predicts if annotator else frozenset()
 
 
+def _signatures(folder: Path, manifest: Manifest) -> dict[str, Any]:
+    """The manifest's signatures, each with the inputs that callers may leave out."""
+    plans = read_functions(folder)
+    return {n: {**each, "defaults": plans[n].defaults} for n, each in manifest.signatures.items()}
+
+
 def _broken_callers(candidate: Path, current: Path) -> Iterator[str]:
     old, new = Manifest.read(current), Manifest.read(candidate)
     if old.takes_sentences != new.takes_sentences:
@@ -121,13 +132,14 @@ def _broken_callers(candidate: Path, current: Path) -> Iterator[str]:
                 f"the model no longer predicts each token's {name}" for name in sorted(lost)
             )
     else:
-        for name, signature in old.signatures.items():
-            if name not in new.signatures:
+        before, after = _signatures(current, old), _signatures(candidate, new)
+        for name, signature in before.items():
+            if name not in after:
                 yield f"the signature {name!r} is gone"
             else:
-                faults = _signature_breaks(signature, new.signatures[name])
+                faults = _signature_breaks(signature, after[name])
                 yield from (f"the signature {name!r} {fault}" for fault in faults)
-        yield from _default_breaks(old.signatures, new.signatures)
+        yield from _default_breaks(before, after)
 
 
 def _scores(bundle: Path, metrics: Sequence[MetricOptions], plugins: Sequence[str]) -> list[float]:

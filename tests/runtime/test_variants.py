@@ -13,9 +13,8 @@ SCALE = np.float32([[2, 3]])
 def model(tmp_path_factory):
     """y = squeeze(x * scale), where `scale` has a default of one row."""
     folder, flat = tmp_path_factory.mktemp("variants"), FlatModel()
-    x, default = flat.input("x", [None, 2]), flat.constant(SCALE)
-    flat.op("PlaceholderWithDefault", default, name="scale", dtype=np.float32, shape=(None, 2))
-    flat._inputs["scale"] = np.float32, [None, 2]
+    x = flat.input("x", [None, 2])
+    flat.input("scale", [None, 2], default=SCALE)
     flat.signature([x, "scale"], {"y": flat.math("Squeeze", flat.math("Mul", x, "scale"))})
     return load(bundle_of(flat.save(folder / "model"), folder / "out"))
 

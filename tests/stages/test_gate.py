@@ -52,6 +52,26 @@ def test_a_signature_that_takes_more_is_no_break(variant, bundle):
     assert check(bundle, variant(batch=2), GateOptions()).passed
 
 
+def test_callers_may_go_on_leaving_out_what_they_left_out(tmp_path):
+    def scaled(kind):
+        flat = FlatModel()
+        inputs = [flat.input("x", [None, 2])]
+        if kind == "absent":
+            flat.constant(np.float32(2), name="scale")
+        else:
+            inputs.append(
+                flat.input("scale", [], default=np.float32(2) if kind == "optional" else None)
+            )
+        flat.signature(inputs, {"y": flat.math("Mul", "x", "scale")})
+        return bundle_of(flat.save(tmp_path / kind), tmp_path / f"{kind}-out")
+
+    absent, optional, required = map(scaled, ["absent", "optional", "required"])
+    assert check(optional, absent, GateOptions()).passed
+    assert check(optional, required, GateOptions()).passed
+    assert "needs the new input 'scale'" in check(required, absent, GateOptions()).refusals[0]
+    assert "lost the default of" in check(required, optional, GateOptions()).refusals[0]
+
+
 def test_accuracy_has_a_floor_and_a_margin(variant, bundle, tmp_path):
     labels = dense_formula(WEIGHTS, X).argmax(1)
     labels[:10] = (labels[:10] + 1) % 20

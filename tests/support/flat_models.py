@@ -46,9 +46,14 @@ class FlatModel:
     def math(self, op, *inputs):
         return self.op(op, *inputs, T=np.float32)
 
-    def input(self, name, shape, dtype=np.float32):
+    def input(self, name, shape, dtype=np.float32, default=None):
         self._inputs[name] = (dtype, shape)
-        return self.op("Placeholder", name=name, dtype=dtype, shape=tuple(shape))
+        op = (
+            ["Placeholder"]
+            if default is None
+            else ["PlaceholderWithDefault", self.constant(default)]
+        )
+        return self.op(*op, name=name, dtype=dtype, shape=tuple(shape))
 
     def constant(self, value, name=None):
         value = np.asarray(value)
