@@ -3,12 +3,11 @@
 from __future__ import annotations
 
 from collections import Counter
-from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
 from ..graph.ir import Cell, Graph, Node, Value
-from .program import FunctionPlan
+from .program import second_names
 from .reader import Bundle
 
 
@@ -44,17 +43,9 @@ def _describe_cell(cell: Cell) -> dict[str, Any]:
     }
 
 
-def _unnamed(plan: FunctionPlan) -> FunctionPlan:
-    return replace(plan, component="", variants=tuple(map(_unnamed, plan.variants)))
-
-
 def same_as(bundle: Bundle) -> dict[str, str]:
-    """Each signature that is another one under a second name, as a Keras export's `serve` is."""
-    first: dict[str, str] = {}
-    names = sorted(bundle.functions, key=lambda name: name != "serving_default")
-    plans = {name: repr(_unnamed(bundle.functions[name]).to_json()) for name in names}
-    same = {name: first.setdefault(plan, name) for name, plan in plans.items()}
-    return {} if bundle.manifest.takes_sentences else {a: b for a, b in same.items() if a != b}
+    """Its signatures that are another one under a second name. A DRAGNN model has none."""
+    return {} if bundle.manifest.takes_sentences else second_names(bundle.functions)
 
 
 def describe_bundle(path: Path, *, check: bool = False) -> dict[str, Any]:

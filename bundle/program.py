@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Mapping
-from dataclasses import asdict, dataclass, field
+from dataclasses import asdict, dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
@@ -96,6 +96,18 @@ class FunctionPlan:
             data.get("draws", False),
             tuple(cls.from_json(variant, name, None) for variant in data.get("variants", ())),
         )
+
+
+def _unnamed(plan: FunctionPlan) -> FunctionPlan:
+    return replace(plan, component="", variants=tuple(map(_unnamed, plan.variants)))
+
+
+def second_names(functions: Mapping[str, FunctionPlan]) -> dict[str, str]:
+    """Each function that equals another, as a Keras export's `serve` does, with that one's name."""
+    first: dict[str, str] = {}
+    names = sorted(functions, key=lambda name: name != "serving_default")
+    same = {n: first.setdefault(repr(_unnamed(functions[n]).to_json()), n) for n in names}
+    return {name: other for name, other in same.items() if name != other}
 
 
 def read_functions(folder: Path) -> dict[str, FunctionPlan]:

@@ -27,7 +27,7 @@ def _tensors(tensors: Mapping[str, Any]) -> str:
 def _once(entries: Mapping[str, Any], same_as: Mapping[str, str]) -> dict[str, Any]:
     """The entries, with each that has several names under all of them."""
     return {
-        ", ".join([name, *(other for other, first in same_as.items() if first == name)]): entry
+        ", ".join([*(other for other, first in same_as.items() if first == name), name]): entry
         for name, entry in entries.items()
         if name not in same_as
     }
@@ -96,7 +96,7 @@ def _conversion_lines(conversion: Mapping[str, Any]) -> Iterator[str]:
         yield from f"Does not convert: {conversion['reason']}".split("\n")
         return
     yield "Converts"
-    for name, work in conversion["host"].items():
+    for name, work in _once(conversion["host"], conversion["same_as"]).items():
         yield f"  {name}: " + (f"on the host: {', '.join(work)}" if work else "all compiled")
     yield from (f"  warning: {warning}" for warning in conversion["warnings"])
 

@@ -10,6 +10,7 @@ from ..base.files import write_json
 from ..base.plugins import module_of, resolve
 from ..base.registrations import recording_uses
 from ..bundle.planning import ProgramWriter, write_program
+from ..bundle.program import second_names
 from ..frontends.interface import Loaded, Source, import_plugins
 from ..frontends.weights import write_variables
 from ..protos.dragnn_pb2 import MasterSpec
@@ -35,8 +36,10 @@ def _master_spec(loaded: Loaded) -> MasterSpec:
 def preview(source: Source) -> dict[str, Any]:
     """What loading would find, with nothing written. It raises what loading would."""
     model = _read(source).model
-    host = {name: sorted(work) for name, work in ProgramWriter(model).host_work.items()}
-    return {"host": host, "warnings": model.warnings}
+    program = ProgramWriter(model)
+    host = {name: sorted(work) for name, work in program.host_work.items()}
+    same_as = {name: to for name, to in second_names(program.functions).items() if name in host}
+    return {"host": host, "same_as": same_as, "warnings": model.warnings}
 
 
 def load(options: Options, source: Source, done: Done, out: Path) -> None:

@@ -91,8 +91,13 @@ def _model_lines(model: Mapping[str, Any]) -> Iterator[str]:
     for graph in model["graphs"]:
         version = graph["tensorflow_version"] or "of unknown version"
         yield from ("", f"Signatures with the tags {graph['tags']}, from TensorFlow {version}")
-        for name, signature in graph["signatures"].items():
-            yield f"  {name}"
+        signatures = graph["signatures"]
+        for name, signature in signatures.items():
+            # Those with the same inputs and outputs share an entry.
+            names = [other for other in signatures if signatures[other] == signature]
+            if name != names[0]:
+                continue
+            yield f"  {', '.join(names)}"
             for role in ("input", "output"):
                 for tensor, described in signature[f"{role}s"].items():
                     yield f"    {role:6} {tensor}: {tensor_text(described)}"

@@ -4,7 +4,9 @@ import shutil
 import numpy as np
 import pytest
 from commands import cellmill, invoke
-from flat_models import FlatModel, dense_formula, dense_weights
+from flat_models import FlatModel, bundle_of, dense_formula, dense_weights
+
+from cellmill.runtime import load
 
 WEIGHTS = dense_weights()
 
@@ -52,6 +54,23 @@ def test_inspect_tells_whether_a_model_converts(folder, tmp_path):
     assert "Does not convert" in text
     assert "Frobnicate" in text
     assert "\x1b" not in text
+
+
+def test_a_function_with_two_names_is_compiled_and_listed_once(tmp_path):
+    model = FlatModel()
+    y = model.math("Tanh", model.input("x", [None, 2]))
+    for name in ("serve", "serving_default"):
+        model.signature(["x"], {"y": y}, name=name)
+    model.signature(["x"], {"z": model.math("Exp", "x")}, name="other")
+    source = model.save(tmp_path / "model")
+    bundle = bundle_of(source, tmp_path / "out")
+    for path in (source, bundle):
+        text = invoke("inspect", path).stdout
+        assert text.count("\n  serve, serving_default") == text.count("\n  other") == 2
+        assert "\n  serving_default" not in text
+    assert len(list(bundle.glob("cells/cell*.json"))) == 2
+    for name in ("serve", "serving_default"):
+        np.testing.assert_allclose(load(bundle).run({"x": [[0, 1]]}, name)["y"], np.tanh([[0, 1]]))
 
 
 def test_a_name_cannot_add_a_line(tmp_path):
