@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from typing import Any
 
+from ..bundle.manifest import Manifest
 from .interface import Backend, Compiler
 from .myelin.backend import Myelin
 from .reference.backend import Reference
@@ -15,3 +16,8 @@ BACKENDS: dict[str, Backend] = {each.name: each for each in (MYELIN, XLA, REFERE
 COMPILERS: dict[str, Compiler[Any]] = {
     name: each for name, each in BACKENDS.items() if isinstance(each, Compiler)
 }
+
+
+def is_slim(manifest: Manifest) -> bool:
+    """Whether a bundle has only the weights that native code reads, so no reference runs."""
+    return any(REFERENCE.name in each.refused for each in manifest.components.values())

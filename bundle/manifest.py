@@ -105,11 +105,6 @@ class Manifest(NamedTuple):
         """Whether callers give it sentences to annotate, and not tensors."""
         return self.kind == "dragnn"
 
-    @property
-    def is_slim(self) -> bool:
-        """Whether it holds only the weights that native code reads, so the reference cannot run."""
-        return any("reference" in each.refused for each in self.components.values())
-
 
 def is_bundle(path: Path) -> bool:
     """Whether `path` is a version folder, or an output folder that has versions."""

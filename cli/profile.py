@@ -13,7 +13,7 @@ import numpy as np
 
 from ..backends.interface import Executable, Sizes
 from ..backends.myelin import compiler, loader, profiling
-from ..backends.table import MYELIN
+from ..backends.table import MYELIN, is_slim
 from ..base.errors import ConfigError, printable
 from ..bundle.describe import same_as
 from ..bundle.reader import Bundle
@@ -64,7 +64,7 @@ def _measure(
         return profiling.profile_host(source, bundle.variable, call.inputs, call.sizes, seconds)
     with tempfile.TemporaryDirectory(prefix="cellmill-") as scratch:
         folder, weights = Path(scratch), bundle.manifest.myelin_weights
-        slim = bundle.manifest.is_slim
+        slim = is_slim(bundle.manifest)
         artifact = compiler.compile_cell(
             source, folder, cell, targets=[plain.target], weights=weights, slim=slim, profile=True
         )

@@ -10,7 +10,7 @@ from typing import Any
 
 import numpy as np
 
-from ...backends.table import REFERENCE
+from ...backends.table import REFERENCE, is_slim
 from ...base.errors import CellmillError
 from ...base.isolation import call_isolated
 from ...base.options import create
@@ -45,10 +45,10 @@ class GateResult:
 
 
 def _nonfinite_weights(bundle: Bundle) -> Iterator[str]:
-    is_slim = bundle.manifest.is_slim  # then some weights are there only in their packed form
+    slim = is_slim(bundle.manifest)  # then some weights are there only in their packed form
     for name, entry in bundle.manifest.variables.items():
         inexact = entry.dtype in dtypes.FLOATS or entry.dtype.startswith("complex")
-        if (entry.origin == "packed" and not is_slim) or not inexact:
+        if (entry.origin == "packed" and not slim) or not inexact:
             continue
         # Graphs use infinite constants on purpose, as masks and open-ended bounds.
         is_bad = np.isnan if entry.origin == "constant" else lambda x: ~np.isfinite(x)
@@ -109,7 +109,7 @@ def _predictions(folder: Path) -> frozenset[str]:
 
     # A slim bundle lacks the reference, and no other needs its compiled code for this.
     annotator = open_version(
-        folder, None if Manifest.read(folder).is_slim else REFERENCE.name
+        folder, None if is_slim(Manifest.read(folder)) else REFERENCE.name
     ).annotator
     return annotator.predicts if annotator else frozenset()
 

@@ -52,7 +52,7 @@ def test_large_constants_never_reach_the_parser(dtype, tmp_path):
     tables[2] = np.frombuffer(first, tables.dtype).reshape(64, 64)
     path = write(tmp_path / "f.jax", lambda: [jax.numpy.asarray(each) for each in tables])
     smaller, constants = without_large_constants(read_artifact(path, read_export(path)))
-    assert len(smaller) < 2000
+    assert len(smaller) < tables[0].size  # the rest is mostly the stack of the call that exported
     assert len(constants) == 2
     results = Imported(path).runner().call([])
     assert [y.tobytes() for y in results] == [each.tobytes() for each in tables]
