@@ -1,4 +1,4 @@
-"""An `Instance` for back ends that allocate their own results."""
+"""`Buffers` for back ends that allocate their own results."""
 
 from __future__ import annotations
 

@@ -35,7 +35,7 @@ class CannotLoad(ModelError):
     """The artifact is intact, but not for this processor, system or library version."""
 
 
-class Instance(Protocol):
+class Buffers(Protocol):
     """Preallocated inputs and outputs for fixed sizes. One thread uses it at a time."""
 
     inputs: Sequence[Array]
@@ -59,7 +59,7 @@ class Executable(Protocol):
     def run(self, inputs: Sequence[Array], sizes: Sizes) -> list[Array]:
         """The outputs, in arrays that the caller owns."""
 
-    def bind(self, sizes: Sizes) -> Instance: ...
+    def bind(self, sizes: Sizes) -> Buffers: ...
 
 
 class StoredCell(NamedTuple):

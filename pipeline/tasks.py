@@ -60,7 +60,7 @@ def _set_exit_codes() -> None:
             config.set("retcode", code, "1")
 
 
-class Location(luigi.Target):
+class FolderTarget(luigi.Target):
     """A stage directory or a bundle. `path` is None until it is known."""
 
     def __init__(self, path: str | None) -> None:
@@ -176,9 +176,9 @@ class StageTask(JobTask):
         stage = completed(self.conversion.job, self.stage).get(self.stage)
         return stage is not None and not stage.trimmed()
 
-    def output(self) -> Location:
+    def output(self) -> FolderTarget:
         stage = completed(self.conversion.job, self.stage).get(self.stage)
-        return Location(str(stage.path) if stage else None)
+        return FolderTarget(str(stage.path) if stage else None)
 
     def run(self) -> None:
         self._announce(self.stage, self.conversion.job.stage_names.index(self.stage))
@@ -298,7 +298,7 @@ class Convert(MixinNaiveBulkComplete, JobTask):
             return self._is_dated() and Versions(raw.check().output).state().skips(self._date())
         return False
 
-    def _dated_bundle(self, raw: RawConfig) -> Location | None:
+    def _dated_bundle(self, raw: RawConfig) -> FolderTarget | None:
         """A dated task stays complete when later dates have replaced its source and its version."""
         versions = Versions(raw.check().output)
         state = versions.state()
@@ -308,17 +308,17 @@ class Convert(MixinNaiveBulkComplete, JobTask):
         current = versions.current()
         if not number or not (self.no_publish or versions.had_its_day(number, state, current)):
             number = current
-        return Location(versions.location(number) if number else None)
+        return FolderTarget(versions.location(number) if number else None)
 
-    def _own_bundle(self) -> Location | None:
+    def _own_bundle(self) -> FolderTarget | None:
         if not self.digest or (result := self.conversion.settled()) is None:
             return None
         job = self.conversion.job
         versions = Versions(job.output)
         current = versions.current() if job.publish and result["status"] == "withheld" else None
-        return Location(versions.location(current) if current else result["bundle"])
+        return FolderTarget(versions.location(current) if current else result["bundle"])
 
-    def _bundles(self) -> list[Location | None]:
+    def _bundles(self) -> list[FolderTarget | None]:
         """What each model gives, or None if it is not done."""
         if self.digest:
             return [self._own_bundle()]
@@ -339,8 +339,8 @@ class Convert(MixinNaiveBulkComplete, JobTask):
     def complete(self) -> bool:
         return all(self._bundles())
 
-    def output(self) -> Location | list[Location]:
-        bundles = [bundle or Location(None) for bundle in self._bundles()]
+    def output(self) -> FolderTarget | list[FolderTarget]:
+        bundles = [bundle or FolderTarget(None) for bundle in self._bundles()]
         return bundles if len(bundles) > 1 else bundles[0]
 
     def run(self) -> Iterator[list[Convert]]:

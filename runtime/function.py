@@ -7,7 +7,7 @@ from functools import partial
 from itertools import islice
 from typing import TYPE_CHECKING, cast
 
-from ..backends.interface import Executable, Instance
+from ..backends.interface import Buffers, Executable
 from ..base.errors import InputError, printable
 from ..bundle.program import FunctionPlan
 from ..graph.dtypes import Array, zeros
@@ -143,7 +143,7 @@ class FunctionRunner:
                 raise self.explain(error, segment.cell, executable) from error
         return [slots[index] for index in self.plan.results]
 
-    def bind(self, shapes: Sequence[Sequence[int]]) -> Instance:
+    def bind(self, shapes: Sequence[Sequence[int]]) -> Buffers:
         """Preallocated arguments and results for these shapes."""
         variant, sizes = self._choose(tuple(map(tuple, shapes)))[0]
         first = variant or self

@@ -34,7 +34,7 @@ class FmlNode:
 def parse(text: str) -> tuple[FmlNode, ...]:
     if len(text) > MAX_CHARACTERS:
         raise ModelError(f"the fml has {len(text):,} characters; the limit is {MAX_CHARACTERS:,}")
-    parser = _Parser(text)
+    parser = _FmlParser(text)
     nodes = []
     while not parser.accept("end"):
         nodes.append(parser.node(1))
@@ -48,7 +48,7 @@ def paths(nodes: tuple[FmlNode, ...]) -> Iterator[tuple[FmlNode, ...]]:
             yield (node, *rest)
 
 
-class _Parser:
+class _FmlParser:
     def __init__(self, text: str) -> None:
         # Each item is its kind, its text and its place. A sign is its own kind.
         self._items = [("end", "", len(text))]

@@ -11,7 +11,7 @@ import numpy as np
 
 from ...graph.dtypes import Array
 from ...graph.ir import Cell, Node
-from ..interface import Executable, Instance, Sizes, Variables
+from ..interface import Buffers, Executable, Sizes, Variables
 from ..reference.interpreter import Interpreter
 from .loader import NativeExecutable
 
@@ -23,12 +23,12 @@ class Profile(NamedTuple):
     steps: list[tuple[str, str, float]]  # each one's layers, description and share of the time
 
 
-def _fill(instance: Instance, inputs: Sequence[Array]) -> None:
+def _fill(instance: Buffers, inputs: Sequence[Array]) -> None:
     for buffer, array in zip(instance.inputs, inputs, strict=True):
         buffer[...] = array
 
 
-def _timed(instance: Instance) -> float:
+def _timed(instance: Buffers) -> float:
     start = time.perf_counter()
     instance.compute()
     return time.perf_counter() - start

@@ -13,7 +13,7 @@ from ...graph.dtypes import Array
 from ...graph.ir import Cell, Constraint, Graph, Node, PartError, Value
 from ...graph.sizes import Size, evaluate, evaluate_shape
 from ..buffered import BufferedInstance
-from ..interface import Instance, Sizes, Variables
+from ..interface import Buffers, Sizes, Variables
 
 Values = dict[Value, Array]
 # Is told of each node that has run, with its operands and results. Inner nodes come first.
@@ -51,7 +51,7 @@ class Interpreter:
             results = self._graph(self.cell.graph, inputs, {}, sizes)
         return [np.array(result, order="C") for result in results]
 
-    def bind(self, sizes: Sizes) -> Instance:
+    def bind(self, sizes: Sizes) -> Buffers:
         return BufferedInstance(self, self.cell, sizes)
 
     def _graph(

@@ -41,7 +41,7 @@ _WIDER = {"float16": "float32", "bfloat16": "float32", "bool": "int32"}
 
 
 @dataclass(frozen=True)
-class _Call:
+class _Lowering:
     attrs: Mapping[str, Any]
     dtype: str
     shape: JaxShape
@@ -60,14 +60,14 @@ def zeros(shape: JaxShape, dtype: str) -> jax.Array:
     return lax.full(shape, 0, jax_dtype(dtype))
 
 
-def _reshape(call: _Call, x: jax.Array) -> jax.Array:
+def _reshape(call: _Lowering, x: jax.Array) -> jax.Array:
     have, want = math.prod(x.shape), math.prod(call.shape)
     if have != want:
         x = relabel(lax.reshape(x, (have,)), (want,))
     return lax.reshape(x, call.shape)
 
 
-def _slice(call: _Call, x: jax.Array) -> jax.Array:
+def _slice(call: _Lowering, x: jax.Array) -> jax.Array:
     steps = call.attrs["steps"]
     starts, limits = [], []
     for start, count, step in zip(call.offsets("starts"), call.shape, steps, strict=True):
@@ -79,12 +79,12 @@ def _slice(call: _Call, x: jax.Array) -> jax.Array:
     return lax.rev(forward, backward) if backward else forward
 
 
-def _pad(call: _Call, x: jax.Array, fill: jax.Array) -> jax.Array:
+def _pad(call: _Lowering, x: jax.Array, fill: jax.Array) -> jax.Array:
     axes = zip(call.offsets("low"), x.shape, call.shape, strict=True)
     return lax.pad(x, fill, [(low, total - size - low, 0) for low, size, total in axes])
 
 
-def _gather(call: _Call, x: jax.Array, indices: jax.Array) -> jax.Array:
+def _gather(call: _Lowering, x: jax.Array, indices: jax.Array) -> jax.Array:
     axis = call.attrs["axis"]
     if x.shape[axis] == 0:
         return zeros(call.shape, call.dtype)
@@ -105,12 +105,14 @@ def _fitted(starts: Sequence[jax.Array], x: jax.Array, window: JaxShape) -> list
     return [lax.clamp(np.int64(0), start, scalar(outer - inner)) for start, outer, inner in axes]
 
 
-def _dynamic_slice(call: _Call, x: jax.Array, *starts: jax.Array) -> jax.Array:
+def _dynamic_slice(call: _Lowering, x: jax.Array, *starts: jax.Array) -> jax.Array:
     whole, first = covering(x, call.shape), _fitted(starts, x, call.shape)
     return lax.dynamic_slice(whole, first, call.shape, allow_negative_indices=False)
 
 
-def _dynamic_update(call: _Call, x: jax.Array, update: jax.Array, *starts: jax.Array) -> jax.Array:
+def _dynamic_update(
+    call: _Lowering, x: jax.Array, update: jax.Array, *starts: jax.Array
+) -> jax.Array:
     whole, first = covering(x, update.shape), _fitted(starts, x, update.shape)
     return lax.dynamic_update_slice(whole, update, first, allow_negative_indices=False)
 
@@ -122,7 +124,7 @@ def _scatter_rows(mode: str, x: jax.Array, rows: jax.Array, updates: jax.Array) 
     return result
 
 
-def _scatter(call: _Call, x: jax.Array, indices: jax.Array, updates: jax.Array) -> jax.Array:
+def _scatter(call: _Lowering, x: jax.Array, indices: jax.Array, updates: jax.Array) -> jax.Array:
     mode = call.combiner("mode")
     rows = lax.clamp(np.int64(-1), cast(indices, "int64"), scalar(x.shape[0]))
     if mode == "set" and rows.shape != (1,):
@@ -134,7 +136,7 @@ def _scatter(call: _Call, x: jax.Array, indices: jax.Array, updates: jax.Array) 
     return _scatter_rows(mode, x, rows, updates)
 
 
-def _combined(call: _Call, x: jax.Array, reduce: Callable[..., jax.Array]) -> jax.Array:
+def _combined(call: _Lowering, x: jax.Array, reduce: Callable[..., jax.Array]) -> jax.Array:
     """Applies `reduce(operand, identity, function)` for the node's kind."""
     kind = call.combiner("kind")
     result = reduce(x, x.dtype.type(identity(kind, jax_dtype(call.dtype).name)), _COMBINE[kind])
@@ -145,32 +147,32 @@ def _combined(call: _Call, x: jax.Array, reduce: Callable[..., jax.Array]) -> ja
     return result
 
 
-def _reduce(call: _Call, x: jax.Array) -> jax.Array:
+def _reduce(call: _Lowering, x: jax.Array) -> jax.Array:
     return _combined(call, x, partial(lax.reduce, dimensions=call.attrs["axes"]))
 
 
-def _arg(call: _Call, x: jax.Array) -> jax.Array:
+def _arg(call: _Lowering, x: jax.Array) -> jax.Array:
     if 0 in x.shape:
         return zeros(call.shape, "int64")
     find = lax.argmax if call.attrs["kind"] == "max" else lax.argmin
     return find(x, call.attrs["axis"], jax_dtype("int64"))
 
 
-def _cumulate(call: _Call, x: jax.Array) -> jax.Array:
+def _cumulate(call: _Lowering, x: jax.Array) -> jax.Array:
     return _CUMULATE[call.combiner("kind")](x, call.attrs["axis"])
 
 
-def _argsort(call: _Call, x: jax.Array) -> jax.Array:
+def _argsort(call: _Lowering, x: jax.Array) -> jax.Array:
     return jnp.argsort(x, stable=True, descending=call.attrs["descending"])
 
 
-def _matmul(call: _Call, a: jax.Array, b: jax.Array) -> jax.Array:
+def _matmul(call: _Lowering, a: jax.Array, b: jax.Array) -> jax.Array:
     batch = tuple(range(b.ndim - 2))
     contracted = ((a.ndim - 1,), (b.ndim - 2,))
     return lax.dot_general(a, b, (contracted, (batch, batch)), lax.Precision.HIGHEST)
 
 
-def _padded(call: _Call, x: jax.Array, spans: Sequence[int], fill: Any) -> jax.Array:
+def _padded(call: _Lowering, x: jax.Array, spans: Sequence[int], fill: Any) -> jax.Array:
     """`x[batch, *space, c]` with all that the windows reach."""
     padding = [
         (low, max_dim((count - 1) * stride + span - size - low, 0), 0)
@@ -188,7 +190,7 @@ def _padded(call: _Call, x: jax.Array, spans: Sequence[int], fill: Any) -> jax.A
     return lax.pad(x, fill, [(0, 0, 0), *padding, (0, 0, 0)])
 
 
-def _conv(call: _Call, x: jax.Array, weights: jax.Array) -> jax.Array:
+def _conv(call: _Lowering, x: jax.Array, weights: jax.Array) -> jax.Array:
     if 0 in weights.shape:
         return zeros(call.shape, call.dtype)
     window, dilations = weights.shape[:-2], call.attrs["dilations"]
@@ -206,7 +208,7 @@ def _conv(call: _Call, x: jax.Array, weights: jax.Array) -> jax.Array:
     )
 
 
-def _pool(call: _Call, x: jax.Array) -> jax.Array:
+def _pool(call: _Lowering, x: jax.Array) -> jax.Array:
     window, strides = call.attrs["window"], (1, *call.attrs["strides"], 1)
 
     def slide(operand: jax.Array, start: Any, function: Any) -> Any:
@@ -216,7 +218,7 @@ def _pool(call: _Call, x: jax.Array) -> jax.Array:
     return _combined(call, x, slide)
 
 
-def _fft(call: _Call, real: jax.Array, imaginary: jax.Array) -> tuple[jax.Array, jax.Array]:
+def _fft(call: _Lowering, real: jax.Array, imaginary: jax.Array) -> tuple[jax.Array, jax.Array]:
     direction = lax.FftType.IFFT if call.attrs["inverse"] else lax.FftType.FFT
     result = lax.fft(lax.complex(real, imaginary), direction, real.shape[-1:])
     return lax.real(result), lax.imag(result)
@@ -266,6 +268,6 @@ def compute(node: Node, operands: Sequence[jax.Array], dims: Dims) -> list[jax.A
     if node.op in elementwise.FUNCTIONS:
         result = elementwise.FUNCTIONS[node.op](*operands)
     else:
-        result = _STRUCTURED[node.op](_Call(node.attrs, dtype, shape, dims), *operands)
+        result = _STRUCTURED[node.op](_Lowering(node.attrs, dtype, shape, dims), *operands)
     results: Any = result if len(node.outputs) > 1 else [result]
     return [relabel(x if x.dtype.name == dtype else cast(x, dtype), shape) for x in results]

@@ -17,7 +17,7 @@ from ...graph import sizes as algebra
 from ...graph.dtypes import Array
 from ...graph.ir import Cell
 from ..buffered import BufferedInstance
-from ..interface import CannotLoad, Executable, Instance, Sizes, Variables
+from ..interface import Buffers, CannotLoad, Executable, Sizes, Variables
 from .dims import FixedDims
 from .tracing import as_function
 
@@ -68,10 +68,10 @@ def load(
         raise CannotLoad(
             f"{path}: was written by jax {info['jax']}, and jax {jax.__version__} cannot read it"
         ) from cause
-    return _Module(exported, artifact, variables, target, cache(cell), compile)
+    return _LoadedExport(exported, artifact, variables, target, cache(cell), compile)
 
 
-class _Module:
+class _LoadedExport:
     def __init__(
         self,
         exported: jax.export.Exported,
@@ -120,5 +120,5 @@ class _Module:
             raise InputError(self._info["checks"][status - 1])
         return results
 
-    def bind(self, sizes: Sizes) -> Instance:
+    def bind(self, sizes: Sizes) -> Buffers:
         return BufferedInstance(self, self._cell(), sizes)

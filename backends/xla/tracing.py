@@ -43,7 +43,7 @@ def as_function(source: Cell, dims: Dims) -> Callable[..., Arrays]:
         count = len(source.graph.inputs)
         variables = dict(zip(source.variables, arguments[count:], strict=False))
         messages = check_messages(source)
-        tracer = Tracer(dims, variables, messages)
+        tracer = GraphTracer(dims, variables, messages)
         start = kernels.zeros((), "int32") if messages else None
         outputs, status = tracer.graph(source.graph, arguments[:count], start)
         return outputs if status is None else [*outputs, status]
@@ -66,7 +66,7 @@ def _repeats_a_matrix(node: Node) -> bool:
     return set(before[:-2]) == {1} and before[-2:] == after[-2:]
 
 
-class Tracer:
+class GraphTracer:
     """Traces graphs node by node. `runtime` has a subclass whose work jax can differentiate."""
 
     def __init__(

@@ -94,7 +94,7 @@ def write_flow(path: Path, flow: Flow) -> None:
         file.writelines(_pieces(flow))
 
 
-class _Parser:
+class _FlowReader:
     def __init__(self, path: Path) -> None:
         self._path, self._data, self._offset = path, memoryview(path.read_bytes()), 0
 
@@ -159,7 +159,7 @@ def _bad_names(flow: Flow) -> Iterator[str]:
 
 def read_flow(path: Path) -> Flow:
     """Reads what `write_flow` writes, and refuses all else."""
-    parser = _Parser(path)
+    parser = _FlowReader(path)
     if parser.take(len(_HEADER)) != _HEADER:
         raise parser.fault("is not a flow file of version 4")
     variables, operations = parser.items(parser.variable), parser.items(parser.operation)

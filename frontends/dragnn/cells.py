@@ -51,7 +51,7 @@ class Design:
     faults: Faults
 
 
-class _Cell:
+class _Draft:
     """One function under construction."""
 
     def __init__(self, design: Design) -> None:
@@ -204,7 +204,7 @@ def _link_names(channel: int) -> tuple[str, str]:
 
 def bag_function(design: Design, index: int) -> Function:
     """Sums embeddings: bag k has the `ids` from `starts[k]` up to the next start."""
-    cell = _Cell(design)
+    cell = _Draft(design)
     b, ids, starts = cell.b, cell.input("ids", "int32", None), cell.input("starts", "int32", None)
     marks = b.scatter(
         b.full(ids.shape, 0, "int32"), starts, b.full(starts.shape, 1, "int32"), "add"
@@ -216,7 +216,7 @@ def bag_function(design: Design, index: int) -> Function:
 
 
 def step_function(design: Design, features: Sequence[Sequence[Feature]]) -> Function:
-    cell = _Cell(design)
+    cell = _Draft(design)
     ids, steps, _ = cell.features(1, 1, range(len(design.spec.linked_feature)))
     links = [cell.follow(*each) for each in steps.items()]
     return cell.finish(cell.one_step(ids, features, links, "previous/"))
@@ -224,7 +224,7 @@ def step_function(design: Design, features: Sequence[Sequence[Feature]]) -> Func
 
 def exported_step_function(design: Design) -> Function:
     """One step with the inputs of the cells that Google's DRAGNN exports."""
-    cell = _Cell(design)
+    cell = _Draft(design)
     b, ids, links = cell.b, [], []
     for index, fixed in enumerate(design.spec.fixed_feature):
         places = [cell.input(_ids_name(index, place), "int32", 1) for place in range(fixed.size)]
@@ -239,7 +239,7 @@ def exported_step_function(design: Design) -> Function:
 
 
 def sequence_function(design: Design, features: Sequence[Sequence[Feature]]) -> Function:
-    cell, spec = _Cell(design), design.spec
+    cell, spec = _Draft(design), design.spec
     b = cell.b
     links = range(len(spec.linked_feature))
     outer = [i for i in links if spec.linked_feature[i].source_component != spec.name]
@@ -258,7 +258,7 @@ def sequence_function(design: Design, features: Sequence[Sequence[Feature]]) -> 
 
 
 def _loop(
-    cell: _Cell, first: Value, fixed: list[Value], linked: dict[int, Value], attended: Value | None
+    cell: _Draft, first: Value, fixed: list[Value], linked: dict[int, Value], attended: Value | None
 ) -> Layers:
     """Scans over steps. The state, and the layers that the component links to, are carried."""
     b, spec, unit = cell.b, cell.spec, cell.design.unit

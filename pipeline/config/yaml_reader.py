@@ -65,12 +65,12 @@ def _read(source: str, place: str, folder: Path) -> Any:
     tab, indents = _TAB_INDENT.search(spaced), _SPACE_INDENT.findall(spaced)
     if not tab or not indents:
         # Where every indent starts with a tab, one is a level, and so as wide as a list's "- ".
-        return _Reader(source, 2, place, folder).read()
+        return _ValueBuilder(source, 2, place, folder).read()
     # Among spaces, a tab is one level to some editors and eight columns to others.
     readings = []
     for width in (min(map(len, indents)), 8):
         with contextlib.suppress(ConfigError):
-            readings.append(_Reader(source, width, place, folder).read())
+            readings.append(_ValueBuilder(source, width, place, folder).read())
     if not readings or readings[0] != readings[-1]:
         where = place.replace("{line}", str(source.count("\n", 0, tab.start()) + 1))
         raise ConfigError(
@@ -80,7 +80,7 @@ def _read(source: str, place: str, folder: Path) -> Any:
     return readings[0]
 
 
-class _Reader:
+class _ValueBuilder:
     """Turns PyYAML's nodes into dicts, lists and `Text`, within the limits on size and depth."""
 
     def __init__(self, source: str, tab_width: int, place: str, folder: Path) -> None:

@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING
 from ...backends.table import BACKENDS
 
 if TYPE_CHECKING:
-    from ...backends.interface import Instance
+    from ...backends.interface import Buffers
     from ..function import FunctionRunner, Shapes
 
 _KEPT_ROWS = 8192  # in all of one function's idle instances
@@ -22,7 +22,7 @@ class InstancePool:
 
     def __init__(self, function: FunctionRunner) -> None:
         self._function = function
-        self._idle: dict[Shapes, Instance] = {}
+        self._idle: dict[Shapes, Buffers] = {}
         self._rows = 0
         self.compiles_shapes = BACKENDS[function.backend].compiles_each_shape
 
@@ -32,14 +32,14 @@ class InstancePool:
             return max(64, 1 << (rows - 1).bit_length())
         return next((height for height in (64, 256) if rows <= height), -(-rows // 1024) * 1024)
 
-    def take(self, shapes: Shapes) -> Instance:
+    def take(self, shapes: Shapes) -> Buffers:
         instance = self._idle.pop(shapes, None)
         if instance is None:
             instance = self._function.bind(shapes)
             self._rows += len(instance.outputs[0]) + max(shape[0] for shape in shapes) // 16
         return instance
 
-    def put_back(self, shapes: Shapes, instance: Instance) -> None:
+    def put_back(self, shapes: Shapes, instance: Buffers) -> None:
         if self._rows > _KEPT_ROWS:
             self._idle, self._rows = {}, 0
         else:

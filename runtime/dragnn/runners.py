@@ -25,7 +25,7 @@ from ...specs.translators import TRANSLATORS, Translator
 from .calls import InstancePool
 
 if TYPE_CHECKING:
-    from ...backends.interface import Instance
+    from ...backends.interface import Buffers
     from ...graph.dtypes import Array
     from ..function import FunctionRunner, Shapes
 
@@ -229,7 +229,7 @@ class StepRunner(Runner):
         self,
         state: SentenceState,
         sources: Mapping[str, SentenceState],
-        instance: Instance,
+        instance: Buffers,
         kept: list[tuple[Array, int]],
     ) -> None:
         # This loop is most of a parser's time, so all that it needs is looked up beforehand.

@@ -72,7 +72,7 @@ def _spoilt(x: jax.Array, failed: jax.Array) -> jax.Array:
     return jnp.where(failed, x.dtype.type(limits.min or limits.max), x)
 
 
-class _Segment:
+class _TracedCell:
     """Stands for a compiled cell in a `FunctionRunner`, which checks the sizes and joins cells."""
 
     def __init__(
@@ -124,7 +124,7 @@ class PureFunction:
             for name, array in self._saved.items()
         }
         failures: dict[str, jax.Array] = {}
-        segments: Any = [_Segment(cell, variables, failures) for cell in self._cells]
+        segments: Any = [_TracedCell(cell, variables, failures) for cell in self._cells]
         results: Any = FunctionRunner(self._plan, segments, "jax").call(cast(Any, arguments))
         if failures:
             failed = jnp.stack(list(failures.values())).any()

@@ -16,7 +16,7 @@ from jax import lax
 
 from ...backends.xla import kernels
 from ...backends.xla.dims import FixedDims
-from ...backends.xla.tracing import Arrays, Status, Tracer, check_messages
+from ...backends.xla.tracing import Arrays, GraphTracer, Status, check_messages
 from ...graph import dtypes, sizes
 from ...graph.ir import Cell, Node, Value
 
@@ -43,7 +43,7 @@ def _flat_where_not_finite(function: Callable[..., jax.Array]) -> Callable[..., 
     return guarded  # type: ignore[no-any-return]
 
 
-class _Differentiable(Tracer):
+class _Differentiable(GraphTracer):
     def __init__(
         self, cell: Cell, values: Mapping[str, int], variables: Mapping[str, jax.Array]
     ) -> None:

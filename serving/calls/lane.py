@@ -38,7 +38,9 @@ _MAX_BATCH_BYTES = 16 << 20
 
 
 @dataclass(slots=True)
-class _Call:
+class _Waiting:
+    """A call in the queue."""
+
     inputs: Arrays
     rows: int  # 0 if it cannot be joined
     kind: Hashable  # the shapes, less the rows. Calls of one kind can share a batch
@@ -70,7 +72,7 @@ class Lane:
         self._steady = steady and not ordered
         self._max_running = 1 if ordered else _CORES
         self._quick_rows: dict[Hashable, int] = {}  # by kind, the most that were quick
-        self._waiting: deque[_Call] = deque()
+        self._waiting: deque[_Waiting] = deque()
         self._running = self._last_batch = self._direct_calls = 0
         self._is_due = False
 
@@ -97,7 +99,7 @@ class Lane:
             return self._function(inputs) if requests == 1 else self._joined(inputs)
         loop = asyncio.get_running_loop()
         answer: asyncio.Future[Arrays] = loop.create_future()
-        self._waiting.append(_Call(inputs, rows, kind, requests, answer))
+        self._waiting.append(_Waiting(inputs, rows, kind, requests, answer))
         if not self._is_due and self._running < self._max_running:
             self._is_due = True
             loop.call_soon(self._start)  # after the other requests that were read with this one
@@ -123,7 +125,7 @@ class Lane:
                 self._last_batch = requests
                 _WORKERS.submit(self._compute, calls, asyncio.get_running_loop())
 
-    def _take(self) -> list[_Call]:
+    def _take(self) -> list[_Waiting]:
         """The oldest call and those that can run with it, less any whose client has given up."""
         first = self._waiting.popleft()
         calls = [first]
@@ -141,10 +143,10 @@ class Lane:
             self._waiting.extendleft(reversed(passed))
         return [call for call in calls if not call.answer.done()]
 
-    def _compute(self, calls: list[_Call], loop: asyncio.AbstractEventLoop) -> None:
+    def _compute(self, calls: list[_Waiting], loop: asyncio.AbstractEventLoop) -> None:
         loop.call_soon_threadsafe(self._finish, calls, self._results(calls))
 
-    def _results(self, calls: list[_Call]) -> list[Arrays | RequestError]:
+    def _results(self, calls: list[_Waiting]) -> list[Arrays | RequestError]:
         results: list[Arrays | RequestError]
         start = time.perf_counter()
         try:
@@ -165,7 +167,7 @@ class Lane:
         middle = len(calls) // 2
         return self._results(calls[:middle]) + self._results(calls[middle:])
 
-    def _note_time(self, calls: list[_Call], seconds: float) -> None:
+    def _note_time(self, calls: list[_Waiting], seconds: float) -> None:
         requests = sum([call.requests for call in calls])
         if seconds < min(_QUICK_SECONDS * requests, _MAX_LOOP_SECONDS):
             if len(self._quick_rows) >= _MAX_QUICK_KINDS:
@@ -173,7 +175,7 @@ class Lane:
             kind, rows = calls[0].kind, sum([call.rows for call in calls])
             self._quick_rows[kind] = max(rows, self._quick_rows.get(kind, 0))
 
-    def _together(self, calls: list[_Call]) -> list[Arrays | RequestError]:
+    def _together(self, calls: list[_Waiting]) -> list[Arrays | RequestError]:
         joined = {name: np.concatenate([c.inputs[name] for c in calls]) for name in calls[0].inputs}
         outputs = self._joined(joined).items()
         results: list[Arrays | RequestError] = []
@@ -183,12 +185,12 @@ class Lane:
             results.append({name: x[rows] for name, x in outputs})
         return results
 
-    def _finish(self, calls: list[_Call], results: list[Arrays | RequestError]) -> None:
+    def _finish(self, calls: list[_Waiting], results: list[Arrays | RequestError]) -> None:
         self._running -= 1
         self._answer(calls, results)
         self._start()
 
-    def _answer(self, calls: list[_Call], results: list[Arrays | RequestError]) -> None:
+    def _answer(self, calls: list[_Waiting], results: list[Arrays | RequestError]) -> None:
         for call, result in zip(calls, results, strict=True):
             if call.answer.done():
                 continue

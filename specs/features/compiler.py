@@ -148,7 +148,7 @@ def _labels(attributes: Attributes, lexicons: Lexicons) -> tuple[int, Lookup]:
 
 
 @dataclass(frozen=True)
-class _Labels:
+class _TreeLabels:
     """The tree's labels, which start as ROOT where the label map has that. No arc is made yet."""
 
     first: int
@@ -273,7 +273,7 @@ class FeatureCompiler:
 
     def _tree_labels(self) -> Lookup:
         labels = self._lexicons.terms("label-map").terms
-        return _Labels(labels.index(ROOT_LABEL) if ROOT_LABEL in labels else ROOT)
+        return _TreeLabels(labels.index(ROOT_LABEL) if ROOT_LABEL in labels else ROOT)
 
 
 def _move(feature: Feature, node: FmlNode) -> Feature:

@@ -45,7 +45,7 @@ class Exam:
 
 
 @dataclass
-class Outcome:
+class ExamResult:
     findings: Findings
     artifacts: dict[str, str] = field(default_factory=dict)  # per target: whether it was executed
     failed_trials: list[int] = field(default_factory=list)
@@ -87,7 +87,7 @@ def run_trials(
     name: str,
     cells: dict[str, Executable],
     trials: Sequence[Trial],
-    outcome: Outcome,
+    outcome: ExamResult,
 ) -> None:
     for index, trial in enumerate(trials):
         if trial.cell not in cells:
@@ -144,7 +144,7 @@ def _run_samples(
                 findings.record(subject, name, against, sample.label, actual, wanted)
 
 
-def _builds(bundle: Bundle, exam: Exam, outcome: Outcome) -> dict[str, dict[str, Executable]]:
+def _builds(bundle: Bundle, exam: Exam, outcome: ExamResult) -> dict[str, dict[str, Executable]]:
     """Every target that this machine can run. If it can run none, a build for itself.
 
     That still tests the cells, the compiler and the packed weights, which all targets share.
@@ -165,10 +165,10 @@ def _builds(bundle: Bundle, exam: Exam, outcome: Outcome) -> dict[str, dict[str,
     return {f"{backend.name} (built for this machine)": cells}
 
 
-def execute(exam: Exam) -> Outcome:
+def execute(exam: Exam) -> ExamResult:
     import_plugins(exam.options.source.plugins)
     bundle = Bundle(exam.folder, check=False)
-    outcome = Outcome(Findings(exam.options.verify.rtol, exam.options.verify.atol))
+    outcome = ExamResult(Findings(exam.options.verify.rtol, exam.options.verify.atol))
     for name, cells in _builds(bundle, exam, outcome).items():
         run_trials(bundle, name, cells, exam.trials, outcome)
         if exam.expectations or exam.options.verify.cases:

@@ -15,7 +15,7 @@ from ...frontends.interface import Source
 from ...graph.host.random import fixed_draws
 from ..options import Options
 from .diagnosis import first_difference
-from .execution import Exam, Expectation, Outcome, compiled_cells, execute
+from .execution import Exam, ExamResult, Expectation, compiled_cells, execute
 from .findings import Findings
 from .inputs.search import Search, UnstableError
 from .inputs.styles import FIRST, Style
@@ -45,7 +45,7 @@ def _few_shapes(trials: Sequence[Trial]) -> list[Trial]:
     return kept
 
 
-def _outcomes(exams: Sequence[Exam]) -> list[Outcome]:
+def _outcomes(exams: Sequence[Exam]) -> list[ExamResult]:
     """While this thread waits for the process that it already has, another runs the rest."""
     if not any(exam.backend.needs_own_process for exam in exams):
         return [execute(exam) for exam in exams]

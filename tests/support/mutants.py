@@ -14,7 +14,7 @@ from cellmill.runtime.callers import AssignedVariables
 from cellmill.runtime.comparison import compare
 from cellmill.runtime.function import FunctionRunner
 from cellmill.stages.options import VerifyOptions
-from cellmill.stages.verification.execution import Outcome, compiled_cells, run_trials
+from cellmill.stages.verification.execution import ExamResult, compiled_cells, run_trials
 from cellmill.stages.verification.findings import Findings
 from cellmill.stages.verification.inputs.search import Search
 from cellmill.stages.verification.samples import alike_functions, case_samples
@@ -137,7 +137,7 @@ class Subject:
         return False
 
     def is_caught(self, wrong):
-        outcome = Outcome(Findings(OPTIONS.rtol, OPTIONS.atol))
+        outcome = ExamResult(Findings(OPTIONS.rtol, OPTIONS.atol))
         for trial in self._trials:
             if not outcome.findings.problems:
                 run_trials(self.bundle, "mutant", wrong, [trial], outcome)

@@ -31,7 +31,7 @@ class Scrutiny(NamedTuple):
     decisions: bool  # through a close comparison, an argmax or an order
 
 
-class Step(NamedTuple):
+class NodeRun(NamedTuple):
     """One run of a node."""
 
     node: Node
@@ -48,7 +48,7 @@ def real(array: Array) -> Any:
     return array if array.dtype in (np.float32, np.float64) else array.astype(np.float32)
 
 
-def _elementwise(step: Step, index: int) -> Pullback | None:
+def _elementwise(step: NodeRun, index: int) -> Pullback | None:
     op, result = step.node.op, step.node.output
     decides = op == "cast" and result.dtype not in dtypes.FLOATS
     if decides and not step.scrutiny.decisions:
@@ -70,14 +70,14 @@ def _flip(g: Array) -> Any:
     return np.clip(g, -NOTICED, NOTICED)
 
 
-def _threshold(step: Step, index: int) -> Pullback:
+def _threshold(step: NodeRun, index: int) -> Pullback:
     first, *second = map(real, step.operands)
     gap = first - second[0] if second else first
     slope = _per_margin(np.abs(gap), gap.std())
     return lambda g: _flip(g) * slope
 
 
-def _arg(step: Step, _: int) -> Pullback:
+def _arg(step: NodeRun, _: int) -> Pullback:
     x, axis = real(step.operands[0]), step.node.attrs["axis"]
     margin = np.abs(x - np.take_along_axis(x, np.expand_dims(step.result, axis), axis))
     slope = np.where(margin > 0, _per_margin(margin, x.std()), 0)
@@ -85,7 +85,7 @@ def _arg(step: Step, _: int) -> Pullback:
     return lambda g: np.expand_dims(_flip(g), axis) * slope
 
 
-def _argsort(step: Step, _: int) -> Pullback:
+def _argsort(step: NodeRun, _: int) -> Pullback:
     x, order = real(step.operands[0]), step.result
     gaps = np.abs(np.diff(np.take_along_axis(x, order, -1), append=np.inf))
     slope, ranks = _per_margin(gaps, x.std()), np.argsort(order)
@@ -106,17 +106,17 @@ def _box(starts: Sequence[Any], inner: Sequence[int], outer: Sequence[int]) -> A
     return (*(slice(s, s + i) for s, i in zip(first, inner, strict=True)), ...)
 
 
-def _reshape(step: Step, _: int) -> Pullback:
+def _reshape(step: NodeRun, _: int) -> Pullback:
     shape = step.operands[0].shape
     return lambda g: g.reshape(shape)
 
 
-def _broadcast(step: Step, _: int) -> Pullback:
+def _broadcast(step: NodeRun, _: int) -> Pullback:
     axes = tuple(axis for axis, size in enumerate(step.operands[0].shape) if size == 1)
     return lambda g: g.sum(axes, keepdims=True)
 
 
-def _transpose(step: Step, _: int) -> Pullback:
+def _transpose(step: NodeRun, _: int) -> Pullback:
     inverse = np.argsort(step.node.attrs["perm"])
     return lambda g: g.transpose(inverse)
 
@@ -128,19 +128,19 @@ def slice_window(node: Node, sizes: Mapping[str, int]) -> tuple[slice, ...]:
     return tuple(slice(at, at + by * n if at + by * n >= 0 else None, by) for at, by, n in axes)
 
 
-def _concat(step: Step, index: int) -> Pullback:
+def _concat(step: NodeRun, index: int) -> Pullback:
     axis = step.node.attrs["axis"]
     start = sum(x.shape[axis] for x in step.operands[:index])
     window = (*[slice(None)] * axis, slice(start, start + step.operands[index].shape[axis]))
     return lambda g: g[window]
 
 
-def _pad(step: Step, index: int) -> Pullback:
+def _pad(step: NodeRun, index: int) -> Pullback:
     window = _box(step.ints("low"), step.operands[0].shape, step.result.shape)
     return (lambda g: g.sum() - g[window].sum()) if index else lambda g: g[window]
 
 
-def _dynamic_slice(step: Step, index: int) -> Pullback:
+def _dynamic_slice(step: NodeRun, index: int) -> Pullback:
     (x, *starts), y = step.operands, step.result
     if index:
         return lambda g: (g * real(y)).sum()
@@ -156,7 +156,7 @@ def _without(window: Any) -> Pullback:
     return pullback
 
 
-def _dynamic_update(step: Step, index: int) -> Pullback | None:
+def _dynamic_update(step: NodeRun, index: int) -> Pullback | None:
     x, update, *starts = step.operands
     window = _box(starts, update.shape, x.shape)
     return (_without(window), lambda g: g[window])[index] if index < 2 else None
@@ -168,7 +168,7 @@ def gathered_places(node: Node, shape: Sequence[int], indices: Array) -> Any:
     return (*[slice(None)] * axis, np.clip(indices.astype(np.int64), 0, shape[axis] - 1))
 
 
-def _gather(step: Step, index: int) -> Pullback:
+def _gather(step: NodeRun, index: int) -> Pullback:
     (x, indices), y, axis = step.operands, step.result, step.node.attrs["axis"]
     if index:
         others = (*range(axis), *range(axis + indices.ndim, y.ndim))
@@ -183,7 +183,7 @@ def _gather(step: Step, index: int) -> Pullback:
     return pullback
 
 
-def _scatter(step: Step, index: int) -> Pullback:
+def _scatter(step: NodeRun, index: int) -> Pullback:
     (x, indices, updates), mode = step.operands, step.node.attrs["mode"]
     valid = (indices >= 0) & (indices < len(x))
     if index == 0:
@@ -196,7 +196,7 @@ def _scatter(step: Step, index: int) -> Pullback:
     return lambda g: g[rows] * kept
 
 
-def _reduce(step: Step, _: int) -> Pullback:
+def _reduce(step: NodeRun, _: int) -> Pullback:
     kind, axes, x = step.node.attrs["kind"], step.node.attrs["axes"], step.operands[0]
     if kind == "add":
         shape = x.shape
@@ -208,14 +208,14 @@ def _reduce(step: Step, _: int) -> Pullback:
     return lambda g: np.expand_dims(g, axes) * slope
 
 
-def _cumulate(step: Step, _: int) -> Pullback:
+def _cumulate(step: NodeRun, _: int) -> Pullback:
     kind, axis = step.node.attrs["kind"], step.node.attrs["axis"]
     x, y = real(step.operands[0]), real(step.result)
     before, after = (y, 1 / x) if kind == "mul" else (1.0, 1.0 if kind == "add" else x == y)
     return lambda g: np.flip(np.flip(g * before, axis).cumsum(axis), axis) * after
 
 
-def _matmul(step: Step, index: int) -> Pullback:
+def _matmul(step: NodeRun, index: int) -> Pullback:
     other, is_shared = step.operands[1 - index], step.operands[1].ndim == 2
     if index == 0:
         return lambda g: g @ real(other).swapaxes(-1, -2)
@@ -227,7 +227,7 @@ def _matmul(step: Step, index: int) -> Pullback:
 class _Windows:
     """The places in a padded input that each tap of a convolution or a pool reads."""
 
-    def __init__(self, step: Step, window: Sequence[int]) -> None:
+    def __init__(self, step: NodeRun, window: Sequence[int]) -> None:
         self._window, self._strides = window, step.node.attrs["strides"]
         self._dilations = step.node.attrs.get("dilations", [1] * len(window))
         self._places, (batch, *space, depth) = step.result.shape[1:-1], step.operands[0].shape
@@ -247,7 +247,7 @@ class _Windows:
             yield tap, (slice(None), *(slice(t * d, t * d + n * by, by) for t, d, n, by in axes))
 
 
-def _conv(step: Step, index: int) -> Pullback:
+def _conv(step: NodeRun, index: int) -> Pullback:
     other, groups = step.operands[1 - index], step.node.attrs["groups"]
     *window, depth, width = step.operands[1].shape
     windows, each = _Windows(step, window), width // groups
@@ -273,7 +273,7 @@ def _conv(step: Step, index: int) -> Pullback:
     return to_filter if index else to_input
 
 
-def _pool(step: Step, _: int) -> Pullback:
+def _pool(step: NodeRun, _: int) -> Pullback:
     windows, x, y = _Windows(step, step.node.attrs["window"]), step.operands[0], step.result
     is_sum = step.node.attrs["kind"] == "add"
 
@@ -286,14 +286,14 @@ def _pool(step: Step, _: int) -> Pullback:
     return pullback
 
 
-def _fft(step: Step, index: int) -> Pullback:
+def _fft(step: NodeRun, index: int) -> Pullback:
     adjoint = np.fft.fft if step.node.attrs["inverse"] else np.fft.ifft
     part = np.imag if index else np.real
     return lambda a, b: part(adjoint(a + 1j * b, norm="forward")).astype(a.dtype)
 
 
 _DECISIONS = {**dict.fromkeys(("lt", "le", "sign"), _threshold), "arg": _arg, "argsort": _argsort}
-RULES: dict[str, Callable[[Step, int], Pullback | None]] = {
+RULES: dict[str, Callable[[NodeRun, int], Pullback | None]] = {
     **dict.fromkeys(SLOPES, _elementwise),
     **_DECISIONS,
     "reshape": _reshape,
@@ -315,7 +315,7 @@ RULES: dict[str, Callable[[Step, int], Pullback | None]] = {
 }
 
 
-def pullback_of(step: Step, index: int) -> Pullback | None:
+def pullback_of(step: NodeRun, index: int) -> Pullback | None:
     """None if the operand has no say in the result, or none that counts."""
     op = step.node.op
     if op not in RULES or not step.result.size or not step.operands[index].size:

@@ -17,7 +17,7 @@ from ....graph import dtypes, kernels
 from ....graph.dtypes import Array
 from ....graph.ir import Cell, Graph, Node, Value
 from ....graph.sizes import evaluate, evaluate_shape
-from .pullbacks import NOTICED, Pullback, Scrutiny, Step, pullback_of, real
+from .pullbacks import NOTICED, NodeRun, Pullback, Scrutiny, pullback_of, real
 
 # Effects are in units of the default tolerance, so that loosening it hides no weak input.
 _RESOLUTION = 1e-4
@@ -67,7 +67,7 @@ def _mean_square(array: Array) -> float:
     return _squares(some) / some.size or _squares(real(array)) / array.size
 
 
-def _noise_effect(step: Step, index: int) -> Pullback | None:
+def _noise_effect(step: NodeRun, index: int) -> Pullback | None:
     """From the result's gradient to the squared effect of noise in a fixed operand."""
     op, weights = step.node.op, step.operands[index]
     if not all(array.size for array in (*step.operands, step.result)):
@@ -114,7 +114,7 @@ class Tape:
         if node.graphs:
             self._steps[node].append(self._course(node, operands))
             return
-        step = Step(node, operands, results[0], self._sizes, self._scrutiny)
+        step = NodeRun(node, operands, results[0], self._sizes, self._scrutiny)
         self._steps[node].append(
             [
                 (value, (_noise_effect if value in self._fixed else pullback_of)(step, index))

@@ -9,7 +9,7 @@ from typing import NamedTuple
 import numpy as np
 
 from ....backends.buffered import BufferedInstance
-from ....backends.interface import Instance, Sizes, Variables
+from ....backends.interface import Buffers, Sizes, Variables
 from ....backends.reference.interpreter import Interpreter
 from ....graph.dtypes import Array
 from ....graph.ir import Cell, Node
@@ -87,5 +87,5 @@ class Witness:
         self._log.calls.append(Seen(self._name, call, effects))
         return outputs
 
-    def bind(self, sizes: Sizes) -> Instance:
+    def bind(self, sizes: Sizes) -> Buffers:
         return BufferedInstance(self, self.cell, sizes)

@@ -10,7 +10,7 @@ from cellmill.base.errors import InputError
 from cellmill.graph import kernels, primitives
 from cellmill.graph.builder import Builder
 from cellmill.stages.verification.inputs.calibration import Calibration
-from cellmill.stages.verification.strength.pullbacks import NOTICED, RULES, Scrutiny, Step
+from cellmill.stages.verification.strength.pullbacks import NOTICED, RULES, NodeRun, Scrutiny
 from cellmill.stages.verification.strength.tape import Dependence, Tape
 
 EVERY_WAY = Scrutiny(saturated=True, decisions=True)
@@ -77,7 +77,7 @@ def test_a_pullback_agrees_with_finite_differences(name):
         moved[index] = np.asarray(moved[index] + nudge)
         changes = zip(gradients, kernels.compute(node, moved, {}), results, strict=True)
         expected = sum((g * (after - before)).sum() for g, after, before in changes)
-        pullback = RULES[node.op](Step(node, operands, results[0], {}, EVERY_WAY), index)
+        pullback = RULES[node.op](NodeRun(node, operands, results[0], {}, EVERY_WAY), index)
         assert (pullback(*gradients) * nudge).sum() == pytest.approx(expected, rel=1e-4)
 
 
