@@ -274,7 +274,7 @@ def _flush() -> None:
 
 
 def _end_with(parent: int) -> None:
-    """Work must not go on, and perhaps publish, after its command has been killed."""
+    """Ends this process when its parent dies, so that a killed command publishes nothing."""
     while os.getppid() == parent:
         time.sleep(_WATCH_SECONDS)
     os._exit(1)
@@ -303,7 +303,7 @@ def _answer_calls(pipe: Connection) -> None:
 
 
 def _serve(pipe: Connection) -> NoReturn:
-    """The whole life of the other process. A forked one must not return to its parent's code."""
+    """The other process's main function. It exits, as a fork must not return to its caller."""
     status = 1
     try:
         os.set_inheritable(pipe.fileno(), False)  # or a child of this one would hide its death

@@ -133,7 +133,7 @@ def _finish(conversion: Conversion) -> Ending:
 
 
 def _result_of(conversion: Conversion) -> Result:
-    """Without the error, which may hold things that cannot be sent to another process."""
+    """Runs a conversion, and gives only its result, since its error may not pickle."""
     return _finish(conversion)[0]
 
 

@@ -53,7 +53,7 @@ def _is_root_task(family_pattern: str) -> bool:
 
 
 def _set_exit_codes() -> None:
-    """By default Luigi exits 0 on failure. A user's own settings stay."""
+    """Makes Luigi exit 1 on failure, and not 0, unless the user has set its codes."""
     config = luigi.configuration.get_config()
     for code in _FAILURE_CODES:
         if not config.has_option("retcode", code):
@@ -172,7 +172,7 @@ class StageTask(JobTask):
         return self._stage_task(names[position - 1]) if position else []
 
     def complete(self) -> bool:
-        """A task that requires this one reads its files, so those freed by publishing count."""
+        """Whether the stage has all its files, even those that publishing frees."""
         stage = completed(self.conversion.job, self.stage).get(self.stage)
         return stage is not None and not stage.trimmed()
 
@@ -299,14 +299,19 @@ class Convert(MixinNaiveBulkComplete, JobTask):
         return False
 
     def _dated_bundle(self, raw: RawConfig) -> FolderTarget | None:
-        """A dated task stays complete when later dates have replaced its source and its version."""
+        """The bundle that a date hands on, or None if that date is not done.
+
+        A date stays done when later ones have replaced its source and its version.
+        """
         versions = Versions(raw.check().output)
         state = versions.state()
         number = state.dates.get(self.task_id)
         if not number and not state.skips(self._date()):
             return None
         current = versions.current()
-        if not number or not (self.no_publish or versions.had_its_day(number, state, current)):
+        if not number or not (
+            self.no_publish or versions.was_current_in_turn(number, state, current)
+        ):
             number = current
         return FolderTarget(versions.location(number) if number else None)
 
@@ -369,7 +374,7 @@ class Convert(MixinNaiveBulkComplete, JobTask):
 
 @JobTask.event_handler(luigi.Event.DEPENDENCY_DISCOVERED)
 def _begin(task: JobTask, _dependency: luigi.Task) -> None:
-    """The worker itself holds the journal, since its children live for only one task each."""
+    """Opens the journal in the worker itself, since its children live for one task each."""
     if task.digest:
         task.conversion.begin()
         for stage in STAGES.values():  # once, and not again in each forked child
@@ -393,7 +398,7 @@ def _note_timeout(task: JobTask, _message: str) -> None:
 
 
 def _note_end(task: JobTask, how: str) -> None:
-    """A task whose process ended abruptly could not record that, so its worker does."""
+    """Records the failure of a task whose process ended before it could do so."""
     if task.digest and not task.conversion.ending():
         _, error = task.conversion.died(f"its process {how}")
         if not task.conversion.attended:

@@ -30,7 +30,7 @@ _CONFIG_LOCK = threading.Lock()
 
 @contextmanager
 def _without_source_paths() -> Iterator[None]:
-    """jax has no public way to set this option for one thread, so it is put back afterwards."""
+    """Keeps this machine's paths out of an export. jax has no such option for one thread."""
     with _CONFIG_LOCK:
         before = getattr(jax.config, _TRACEBACK_LIMIT)
         jax.config.update(_TRACEBACK_LIMIT, 0)

@@ -42,6 +42,8 @@ _WIDER = {"float16": "float32", "bfloat16": "float32", "bool": "int32"}
 
 @dataclass(frozen=True)
 class _Lowering:
+    """What a kernel knows of its node: the attributes, and the result's type and shape."""
+
     attrs: Mapping[str, Any]
     dtype: str
     shape: JaxShape
@@ -100,7 +102,7 @@ def _gather(call: _Lowering, x: jax.Array, indices: jax.Array) -> jax.Array:
 
 
 def _fitted(starts: Sequence[jax.Array], x: jax.Array, window: JaxShape) -> list[jax.Array]:
-    """XLA clamps starts too, but may first cut them to 32 bits."""
+    """The starts, clamped so that the window fits. XLA may first cut them to 32 bits."""
     axes = zip(starts, x.shape, window, strict=True)
     return [lax.clamp(np.int64(0), start, scalar(outer - inner)) for start, outer, inner in axes]
 

@@ -51,7 +51,7 @@ def load(
     cell: Callable[[], Cell],
     compile: bool = True,
 ) -> Executable:
-    """A symbolic export refuses a size of zero. If `compile`, such a call is traced from `cell`."""
+    """Opens an export. It refuses a size of zero, so with `compile` such calls trace `cell`."""
     path, info = folder / artifact.files[0], artifact.info
     target = _choose(info["platforms"])
     if target is None:

@@ -29,6 +29,8 @@ _imported: dict[Path, tuple[object, str]] = {}  # each plug-in's file: its modul
 
 @dataclass(frozen=True)
 class Plugin:
+    """A user's code as a config names it, with all that goes into a key."""
+
     use: PluginUse
     code: dict[str, str]
     files: dict[str, Path]  # what its `Path` options name

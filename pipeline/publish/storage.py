@@ -193,7 +193,7 @@ def _require_exclusive_create(root: RemotePath) -> None:
 
 
 def _remove_version(version: RemotePath) -> None:
-    """The manifest goes first, so that the rest is no version, and the claim to its number last."""
+    """Deletes the manifest first, so that the rest is no version, and the provenance last."""
     for name in (MANIFEST, *(version.sizes().keys() - {MANIFEST, PROVENANCE}), PROVENANCE):
         (version / name).unlink()
     version.remove_empty_folders()

@@ -64,6 +64,8 @@ def scores_in(gate: Any) -> dict[str, float | None]:
 
 
 class Versions:
+    """The versions and the state file of one output, local or remote."""
+
     def __init__(self, output: str) -> None:
         self.output = output
         self.store = open_store(output)
@@ -188,7 +190,7 @@ class Versions:
         state.live = [*(n for n in earlier if n != number), number]
         self._point(state, number)
 
-    def had_its_day(self, number: int, state: State, current: int | None) -> bool:
+    def was_current_in_turn(self, number: int, state: State, current: int | None) -> bool:
         """Whether a version was current in its turn, is still there, and was not rolled back."""
         if number not in state.before(current) or not self.exists(number):
             return False

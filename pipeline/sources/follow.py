@@ -35,6 +35,8 @@ _LATEST = re.compile(rb'^model_checkpoint_path:\s*"(?:[^"]*/)?([^"/]+)"', re.MUL
 
 @dataclass
 class Followed:
+    """A source on this machine, and where it came from."""
+
     source: Source
     origin: str  # the model's place, as its owner knows it
     notes: list[str]
@@ -106,6 +108,8 @@ def _is_archive(place: Place) -> bool:
 
 @dataclass
 class Follower:
+    """Picks the newest export or checkpoint, and fetches or unpacks it if need be."""
+
     has_model: bool  # whether the source names one
     has_checkpoint: bool
     origin: str = ""
@@ -251,7 +255,7 @@ class Follower:
         return copy
 
     def check_age(self, source: Source, max_age: float) -> None:
-        """The weights tell the age: a trainer that has stopped writes no new ones."""
+        """Refuses a source whose newest file of weights is older than `max_age` seconds."""
         files = (source.files_in("weights") or source.files).values()
         originals = {place for path in files for place in self.copy_of(path) or [path]}
         age = time.time() - max(

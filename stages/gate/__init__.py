@@ -27,6 +27,8 @@ _CHUNK = 1 << 22
 
 @dataclass
 class GateResult:
+    """The gate's report, and its reasons for refusing, if it has any."""
+
     report: dict[str, list[Any]] = field(default_factory=lambda: {"checks": [], "metrics": []})
     refusals: list[str] = field(default_factory=list)
 

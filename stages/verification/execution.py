@@ -27,7 +27,7 @@ NUMPY_REFERENCE = "the NumPy reference"
 
 @dataclass(frozen=True)
 class Expectation:
-    """A sample, and by whose word it must give which outputs."""
+    """A sample with its expected outputs, by where they come from: a case or TensorFlow."""
 
     sample: Sample
     truths: dict[str, dict[str, Array]]
@@ -46,6 +46,8 @@ class Exam:
 
 @dataclass
 class ExamResult:
+    """How one back end did in its exam."""
+
     findings: Findings
     artifacts: dict[str, str] = field(default_factory=dict)  # per target: whether it was executed
     failed_trials: list[int] = field(default_factory=list)

@@ -68,7 +68,7 @@ def narrow_tensors(bundle: Bundle, requests: Sequence[Request]) -> list[NarrowTe
 
 
 def overflows(bundle: Bundle, tensors: Sequence[NarrowTensor], coverage: Coverage) -> Iterator[str]:
-    """Saturation may hide an infinite weight from every input that is tried."""
+    """Names each weight that is too large for its type. Saturation may hide it from any input."""
     for tensor in tensors:
         if tensor.overflows:
             arrays = {name: bundle.variable(name).reshape(-1) for name in tensor.kernels}

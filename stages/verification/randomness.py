@@ -75,7 +75,10 @@ def _refusal(bundle: Bundle, function: str, problem: str) -> ModelError:
 
 
 def refuse_drawn(bundle: Bundle, samples: Sequence[Sample], drawn: Sequence[list[str]]) -> None:
-    """A signature is judged by the user's cases or, with none, by generated inputs."""
+    """Refuses a signature whose results depend on a draw.
+
+    It is judged by the user's cases or, with none, by generated inputs.
+    """
     for names in alike_functions(bundle):
         if not bundle.functions[names[0]].draws:
             continue

@@ -46,7 +46,7 @@ def _few_shapes(trials: Sequence[Trial]) -> list[Trial]:
 
 
 def _outcomes(exams: Sequence[Exam]) -> list[ExamResult]:
-    """While this thread waits for the process that it already has, another runs the rest."""
+    """Runs the exams: JAX's in this thread's JAX process, and the others beside it."""
     if not any(exam.backend.needs_own_process for exam in exams):
         return [execute(exam) for exam in exams]
     with ThreadPoolExecutor(1) as pool:
@@ -59,7 +59,10 @@ def _outcomes(exams: Sequence[Exam]) -> list[ExamResult]:
 
 
 class Round:
-    """With `screened`, it generates only inputs that do not magnify rounding."""
+    """Gathers inputs, and compares every back end with the expected results on them.
+
+    With `screened`, it generates only inputs that do not magnify rounding.
+    """
 
     def __init__(
         self,

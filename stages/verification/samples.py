@@ -86,7 +86,7 @@ def _first_rows(plan: FunctionPlan, inputs: list[Array]) -> list[Array]:
 
 
 def gate_samples(bundle: Bundle, files: Sequence[Examples]) -> list[Sample]:
-    """Data that does not fit is left for the gate to refuse, with its own advice."""
+    """Calls on the gate's data. Data that does not fit is left for the gate to refuse."""
     samples = []
     for each in dict.fromkeys(files):
         if found := read_examples(bundle, each.signature, each.path, each.label):

@@ -35,7 +35,10 @@ def _holds(stored: Array, chunks: Iterable[Array]) -> bool:
 def store_faults(
     bundle: Bundle, weights: RawWeights, requests: Sequence[tuple[Compiler[Any], Request]]
 ) -> list[str]:
-    """Test inputs reach few rows of an embedding, so running the cells cannot replace this."""
+    """The stored variables that differ from the source's, or from their recipes.
+
+    Test inputs reach few rows of an embedding, so running the cells cannot replace this.
+    """
     faults = [
         f"the stored variable {entry['key'] or name!r} differs from the source's"
         for name, entry in weights.entries.items()

@@ -31,6 +31,8 @@ _MOST_MEASURED = 16  # given calls of each cell, after the last that reached a n
 
 @dataclass(frozen=True)
 class Trial:
+    """One call of a compiled cell, with the reference's results."""
+
     cell: str
     label: str
     generated: bool
@@ -66,7 +68,7 @@ class Truth:
         return FunctionRunner(plan, cells, REFERENCE.name)
 
     def scrutiny(self, cell: str) -> Scrutiny | None:
-        """For made-up inputs, on which a decision that stays says little about narrow weights."""
+        """How to measure a generated call of a cell, or None if all its weights are exercised."""
         strict = Scrutiny(saturated=False, decisions=not self.narrow)
         return strict if self.coverage.untested[cell] else None
 

@@ -35,7 +35,7 @@ class UnstableError(VerificationError):
 
 
 def _varies(results: Sequence[Array]) -> bool:
-    """Dropping everything switches dropout off too, and leaves every row the same."""
+    """Whether some result differs from row to row. A dropout rate of 1 gives none that does."""
     return any(
         x.ndim and x.size and (x != (x[0] if len(x) > 1 else x.flat[0])).any() for x in results
     )
@@ -51,7 +51,7 @@ class _Fitness(IntEnum):
 
 
 class Search:
-    """With `screened`, inputs are kept only where they do not magnify rounding."""
+    """Adds generated calls to a `Truth`. With `screened`, only those that round stably."""
 
     def __init__(self, truth: Truth, screened: bool, styles: Sequence[Style] = FIRST) -> None:
         self.uncalled: list[str] = []  # signatures for which no valid inputs were found

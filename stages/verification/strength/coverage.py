@@ -30,7 +30,7 @@ class Coverage:
         self.unreached = {cell: set(names) for cell, names in self._weights.items()}
 
     def _is_weight(self, name: str) -> bool:
-        """A constant that repeats one number is a part of the program, such as an epsilon."""
+        """Whether it holds learned floats. A constant that repeats one number is no weight."""
         stored = self._bundle.manifest.variables[name]
         if stored.dtype not in dtypes.FLOATS or not stored.size:
             return False
