@@ -1,4 +1,4 @@
-"""Frozen graphs and SavedModels as others published them match TensorFlow, with default options."""
+"""Models as others published them, and the hard cases, match TensorFlow with default options."""
 
 import json
 
@@ -14,6 +14,7 @@ FOLDERS = [
     *sorted([*PUBLISHED.glob("pb_*"), *PUBLISHED.glob("sm_*")]),
     *(HARD / name for name in ("cudnn_lstm", "jpeg_bytes", "wav_bytes")),
     *(HARD / name for name in ("no_signature", "train_and_serve")),
+    *sorted([*HARD.parent.glob("meaning/*/"), *HARD.parent.glob("edges/*/")]),
 ]
 # The cases of stateful models, in their order. The later ones of sm_regression follow training.
 ORDERS = {
@@ -43,4 +44,5 @@ def test_source_matches_tensorflow(folder, tmp_path, monkeypatch):
             outputs = model.run(inputs, name.rpartition(".")[0])
             assert outputs.keys() == expected.keys()
             for key, wanted in expected.items():
+                wanted = wanted.astype(object) if wanted.dtype.kind == "S" else wanted
                 assert_close(outputs[key], wanted, 1e-4, f"{backend} {name} {key}")
