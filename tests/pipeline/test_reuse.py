@@ -125,7 +125,7 @@ def test_a_damaged_version_is_replaced_by_a_new_one(config, out):
     _flip(Path(convert(config)["bundle"]))
     result = convert(config)
     assert (result["version"], ran(result), seed_of(out)) == (2, [], 1)
-    assert "version 1 is missing or damaged" in result["notes"][0]
+    assert "version 1 is missing or damaged" in result["notes"][-1]
 
 
 def test_a_source_that_changes_stops_the_run(config, model, out, monkeypatch):

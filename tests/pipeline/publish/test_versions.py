@@ -90,7 +90,7 @@ def test_a_source_that_comes_back_gets_its_version_back(train, command, out):
 def test_a_pin_holds_against_every_run(train, command, out):
     train(1)
     command("pin")
-    assert "pinned" in train(2)["notes"][0]
+    assert "pinned" in train(2)["notes"][-1]
     assert "current, pinned" in command("versions")
     assert (seed_of(out), numbers(out)) == (1, [1, 2])
     command("unpin")
