@@ -70,7 +70,7 @@ class Bench:
                 once = timed(call, 5)
             counts[name], slowest = max(1, int(_ROUND_SECONDS / once)), max(slowest, once)
         samples: dict[str, list[float]] = {name: [] for name in calls}
-        for _ in range(self.rounds if slowest < 0.1 else min(self.rounds, 5) if slowest < 1 else 1):
+        for _ in range(self.rounds if slowest < 0.1 else min(self.rounds, 5 if slowest < 1 else 3)):
             for name, call in calls.items():
                 if threads > 1:
                     time.sleep(_SETTLE_SECONDS)

@@ -15,6 +15,8 @@ from .tiles import BLOCK_ROWS, STREAMING_ROWS
 _CACHE_BYTES = 256 * 1024
 # With fewer rows, a product's time is that of reading its matrix.
 _FEWEST_ROWS = 8
+# Among this many samples, one more for some threads makes the others wait but little.
+_UNEVEN_SAMPLES = 6
 # These functions run once for a whole batch, so they are not worth LLVM's time.
 _RARE = "optnone "
 
@@ -61,18 +63,21 @@ class _Cutter(Sized):
         return self.get(f"call i64 {self._measure}(ptr {frame})")
 
     def _samples_for(self, rows: int) -> Index:
-        """The samples that give every large product this many rows."""
-        needed: Index = 1
-        for each in self._batches.rows:
-            needed = self.maximum(needed, self._ceiling(rows, self.size(each)))
-        return needed
+        """The samples that give the weights of large products this many rows, on average.
+
+        So a classifier's last layer, with one row a sample, does not hold the whole batch together.
+        """
+        wanted = self.size(self._batches.weights * rows)
+        return self.maximum(self._ceiling(wanted, self.size(self._batches.products)), 1)
 
     def define_plan(self) -> str:
         """A function that stores the four numbers that `plan` reads."""
         threads = self.pure(f"call i64 @cellmill_threads(ptr {self.frame(abi.POOL)})")
         busy = self._ceiling(PARALLEL_WORK * self.module.lanes // 2, self.size(self._batches.work))
         fewest = self.maximum(self._samples_for(_FEWEST_ROWS), busy)
-        # Unless all threads get a share, they do better to split each step.
+        # Unless all threads get a share, and about the same, they do better to split each step.
+        if_even = self.compare("eq", self.divmod(self.samples, threads)[1], 0)
+        fewest = self.choose(if_even, fewest, self.maximum(fewest, _UNEVEN_SAMPLES))
         enough = self.compare("sge", self._quotient(self.samples, fewest), threads)
         workers = self.choose(enough, threads, 1)
         share = self._ceiling(self.samples, workers)

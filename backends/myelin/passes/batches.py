@@ -22,7 +22,8 @@ class Batches(NamedTuple):
 
     symbol: str
     work: Dim  # scalar operations for one sample, roughly
-    rows: tuple[Dim, ...]  # that one sample gives to each product with a large matrix
+    weights: Dim  # elements of large matrices that a part of the batch reads, whatever its size
+    products: Dim  # the multiplications by those, for one sample
 
 
 class _Mixes(Exception):
@@ -35,7 +36,8 @@ class _Analysis:
     def __init__(self, symbol: str) -> None:
         self._symbol = symbol
         self.work: Dim = 0
-        self.rows: dict[Dim, None] = {}
+        self.weights: Dim = 0
+        self.products: Dim = 0
 
     def _of_one(self, dims: Iterable[Dim]) -> Dim:
         return sizes.substitute(sizes.product(dims), {self._symbol: 1})
@@ -84,7 +86,8 @@ class _Analysis:
             depth = sizes.product(right[:-1]) if node.op == "conv" else right[-2]
             large = sizes.bounds(depth * right[-1])[1] > _LARGE_MATRIX
             if large and self.axis(node.inputs[1]) is None:
-                self.rows[self._of_one(node.output.shape[:-1])] = None
+                self.weights += self._of_one([trips, *right])
+                self.products += self._of_one([trips, depth, *node.output.shape])
         if node.op not in ("broadcast", "reshape"):
             self.work += self._of_one([trips, depth, *node.outputs[0].shape])
 
@@ -126,4 +129,4 @@ def find_batches(cell: Cell) -> Batches | None:
         analysis.visit(graph, 1)
     except _Mixes:
         return None
-    return Batches(symbol, analysis.work, tuple(analysis.rows))
+    return Batches(symbol, analysis.work, analysis.weights, analysis.products)

@@ -68,6 +68,14 @@ def test_the_arena_is_that_of_a_part():
     assert arena_bytes(native, n=10_000) < 1 << 20
 
 
+def test_a_head_with_one_row_a_sample_does_not_hold_the_batch_together():
+    b = Sketch()
+    hidden = b.unary("tanh", b.matmul(b.x("n", 1000, 100), b.w(100, 100)))
+    y = b.matmul(b.reduce("max", hidden, [1]), b.w(100, 100))
+    native = b.agrees([y], {"n": 3}, {"n": 4}, {"n": 13}, threads=2)
+    assert arena_bytes(native, n=40) < 3 * arena_bytes(native, n=1)
+
+
 @pytest.mark.parametrize("threads", [1, 2])
 def test_a_check_fails_in_any_part(threads):
     b = Sketch()
