@@ -14,6 +14,7 @@ from ....graph.dtypes import Array
 
 _ORDINARY = 5  # weights within this factor of the usual size say nothing about the inputs
 _SATURATING_BIAS = 3
+_OUTPUTS_PER_FEATURE = 5  # with fewer, features explain much of any bias by chance
 _MOST_WEIGHTS = 1 << 21
 
 
@@ -39,7 +40,19 @@ def scaling_of(weights: Array, gain: Array, bias: Array, by_feature: bool) -> Sc
     # A batch normalisation has measured the layer's outputs, which weights alone only hint at.
     usual = np.median(spread) if np.ptp(gain) else 1.0
     spread = np.where((spread > usual * _ORDINARY) | (spread < usual / _ORDINARY), spread, usual)
-    centre = np.zeros_like(spread)
-    if np.square(bias).mean() > _SATURATING_BIAS**2:
-        centre = spread * np.linalg.lstsq(taps.sum(0).T * spread, -bias, rcond=1e-4)[0]
-    return Scaling(centre, spread)
+    return Scaling(spread * _offsets(taps.sum(0).T * spread, bias), spread)
+
+
+def _offsets(matrix: Array, bias: Array) -> Array:
+    """The inputs that cancel the bias, if it is there to cancel their mean. Otherwise zeros.
+
+    It is if it would saturate the layer. It also is if a few features explain most of it in many
+    outputs, as the three colours of raw pixels do.
+    """
+    (outputs, features), power = matrix.shape, np.square(bias).mean()
+    saturates = power > _SATURATING_BIAS**2
+    if saturates or outputs >= _OUTPUTS_PER_FEATURE * features:
+        offsets = np.linalg.lstsq(matrix, -bias, rcond=1e-4)[0]
+        if saturates or np.square(matrix @ offsets + bias).mean() < power / 2:
+            return offsets
+    return np.zeros(features)

@@ -60,3 +60,15 @@ def test_inputs_of_one_number_are_a_last_resort_with_a_note(tmp_path):
     y = nan_unless_zero(model, model.input("x", [None, 8]))
     result = convert_model(saved(model, ["x"], y, tmp_path), tmp_path / "out")
     assert "'serving_default' took only generated inputs that repeat one" in result["notes"][0]
+
+
+@pytest.mark.parametrize("mean", [0, 128])
+def test_raw_pixels_are_centred_where_a_mild_bias_cancels_their_mean(mean, tmp_path):
+    random, model = np.random.default_rng(0), FlatModel()
+    kernel = np.float32(random.normal(size=(3, 32)) / 128)
+    bias = np.float32(random.normal(size=32) * 0.3 - mean * kernel.sum(0))
+    product = model.math("MatMul", model.input("x", [500, 3]), model.variable("kernel", kernel))
+    y = model.math("AddV2", product, model.variable("bias", bias))
+    folder = bundle_of(saved(model, ["x"], y, tmp_path), tmp_path / "out")
+    (pixels,) = json.loads((folder / "vectors/cell0.json").read_text())["inputs"]
+    np.testing.assert_allclose(array_from_json(pixels).mean(0), mean, atol=20)
