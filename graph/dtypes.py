@@ -42,7 +42,9 @@ def name_of(dtype: np.dtype[Any]) -> str:
 
 def float_info(name: str) -> Any:
     """As `numpy.finfo`, and for bfloat16 too."""
-    import ml_dtypes
+    if name != "bfloat16":
+        return np.finfo(to_numpy(name))
+    import ml_dtypes  # which can take a second
 
     return ml_dtypes.finfo(to_numpy(name))  # type: ignore[no-untyped-call]
 

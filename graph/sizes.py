@@ -291,8 +291,10 @@ def _proves(dim: Dim, depth: int) -> bool:
 
 def substitute(dim: Dim, values: Mapping[str, Dim]) -> Dim:
     """Replaces the symbols that `values` names, and leaves the others."""
-    if not isinstance(dim, Size):
+    if not isinstance(dim, Size) or not values:
         return dim
+    if dim.name is not None:
+        return values.get(dim.name, dim)
     total: Dim = 0
     for monomial, coefficient in dim.terms:
         term: Dim = coefficient
