@@ -29,9 +29,11 @@ def remove_output(output: Path) -> None:
     shutil.rmtree(output)
 
 
-def tf2onnx_command(source: Path, output: Path, signature: str, tags: str) -> Command:
+def tf2onnx_command(
+    source: Path, output: Path, signature: str, tags: str, module: str = "tf2onnx.convert"
+) -> Command:
     return [
-        *(sys.executable, "-m", "tf2onnx.convert", "--opset", "18", "--saved-model", source),
+        *(sys.executable, "-m", module, "--opset", "18", "--saved-model", source),
         *("--signature_def", signature, "--tag", tags, "--output", output),
     ]
 
@@ -61,8 +63,10 @@ def onnx_of(bench: Bench, name: str, source: Path, signature: str, tags: str) ->
             raise Failure("tf2onnx was not run")
         progress(f"tf2onnx: {name}")
         path.parent.mkdir(parents=True, exist_ok=True)
+        is_large = source.is_relative_to(bench.cache / "large")
+        module = f"{__package__}.to_onnx" if is_large else "tf2onnx.convert"
         try:
-            bench.cost(tf2onnx_command(source, path, signature, tags), installed=False)
+            bench.cost(tf2onnx_command(source, path, signature, tags, module), installed=False)
         except Failure as failure:
             refusal.write_text(str(failure))
     if refusal.exists():

@@ -46,7 +46,7 @@ class Bench:
     rounds: int
     cpu_time: bool
     tensorflow: bool
-    tf2onnx: bool  # whether it may run: the largest models take it over 11 GB
+    tf2onnx: bool  # whether it may run
     converts: bool  # whether a cached bundle is brought up to date with the code
     verdicts: list[list[str]] = field(default_factory=list)
 
