@@ -1,7 +1,13 @@
 import gc
+import os
 
 import pytest
 from flat_models import dense_bundle, dense_weights
+
+# oneDNN's kernels depend on the processor, and some treat NaN in their own way. TensorFlow reads
+# these variables once, so they are set before any test imports it.
+os.environ.setdefault("TF_ENABLE_ONEDNN_OPTS", "0")
+os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "2")
 
 # With TensorFlow imported, each full collection walks a million objects that stay.
 gc.set_threshold(100_000)

@@ -5,12 +5,12 @@ failure lists those that differ.
 """
 
 import json
-import os
 import tempfile
 from pathlib import Path
 
 import numpy as np
 import pytest
+import tensorflow as tf
 from assertions import difference
 from myelin_cells import compiled
 from xla_cells import exported
@@ -23,12 +23,6 @@ from cellmill.formats.saved_model.reader import read_saved_model
 from cellmill.frontends.tensorflow.cells import import_saved_model
 from cellmill.graph.serialize import cell_from_json
 from cellmill.runtime.function import FunctionRunner
-
-# oneDNN's kernels depend on the processor, and some treat NaN in their own way.
-os.environ.setdefault("TF_ENABLE_ONEDNN_OPTS", "0")
-os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "2")
-
-import tensorflow as tf
 
 BACKENDS = ["reference", "myelin", "xla"]
 TOLERANCE = {"bfloat16": 2e-2, "float16": 2e-3, "float32": 1e-4, "float64": 1e-9}
