@@ -24,6 +24,7 @@ SPARE_ROWS = 8
 # Two units with a latency of four cycles each need this many independent sums.
 _CHAINS = 8
 _UNROLL = 4
+_HALF_PANEL = PANEL // 2
 # How far ahead a single row fetches its weights.
 _EARLY_BYTES = 1536
 _TALL, _SHORT = 6, 4
@@ -205,7 +206,9 @@ class _Block(Arithmetic):
     def __init__(self, module: Module, form: Form, columns: int) -> None:
         super().__init__(module)
         self._form = form
-        self._columns = -(-columns // module.lanes) * module.lanes
+        # With AVX-512, a vector of half the width is quicker than a whole one that is half empty.
+        lanes = min(module.lanes, _HALF_PANEL if columns <= _HALF_PANEL else PANEL)
+        self._columns = -(-columns // lanes) * lanes
 
     def _run(self, height: int, column: int, width: int, first: Index, count: Index) -> None:
         """Runs tiles over `count` rows, which begin at `first`, unless there are none."""
@@ -226,7 +229,7 @@ class _Block(Arithmetic):
             self.do(f"call void {tile}({operands}, i64 {count}{f', {_PIECE}' * self._form.pieces})")
 
     def _several(self, count: Index) -> None:
-        if self._columns == self.module.lanes:
+        if self._columns <= self.module.lanes:
             self._run(SPARE_ROWS, 0, self._columns, 0, count)
             return
         # One or two short tiles at the end take the place of a tall one that would be half empty.
