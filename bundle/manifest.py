@@ -43,6 +43,7 @@ class StoredVariable(NamedTuple):
 class StoredType(TypedDict):
     dtype: str
     shape: list[int | str]  # a free size is a name, or a formula of names
+    columns: NotRequired[list[str]]  # of an input: the table columns that hold its values, in order
 
 
 class SignatureTypes(TypedDict):
@@ -63,6 +64,7 @@ class Verification(TypedDict):
     compared_with: NotRequired[list[str]]
     exercised: NotRequired[float]  # the share of the weights that are in exercised tensors
     untested: NotRequired[list[str]]  # the layers of the other tensors
+    only_nan: NotRequired[list[str]]  # the outputs that were all NaN in every call
     notes: NotRequired[list[str]]
     problems: NotRequired[list[str]]
 
@@ -99,6 +101,11 @@ class Manifest(NamedTuple):
         variables = {name: each._asdict() for name, each in self.variables.items()}
         fields = {name: value for name, value in self._asdict().items() if value is not None}
         return sealed({**fields, "components": components, "variables": variables})
+
+    def columns(self, signature: str) -> dict[str, list[str]]:
+        """The stored column names of a signature's inputs, for those that have any."""
+        inputs = self.signatures[signature]["inputs"]
+        return {name: each["columns"] for name, each in inputs.items() if "columns" in each}
 
     @property
     def takes_sentences(self) -> bool:

@@ -8,6 +8,7 @@ import math
 import string
 from collections.abc import Collection, Iterator
 from functools import lru_cache
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -168,3 +169,11 @@ class Feeder:
                 if cells[index] is not None:
                     getattr(record.features.feature[key], kind).value.extend(cells[index])
             yield record.SerializeToString()
+
+
+def table_inputs(bundle: Bundle, signature: str, path: Path, count: int) -> dict[str, Array]:
+    """A signature's inputs from the first rows of a table: at most `count`, and perhaps fewer."""
+    from .reading import read_rows
+
+    rows = next(read_rows(path))[:count]
+    return Feeder(bundle, signature, rows, ["label", "labels"]).inputs(rows)
