@@ -89,7 +89,10 @@ Own = TypeVar("Own", bound=CompileOptions)
 
 class Backend(ABC):
     name: ClassVar[str]  # also that of its stage, its config section and its folder in a bundle
+    # What it can do. Callers ask these, and never which back end it is.
     is_native: ClassVar[bool] = False  # its instances compute in place, which beats `run`
+    has_steady_time: ClassVar[bool] = False  # no compiling or Python, so equal work takes as long
+    can_cancel: ClassVar[bool] = True  # its loops obey a `cancellation.Cancellation`
     compiles_each_shape: ClassVar[bool] = False  # the first call at each size is slow
     needs_own_process: ClassVar[bool] = False  # a process that has used it cannot fork safely
 

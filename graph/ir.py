@@ -18,7 +18,7 @@ from ..base.errors import InputError
 from . import sizes
 from .sizes import Dim, Shape, Size
 
-# How every refusal of a size begins, also where it is the message of a `check`.
+# How every refusal of a size begins. In a stored cell, it marks a `check` that raises `SizeError`.
 SIZES_DO_NOT_FIT = "the input sizes do not fit the model"
 
 
@@ -157,7 +157,7 @@ class Constraint:
     def check(self, values: Mapping[str, int]) -> None:
         left, right = sizes.evaluate(self.left, values), sizes.evaluate(self.right, values)
         if left != right if self.relation == "==" else left < right:
-            raise PartError(
+            raise SizeError(
                 f"{SIZES_DO_NOT_FIT}: {self.reason} needs "
                 f"{self.left} {self.relation} {self.right}, but these are {left} and {right}",
                 self,
@@ -167,12 +167,21 @@ class Constraint:
 class PartError(InputError):
     """Input that one node or constraint refuses. The runtime looks up the layer of that `part`."""
 
-    def __init__(self, message: str, part: Node | Constraint) -> None:
+    def __init__(self, message: str, part: Node | Constraint | None = None) -> None:
         super().__init__(message)
         self.part = part
 
     def __reduce__(self) -> tuple[type, tuple[str]]:
         return InputError, (str(self),)  # the part means nothing in another process
+
+
+class SizeError(PartError):
+    """Sizes that a cell does not take. Another variant of its function may."""
+
+
+def failed_check(message: str, node: Node | None = None) -> PartError:
+    """The error that every back end raises for the `check` with this message."""
+    return (SizeError if message.startswith(SIZES_DO_NOT_FIT) else PartError)(message, node)
 
 
 @dataclass(frozen=True, eq=False)

@@ -29,6 +29,9 @@ COMPARE = frozenset({"eq", "ne", "lt", "le"})
 # saturates, and NaN gives 0. `bitcast` is between types of one width.
 ELEMENTWISE = UNARY | BINARY | COMPARE | {"select", "cast", "bitcast"}
 
+# Where nearly all of a network's arithmetic is.
+PRODUCTS = frozenset({"matmul", "conv"})
+
 # Each primitive with its attributes. Those of the elementwise ones are empty.
 ATTRIBUTES: dict[str, tuple[str, ...]] = {
     **dict.fromkeys(ELEMENTWISE, ()),

@@ -7,9 +7,11 @@ compares them as written. Symbols stand for sizes, so they are never negative.
 from __future__ import annotations
 
 import math
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from contextlib import contextmanager
+from contextvars import ContextVar
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cached_property, lru_cache
 from typing import Any, Literal, TypeAlias
 
 from ..base.errors import ModelError
@@ -18,6 +20,22 @@ from ..base.errors import ModelError
 _PROOF_DEPTH = 4
 # The most symbols and calls in one size. Each squaring would double them.
 MAX_ATOMS = 200
+# A product that would have more terms than this is not multiplied out.
+_MAX_EXPANDED_TERMS = 256
+_IS_LIMITED = ContextVar("sizes are limited", default=True)
+
+
+@contextmanager
+def unlimited() -> Iterator[None]:
+    """Lifts `MAX_ATOMS` for a compiler, so that it refuses no cell that a front end could build.
+
+    Its strides and offsets are products of a few of the cell's sizes, so they stay bounded.
+    """
+    token = _IS_LIMITED.set(False)
+    try:
+        yield
+    finally:
+        _IS_LIMITED.reset(token)
 
 
 @dataclass(frozen=True)
@@ -28,8 +46,15 @@ class Operation:
     left: Dim
     right: Dim
 
-    def __str__(self) -> str:
+    @cached_property
+    def _text(self) -> str:
         return f"{self.function}({self.left}, {self.right})"
+
+    def __str__(self) -> str:
+        return self._text
+
+    def __hash__(self) -> int:
+        return hash(self._text)
 
 
 Atom: TypeAlias = str | Operation
@@ -43,7 +68,7 @@ class Size:
     terms: tuple[tuple[Monomial, int], ...]
 
     def __post_init__(self) -> None:
-        if self.atoms > MAX_ATOMS:
+        if _IS_LIMITED.get() and self.atoms > MAX_ATOMS:
             raise ModelError(
                 f"a size is a formula of more than {MAX_ATOMS} parts, which is the limit. "
                 "Fix the inputs' sizes with source.shapes"
@@ -69,6 +94,9 @@ class Size:
     def __mul__(self, other: Dim) -> Dim:
         if other == 1:
             return self
+        if len(self.terms) * len(terms(other)) > _MAX_EXPANDED_TERMS:
+            # Division by 1 keeps each sum in brackets.
+            return _collect([(tuple(Operation("floordiv", x, 1) for x in (self, other)), 1)])
         return _collect((m + n, c * d) for m, c in self.terms for n, d in terms(other))
 
     __radd__ = __add__
@@ -231,6 +259,7 @@ def if_positive(dim: Dim) -> Dim:
     return dim
 
 
+@lru_cache(maxsize=4096)
 def _atom_bounds(atom: Atom) -> tuple[float, float]:
     if isinstance(atom, str):
         return 0, math.inf

@@ -11,7 +11,7 @@ from ..backends.interface import Buffers, Executable
 from ..base.errors import InputError, printable
 from ..bundle.program import FunctionPlan
 from ..graph.dtypes import Array, zeros
-from ..graph.ir import SIZES_DO_NOT_FIT, Cell, PartError, symbols_of
+from ..graph.ir import Cell, PartError, SizeError, symbols_of
 from ..graph.sizes import Size, evaluate, evaluate_shape
 
 if TYPE_CHECKING:
@@ -23,7 +23,8 @@ _MAX_REMEMBERED_SHAPES = 4096
 
 
 def _in_layer(error: InputError, layer: str) -> InputError:
-    return InputError(f"{error} (in {printable(layer)})" if layer else str(error))
+    kind = SizeError if isinstance(error, SizeError) else InputError
+    return kind(f"{error} (in {printable(layer)})" if layer else str(error))
 
 
 class FunctionRunner:
@@ -112,7 +113,7 @@ class FunctionRunner:
         source = getattr(executable, "cell", None)
         parts = source.parts if isinstance(source, Cell) else []
         layers = dict(zip(parts, origins.of_cell(cell), strict=False))
-        exact = layers.get(error.part) if isinstance(error, PartError) else None
+        exact = layers.get(error.part) if isinstance(error, PartError) and error.part else None
         return _in_layer(error, exact or origins.of_check(cell, str(error)))
 
     def call(self, arrays: Sequence[Array]) -> list[Array]:
@@ -120,9 +121,9 @@ class FunctionRunner:
         for variant, sizes in self._choose(shapes):
             try:
                 return (variant or self)._run(arrays, sizes)
-            except InputError as error:
+            except SizeError as error:
                 # A size that depends on the data is met only on the way.
-                if not self.variants or not str(error).startswith(SIZES_DO_NOT_FIT):
+                if not self.variants:
                     raise
                 refusal = refusal or str(error)
         self._sizes_shown(shapes)  # where the inputs' shapes disagree, that says it most plainly

@@ -3,7 +3,7 @@
 An object exports two functions, which take a frame: an array of 8-byte words that they only read.
 
     int64_t PREFIX_arena(const word *frame);  // the bytes of arena for these sizes and pool
-    int32_t PREFIX_run(const word *frame);    // 0, or 1 + the number of the check that failed
+    int32_t PREFIX_run(const word *frame);    // 0, CANCELLED, or 1 + a failed check's number
 
 After the words named below, a frame holds the value of each size symbol, and then the address of
 each input, output and variable. Arrays are contiguous, and no output overlaps another array.
@@ -16,7 +16,11 @@ VERSION = 1
 ARENA = 0  # aligned memory with any contents, for one call at a time
 POOL = 1  # a pool of `threads`, or null
 TICKS = 2  # one int64 counter per step, in code that was compiled for profiling
+# In other code, this word may be 1 + the address of an int64. Loops end once that is not zero.
+CANCEL = 2
 FIXED_WORDS = 3
+
+CANCELLED = -1
 
 ALIGNMENT = 64
 # The arena's size saturates instead of overflowing. From here on, no machine has that much.

@@ -32,6 +32,7 @@ class Myelin(Compiler[MyelinOptions]):
     options = MyelinOptions
     libraries = ("llvmlite",)
     is_native = True
+    has_steady_time = True
 
     def load(self, stored: StoredCell, options: LoadOptions) -> Executable:
         from .loader import load

@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 
 from ...base.errors import ConfigError
 from ...bundle.artifacts import Artifact, Request
-from ...graph import dtypes
+from ...graph import dtypes, sizes
 from ...graph.ir import Cell
 from ...graph.serialize import type_to_json
 from ..interface import CannotCompile
@@ -29,6 +29,7 @@ class Lowered(NamedTuple):
     requests: tuple[Request, ...]
 
 
+@sizes.unlimited()
 def schedule(cell: Cell, weights: str = "float32", slim: bool = False) -> Block:
     """The fused steps of a cell, which are the same for every target."""
     if weights not in WEIGHT_TYPES:
@@ -53,6 +54,7 @@ def lower(
     return _write(cell, schedule(cell, weights), target, prefix, weights, profile)
 
 
+@sizes.unlimited()
 def _write(
     cell: Cell, block: Block, target: Target, prefix: str, weights: str, profile: bool
 ) -> Lowered:
@@ -68,6 +70,7 @@ def _write(
         "variables": list(program.variables),
         "checks": list(program.checks),
         "parallel": program.is_parallel,
+        "can_cancel": program.can_cancel,
         **(
             {}
             if program.labels is None

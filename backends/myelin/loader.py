@@ -5,7 +5,8 @@ from __future__ import annotations
 import ctypes
 import math
 import weakref
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
+from functools import partial
 from pathlib import Path
 from typing import Any, TypeAlias
 
@@ -14,7 +15,9 @@ import numpy as np
 from ...base.errors import InputError
 from ...bundle.artifacts import Artifact
 from ...graph.dtypes import Array, to_numpy
+from ...graph.ir import failed_check
 from ...graph.sizes import Dim, evaluate, from_json
+from ..cancellation import CURRENT, Cancelled
 from ..interface import CannotLoad, Sizes, Variables
 from . import abi
 from .linker import link
@@ -61,6 +64,16 @@ def allocate(shape: Sequence[int], dtype: np.dtype[Any]) -> Array:
     return np.ndarray(shape, dtype, raw, -_address(raw) % abi.ALIGNMENT)
 
 
+def _cancellable(run: Callable[[Any], int], words: Any) -> int:
+    """Calls code that has loops, so that they end if this thread's call is cancelled."""
+    current = CURRENT.get()
+    words[abi.CANCEL] = ctypes.addressof(current.flag) + 1 if current else 0
+    status = run(words)
+    if status == abi.CANCELLED:
+        raise Cancelled
+    return status
+
+
 class _Frame:
     """The words of one call at a time, and an arena that grows to fit it."""
 
@@ -105,7 +118,7 @@ class NativeInstance:
 
     def compute(self) -> None:
         if status := self._run(self._words):
-            raise InputError(self._checks[status - 1])
+            raise failed_check(self._checks[status - 1])
 
 
 class NativeExecutable:
@@ -119,7 +132,8 @@ class NativeExecutable:
     ) -> None:
         self.target = target.name
         self._code = link(code, target)
-        self.function = _Run(self._code.address(f"{info['prefix']}_run"))
+        run = _Run(self._code.address(f"{info['prefix']}_run"))
+        self.function = partial(_cancellable, run) if info.get("can_cancel") else run
         self.measure = _Measure(self._code.address(f"{info['prefix']}_arena"))
         self.symbols: list[str] = info["symbols"]
         self.checks: list[str] = info["checks"]
@@ -168,7 +182,7 @@ class NativeExecutable:
         status = self.function(frame.words)
         self._idle.append(frame)
         if status:
-            raise InputError(self.checks[status - 1])
+            raise failed_check(self.checks[status - 1])
         return outputs
 
 

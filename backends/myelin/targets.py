@@ -18,6 +18,8 @@ from ...base.errors import ConfigError
 # Within one family, each level is preferred to those before it.
 TARGETS = ("x86-64-v2", "x86-64-v3", "x86-64-v4", "aarch64")
 SYSTEMS = ("linux", "darwin")
+# All that `myelin.targets` takes.
+NAMES = (*TARGETS, *(f"{system}-{level}" for system in SYSTEMS for level in TARGETS))
 
 # The levels of the x86-64 psABI, as Linux names their features. The kernel lists a vector
 # extension only if it also saves that extension's registers.

@@ -11,4 +11,4 @@ class Reference(Backend):
     def load(self, stored: StoredCell, options: LoadOptions) -> Executable:
         from .interpreter import Interpreter
 
-        return Interpreter(stored.cell(), stored.variables)
+        return Interpreter(stored.cell(), stored.variables, threads=options.threads)

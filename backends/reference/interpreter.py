@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
+from contextlib import nullcontext
 
 import numpy as np
 
@@ -10,10 +11,13 @@ from ...base.errors import InputError
 from ...graph import dtypes, host, kernels
 from ...graph.denormals import Flushing
 from ...graph.dtypes import Array
-from ...graph.ir import Cell, Constraint, Graph, Node, PartError, Value
+from ...graph.ir import Cell, Constraint, Graph, Node, PartError, Value, failed_check
+from ...graph.primitives import PRODUCTS
 from ...graph.sizes import Size, evaluate, evaluate_shape
 from ..buffered import BufferedInstance
+from ..cancellation import stop_if_cancelled
 from ..interface import Buffers, Sizes, Variables
+from .blas import blas_threads
 
 Values = dict[Value, Array]
 # Is told of each node that has run, with its operands and results. Inner nodes come first.
@@ -23,8 +27,12 @@ Watch = Callable[[Node, list[Array], list[Array]], None]
 class Interpreter:
     target = "numpy"
 
-    def __init__(self, cell: Cell, variables: Variables, watch: Watch | None = None) -> None:
+    def __init__(
+        self, cell: Cell, variables: Variables, watch: Watch | None = None, threads: int = 0
+    ) -> None:
+        """`threads` limits those of its matrix products. With 0, NumPy decides."""
         self.cell, self._watch = cell, watch
+        self._threads = threads if any(node.op in PRODUCTS for node in cell.graph.walk()) else 0
         self._variables = {name: variables(name) for name in cell.variables}
         self._host = {
             node: host.factory_of(node.attrs["function"])(**dict(node.attrs["settings"]))
@@ -47,7 +55,8 @@ class Interpreter:
 
     def run_binding(self, inputs: Sequence[Array], sizes: dict[str, int]) -> list[Array]:
         """Like `run`, and adds to `sizes` the symbols that the cell's nodes bind."""
-        with np.errstate(all="ignore"), Flushing():
+        limit = blas_threads(self._threads) if self._threads else nullcontext()
+        with np.errstate(all="ignore"), Flushing(), limit:
             results = self._graph(self.cell.graph, inputs, {}, sizes)
         return [np.array(result, order="C") for result in results]
 
@@ -95,7 +104,7 @@ class Interpreter:
 
     def _run_check(self, node: Node, operands: list[Array], *_: object) -> list[Array]:
         if not operands[0].all():
-            raise PartError(node.attrs["message"], node)
+            raise failed_check(node.attrs["message"], node)
         return []
 
     def _run_host(
@@ -130,6 +139,7 @@ class Interpreter:
         carries, xs = operands[:count], operands[count:]
         ys = [dtypes.zeros(evaluate_shape(y.shape, sizes), y.dtype) for y in node.outputs[count:]]
         for step in steps:
+            stop_if_cancelled()
             arguments = [np.array(step, np.int64), *carries, *(x[step, ...] for x in xs)]
             results = self._graph(node.attrs["body"], arguments, values, sizes)
             carries = results[:count]
@@ -141,6 +151,7 @@ class Interpreter:
         self, node: Node, carries: list[Array], values: Values, sizes: dict[str, int]
     ) -> list[Array]:
         while True:
+            stop_if_cancelled()
             self._bind(node, node.outputs, carries, sizes)
             if not self._graph(node.attrs["test"], carries, values, sizes)[0]:
                 return carries

@@ -27,6 +27,7 @@ class Xla(Compiler[XlaOptions]):
     name = "xla"
     options = XlaOptions
     libraries = ("jax", "jaxlib")
+    can_cancel = False
     compiles_each_shape = True
     needs_own_process = True
 

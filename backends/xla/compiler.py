@@ -40,6 +40,7 @@ def _without_source_paths() -> Iterator[None]:
             jax.config.update(_TRACEBACK_LIMIT, before)
 
 
+@sizes.unlimited()
 def compile_cell(cell: Cell, folder: Path, name: str, platforms: Sequence[str]) -> Artifact:
     check_platforms(platforms)
     dims = SymbolicDims(cell.graph)

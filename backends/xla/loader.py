@@ -11,11 +11,10 @@ from typing import Any
 import jax
 import numpy as np
 
-from ...base.errors import InputError
 from ...bundle.artifacts import Artifact
 from ...graph import sizes as algebra
 from ...graph.dtypes import Array
-from ...graph.ir import Cell
+from ...graph.ir import Cell, failed_check
 from ..buffered import BufferedInstance
 from ..interface import Buffers, CannotLoad, Executable, Sizes, Variables
 from .dims import FixedDims
@@ -117,7 +116,7 @@ class _LoadedExport:
         with jax.enable_x64(True), jax.default_device(self._device):
             results = [np.array(result) for result in function(*inputs, *self.weights)]
         if self._info["checks"] and (status := int(results.pop())):
-            raise InputError(self._info["checks"][status - 1])
+            raise failed_check(self._info["checks"][status - 1])
         return results
 
     def bind(self, sizes: Sizes) -> Buffers:

@@ -101,7 +101,7 @@ class Program:
         self.requests: dict[Buffer, Request] = {}
         self.checks: dict[str, int] = {}
         self.labels: list[str] | None = [] if profile else None
-        self.is_parallel = False
+        self.is_parallel = self.can_cancel = False
         self.symbols = {name: word for word, name in enumerate(cell.symbols, abi.FIXED_WORDS)}
         self._cell, self._block = cell, block
         self._first = {"input": abi.FIXED_WORDS + len(self.symbols)}
@@ -214,6 +214,13 @@ class _Driver(Sized):
     def _is(self, wanted: bool, flag: Load) -> str:
         return self.get(f"icmp {'ne' if wanted else 'eq'} i8 {self._scalar(flag)}, 0")
 
+    def _leave_if_cancelled(self) -> None:
+        self._program.can_cancel = self._program.labels is None
+        with self.when(self.pure(f"trunc i64 {self.frame(abi.CANCEL, 'i64')} to i1")):
+            flag = self.address(self.frame(abi.CANCEL), -1, "i8")
+            value = self.get(f"load atomic i64, ptr {flag} monotonic, align 8")
+            self.leave_if(self.compare("ne", value, 0), f"i32 {abi.CANCELLED}")
+
     def run_block(self, block: Block) -> None:
         if block:
             status = self.get(f"call i32 {self._program.function(block)}(ptr %frame)")
@@ -234,6 +241,7 @@ class _Driver(Sized):
             again = self.fresh()
             self.do(f"br label %{again}")
             self.label(again)
+            self._leave_if_cancelled()
             self.run_block(step.test)
             with self.when(self._is(True, step.flag)):
                 self.run_block(step.body)
@@ -249,6 +257,7 @@ class _Driver(Sized):
         trips = length if step.trips is None else self.minimum(self._scalar(step.trips), length)
         chunk = self.size(step.chunk)
         with self.loop(0, trips, 1, [i64(0)]) as loop:
+            self._leave_if_cancelled()
             index = self.sub(self.sub(length, 1), loop.index) if step.reverse else loop.index
             if step.prelude:
                 refill = loop.values[0].name
