@@ -65,6 +65,7 @@ class Verification(TypedDict):
     exercised: NotRequired[float]  # the share of the weights that are in exercised tensors
     untested: NotRequired[list[str]]  # the layers of the other tensors
     only_nan: NotRequired[list[str]]  # the outputs that were all NaN in every call
+    original: NotRequired[str]  # in words: how it compares with the framework that made it
     notes: NotRequired[list[str]]
     problems: NotRequired[list[str]]
 

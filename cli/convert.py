@@ -127,6 +127,8 @@ def _summarise(result: Result, *, to_stderr: bool) -> None:
     lines = [f"{stage['name']:<10} {_stage_text(stage, result)}" for stage in result["stages"]]
     if result["verified"]:
         lines.append(f"{'compared':<10} {verified_text(result['verified'])}")
+        if original := result["verified"]["original"]:
+            lines.append(f"{'original':<10} {original}")
     lines += [f"{'note':<10} {note}" for note in result["notes"]]
     lines += [f"{key:<10} {result.get(key)}" for key in ("bundle", "report") if result.get(key)]
     text = click.style(title, fg=_COLOURS.get(result["status"]), bold=True)

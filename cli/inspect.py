@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import json
+import tempfile
 from collections.abc import Iterator, Mapping
 from pathlib import Path
 from typing import Any
@@ -10,7 +11,7 @@ from typing import Any
 import click
 
 from ..backends.table import REFERENCE
-from ..base.errors import ConfigError, ModelError, printable
+from ..base.errors import ConfigError, GateError, ModelError, VerificationError, printable
 from ..bundle.manifest import is_bundle
 from ..formats.saved_model.signatures import tensor_text
 from ..frontends.table import front_end_of, locate
@@ -59,6 +60,7 @@ def _bundle_lines(bundle: Mapping[str, Any]) -> Iterator[str]:
     yield f"Verified to rtol {report['rtol']:g}, atol {report['atol']:g}"
     if verified := verified_in(report):
         yield f"  {verified_text(verified)}"
+        yield from [f"  {verified['original']}"] * bool(verified["original"])
     for row in report["comparisons"]:
         worst = max((errors["max_abs_error"] for errors in row["outputs"].values()), default=0)
         yield f"  {row['subject']} on {row['backend']} against {row['against']}: {worst:.1e}"
@@ -80,13 +82,25 @@ def _describe_bundle(path: Path) -> dict[str, Any]:
     return description
 
 
-def _conversion(path: Path, tags: tuple[str, ...] | None) -> dict[str, Any]:
+def _rehearse(path: Path, tags: tuple[str, ...] | None) -> None:
+    """Converts with the default options, into a folder that is thrown away."""
+    from ..pipeline.api import convert
+
+    source = {"model": str(path.absolute())} | ({"tags": list(tags)} if tags else {})
+    with tempfile.TemporaryDirectory(prefix="cellmill-") as scratch:
+        convert({"name": "model", "source": source, "output": f"{scratch}/out"})
+
+
+def _conversion(path: Path, tags: tuple[str, ...] | None, in_full: bool) -> dict[str, Any]:
     from ..frontends.options import SourceOptions
     from ..stages.load import preview
 
     try:
-        return {"converts": True, **preview(locate(SourceOptions(path.absolute(), tags=tags)))}
-    except (ModelError, ConfigError) as error:
+        found = preview(locate(SourceOptions(path.absolute(), tags=tags)))
+        if in_full:
+            _rehearse(path, tags)
+        return {"converts": True, **found}
+    except (ModelError, ConfigError, VerificationError, GateError) as error:
         return {"converts": False, "reason": str(error)}
 
 
@@ -102,12 +116,12 @@ def _conversion_lines(conversion: Mapping[str, Any]) -> Iterator[str]:
 
 
 def _describe_source(
-    path: Path, shown_as: str, tags: tuple[str, ...] | None
+    path: Path, shown_as: str, tags: tuple[str, ...] | None, in_full: bool
 ) -> tuple[dict[str, Any], list[str]]:
     if (front_end := front_end_of(path)) is None:
         return describe_files(path, shown_as)  # a checkpoint, or an error that says what it is
     description, lines = front_end.describe(path, shown_as)
-    description["conversion"] = _conversion(path, tags)
+    description["conversion"] = _conversion(path, tags, in_full)
     return description, [*lines, *_conversion_lines(description["conversion"])]
 
 
@@ -115,7 +129,7 @@ def _describe_source(
 @click.argument("path")
 @tags_option
 @click.option("--json", "as_json", is_flag=True, help="Print JSON.")
-@click.option("--check", is_flag=True, help="Exit with 3 unless it is a bundle or it converts.")
+@click.option("--check", is_flag=True, help="Try a whole conversion, and exit with 3 if it fails.")
 def command(path: str, tags: tuple[str, ...] | None, as_json: bool, check: bool) -> None:
     """Describe a bundle, model or checkpoint."""
     with local_source(path) as (local, origin):
@@ -124,7 +138,7 @@ def command(path: str, tags: tuple[str, ...] | None, as_json: bool, check: bool)
             lines = list(_bundle_lines(description))
             is_usable = True
         else:
-            description, lines = _describe_source(local, origin, tags)
+            description, lines = _describe_source(local, origin, tags, check)
             is_usable = description.get("conversion", {}).get("converts", False)
     click.echo(json.dumps(description) if as_json else join_lines(lines))
     if check and not is_usable:

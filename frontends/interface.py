@@ -8,7 +8,7 @@ from __future__ import annotations
 
 import os
 from abc import ABC, abstractmethod
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, ClassVar, NamedTuple, Protocol
@@ -20,11 +20,15 @@ from .options import SourceOptions
 
 if TYPE_CHECKING:
     from ..bundle.contents import Contents
+    from ..bundle.reader import Bundle
     from ..graph.dtypes import Array
     from ..graph.model import ImportedModel, Variable
     from ..protos.dragnn_pb2 import MasterSpec
 
 DEFAULT_SIGNATURE = "serving_default"
+_COMMON_KEYS = ("model", "random", "resource_dirs", "plugins", "case_ranks")
+# What every model that takes tensors may be given.
+TENSOR_KEYS = ("signatures", "shapes", "aliases", "columns", "text")
 
 
 @dataclass
@@ -34,6 +38,9 @@ class Loaded:
     model: ImportedModel
     spec: MasterSpec | None = None  # default: a component for each function
     facts: dict[str, Any] = field(default_factory=dict)  # JSON for the manifest's `source`
+    # What it uses whose meaning in the release that saved it is not known. Unless this is empty,
+    # the model is published only after a comparison with that release or with the user's cases.
+    needs_comparison: list[str] = field(default_factory=list)
 
 
 class WeightReader(Protocol):
@@ -42,15 +49,21 @@ class WeightReader(Protocol):
 
 
 class Oracle(NamedTuple):
-    """How to run a source in the framework that made it, for `verify.tensorflow`.
+    """The framework that made a kind of source, with which verification compares the bundle.
 
-    The script runs in a Python that may lack cellmill. It defines `open_model(settings)`, which
-    gives a function from a signature's name and its inputs to its outputs.
+    The script runs in a Python that may lack cellmill, and defines two functions.
+    `warm_up(release)` imports the framework, while the other stages run. `open_model(settings)`
+    gives the framework's name and version, such as "Keras 3.15.1", and a function from a
+    signature's name and its inputs to its outputs, both by the bundle's names.
     """
 
+    title: str
     script: Path
-    settings: Any  # of built-in types only
-    framework: str = "TensorFlow"  # in lower case, the module that the script needs
+    packages: tuple[str, ...]  # installed under any of these names
+
+
+class NoOracleError(ConfigError):
+    """Why the framework must not be given this source. The text follows its name and a comma."""
 
 
 class Source(ABC):
@@ -61,8 +74,14 @@ class Source(ABC):
     suffixes: ClassVar[tuple[str, ...]] = ()  # of files that are such models
     markers: ClassVar[tuple[str, ...]] = ()  # a folder that holds one of these is itself a model
     libraries: ClassVar[tuple[str, ...]] = ("numpy", "protobuf")  # their versions are in keys
+    takes: ClassVar[tuple[str, ...]]  # the keys of `source` that it reads, besides the common ones
+    oracle: ClassVar[Oracle | None] = None
 
     def __init__(self, options: SourceOptions) -> None:
+        for key in options.given():
+            if key not in (*_COMMON_KEYS, *self.takes):
+                place = options.model or options.checkpoint
+                raise ConfigError(f"source.{key} does not apply to {self.title}: {place}")
         self.options = options
         # Every file that a stage reads, as `role/name`. A name holds no place on this machine.
         # The convert stage reads only those whose role is `weights`.
@@ -102,9 +121,13 @@ class Source(ABC):
         """None if every variable carries its value."""
         return None
 
-    @abstractmethod
-    def oracle(self, keys: Iterable[str], scratch: Path) -> Oracle:
-        """`keys` are those of the weights in use. Files may be written in `scratch`."""
+    def release(self) -> str | None:
+        """The version of the oracle that saved it, if other versions may read it otherwise."""
+        return None
+
+    def oracle_settings(self, bundle: Bundle, scratch: Path) -> Any:
+        """What the oracle's `open_model` gets, in built-in types. Files may go in `scratch`."""
+        raise NotImplementedError
 
     @classmethod
     def contents(cls, options: SourceOptions) -> Contents:
@@ -121,13 +144,6 @@ class Source(ABC):
 
     def files_in(self, *roles: str) -> dict[str, Path]:
         return {name: path for name, path in self.files.items() if name.split("/")[0] in roles}
-
-    def refuse_options(self, *keys: str) -> None:
-        """Raises if the config sets one of these keys, which mean nothing for this kind."""
-        for key in keys:
-            if getattr(self.options, key):
-                place = self.options.model or self.options.checkpoint
-                raise ConfigError(f"source.{key} does not apply to {self.title}: {place}")
 
     def refuse_other_signatures(self) -> None:
         """For a kind that has only the default signature: raises if the config lists another."""
@@ -159,11 +175,9 @@ class FileSource(Source):
     """A model with one function, in one file that is known by its suffix or its first bytes."""
 
     role: ClassVar[str]  # of that file in `files`
-    unused_options: ClassVar[tuple[str, ...]] = ("checkpoint", "master_spec", "tags", "rename")
 
     def __init__(self, options: SourceOptions) -> None:
         super().__init__(options)
-        self.refuse_options(*self.unused_options)
         assert options.model is not None
         self.path = self.files[f"{self.role}/file"] = options.model
         self.confine()

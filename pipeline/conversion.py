@@ -25,6 +25,7 @@ from ..base.failures import as_cellmill_error
 from ..base.files import read_json
 from ..base.isolation import ProcessDied, call_isolated, jax_in_background
 from ..base.plugins import PluginError
+from ..stages.verification.oracle_process import oracle_process
 from .job import Job
 from .progress import showing_progress
 from .publish.publication import Outcome, Publication
@@ -174,13 +175,17 @@ class Conversion:
     def _build(self, done: Completed, last: str) -> None:
         names = self.job.stage_names
         names = names[: names.index(last) + 1]
-        with jax_in_background() as background:
+        with jax_in_background() as background, contextlib.ExitStack() as oracle:
             begun: dict[str, _Pending] = {}
             for position, name in enumerate(names):
                 stage = directory_of(self.job, name, done)
                 if name in begun:
                     self._run(stage, begun[name])
                 elif not stage.is_complete():
+                    if "verify" in names[position:]:  # the framework's import takes seconds
+                        with self._step(f"the stage {name}"):
+                            job = self.job
+                            oracle.enter_context(oracle_process(job.options.verify, job.source))
                     work = self._pending(stage, done)
                     begun |= self._get_ahead(names[position:], done, background)
                     self._run(stage, work)

@@ -13,7 +13,7 @@ from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
-from typing import Any
+from typing import Any, Literal
 
 from ..backends.interface import CompileOptions
 from ..backends.table import COMPILERS, XLA
@@ -78,7 +78,7 @@ class Job:
         It is a parameter of the Luigi tasks, so that Luigi takes equal jobs for the same task.
         """
         settings = dataclasses.asdict(self.options)
-        settings["source"] = self.options.source.settings()
+        settings["source"] = self.options.source.settings(), self.options.source.columns
         plugins = [*self.user_stages.values(), *(p for ps in self.plugins.values() for p in ps)]
         decisive = {
             "options": settings,
@@ -220,13 +220,17 @@ def _cases_in(folder: Path) -> list[Path]:
     return sorted(path for path in folder.glob("[!.]*") if path.suffix.lower() in _CASE_SUFFIXES)
 
 
-def _tensorflow_python(config: Config, problems: Problems) -> Path | None:
+def _tensorflow_python(config: Config, problems: Problems) -> Path | Literal["auto"] | None:
     chosen = config.verify.tensorflow
+    if chosen == "auto":
+        return "auto"
     if isinstance(chosen, bool):
         return Path(sys.executable) if chosen else None
     python = chosen / "bin" / "python" if chosen.is_dir() else chosen
     if not python.is_file():
-        problems.append((("verify", "tensorflow"), f"expected true or a Python, not {python}"))
+        problems.append(
+            (("verify", "tensorflow"), f"expected auto, true or a Python, not {python}")
+        )
     return python
 
 

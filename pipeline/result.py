@@ -34,6 +34,7 @@ class Verified(TypedDict):
     compared_with: list[str]
     exercised: float  # the share of the weights that could not be wrong unnoticed
     untested: list[str]  # the layers that hold the rest
+    original: str | None  # how it compares with the framework that made it, in words
 
 
 class Result(TypedDict):
@@ -62,10 +63,12 @@ def verified_in(report: Mapping[str, Any] | None) -> Verified | None:
         compared_with=report["compared_with"],
         exercised=report["exercised"],
         untested=report["untested"],
+        original=report.get("original"),
     )
 
 
 def verified_text(verified: Verified) -> str:
+    """What was compared, and how strongly."""
     if not verified["compared_with"]:
         return "against nothing, since nothing was compiled and there are no cases"
     # Rounded down, so that only all of the weights are 100%.

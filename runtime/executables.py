@@ -23,6 +23,7 @@ from ..base.errors import ConfigError, ModelError
 from ..bundle.artifacts import Artifact
 from ..bundle.reader import Bundle
 from ..graph.dtypes import Array, to_numpy
+from ..graph.ir import Cell
 from .function import FunctionRunner
 
 
@@ -34,17 +35,16 @@ def load_stored(bundle: Bundle, backend: Backend, cell: str, options: LoadOption
 
 
 def recompile(
-    bundle: Bundle, compiler: Compiler[Any], cell: str, options: LoadOptions
+    bundle: Bundle, compiler: Compiler[Any], cell: Cell, options: LoadOptions
 ) -> Executable:
-    """Compiles a stored cell for this machine. The caller checks the result."""
+    """Compiles a cell that reads the bundle's variables for this machine. Callers check it."""
     import tempfile
 
     with tempfile.TemporaryDirectory(prefix="cellmill-") as scratch:
         folder, here = Path(scratch), compiler.options_for_here(bundle.manifest)
-        artifact = compiler.compile(bundle.cell(cell), folder, cell, here)
+        artifact = compiler.compile(cell, folder, "cell", here)
         variables = with_requests(bundle, artifact, compiler)
-        stored = StoredCell(partial(bundle.cell, cell), lambda: artifact, folder, variables)
-        return compiler.load(stored, options)
+        return compiler.load(StoredCell(lambda: cell, lambda: artifact, folder, variables), options)
 
 
 def with_requests(
@@ -79,7 +79,7 @@ def _checked(bundle: Bundle, backend: Backend, cell: str, options: LoadOptions) 
                 f"{bundle.folder}: {error}. Load it with compile=True, or convert it here"
             ) from error
         warnings.warn(f"{bundle.folder}: {error}; compiling {cell} again", RuntimeWarning, 2)
-        executable = recompile(bundle, backend, cell, options)
+        executable = recompile(bundle, backend, bundle.cell(cell), options)
     from .vectors import check_vector
 
     check_vector(bundle.folder, cell, executable, backend.name)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import importlib
 from collections.abc import Callable, Iterable, Mapping
 from dataclasses import asdict, dataclass
@@ -19,6 +20,7 @@ from .options import Options
 
 Done = Mapping[str, Path]  # the directories of the stages that are complete
 REGISTERED_FILE = "registered.json"  # the users' code that load ran, and that no key holds
+UNCONFIRMED_FILE = "needs_comparison.json"
 
 # The source that stages run, as folders and modules. A test traces them to check these lists.
 _EVERY_STAGE = ("base", "stages.catalog", "stages.options", "backends.interface")
@@ -83,6 +85,20 @@ def _versions(libraries: Iterable[str]) -> dict[str, str]:
     return {name: _version(name) for name in libraries}
 
 
+def installed(packages: Iterable[str]) -> dict[str, str]:
+    """The versions of those that this Python has."""
+    found = {}
+    for name in packages:
+        with contextlib.suppress(metadata.PackageNotFoundError):
+            found[name] = metadata.version(name)
+    return found
+
+
+def _oracle_versions(options: Options, source: Source) -> dict[str, str]:
+    oracle = source.oracle if options.verify.tensorflow else None
+    return installed(oracle.packages) if oracle else {}
+
+
 def _switched_on(options: Options) -> list[Compiler[Any]]:
     return [compiler for compiler in COMPILERS.values() if options.of(compiler).components]
 
@@ -98,6 +114,7 @@ def environment(options: Options, source: Source) -> dict[str, Any]:
     return {
         "code": [code_digest(stage.code) for stage in STAGES.values()],
         "libraries": library_versions(options, source),
+        "oracle": _oracle_versions(options, source),
         "targets": [each.targets(options.of(each)) for each in _switched_on(options)],
     }
 
@@ -170,18 +187,22 @@ def _verify_reads(options: Options, source: Source, done: Done) -> Reads:
     files = source.files | _outputs(done, ["load", *COMPILERS, "transform", "convert"])
     for index, case in enumerate(verify.cases_in_order):
         files[f"cases/{index}/{case.name}"] = case
-    files |= {f"examples/{index}": each.path for index, each in enumerate(verify.examples)}
+    for index, each in enumerate(verify.examples):
+        parts = files_under(each.path) if each.path.is_dir() else {"": each.path}
+        files |= {f"examples/{index}/{name}": path for name, path in parts.items()}
     # Asking a back end that needs its own process would bring its library into this one.
     asked = [each for each in _switched_on(options) if not each.needs_own_process]
     settings: dict[str, Any] = {
         "random": options.source.random,
         "aliases": list(options.source.aliases.items()),  # cases and warm-up requests go by them
+        "columns": options.source.columns,
         "rtol": verify.rtol,
         "atol": verify.atol,
         "slim": options.of(MYELIN).slim,
         "weights": options.of(MYELIN).weights,  # in the manifest, even where nothing is packed
-        "examples": [(e.signature, e.path.suffix, e.label) for e in verify.examples],
+        "examples": [(e.signature, e.path.suffixes, e.label) for e in verify.examples],
         "tensorflow": str(verify.tensorflow or ""),
+        "oracle": _oracle_versions(options, source),
         "runnable": [t for c in asked for t in c.targets(options.of(c)) if c.runs_here(t)],
     }
     if verify.tensorflow:  # it opens the source by these
@@ -210,6 +231,6 @@ STAGES: dict[str, Stage] = {
         "verification.stage",
         "verify",
         _verify_reads,
-        (*RUNNING, "stages.convert", "stages.verification"),
+        (*RUNNING, "stages.columns", "stages.convert", "stages.verification"),
     ),
 }

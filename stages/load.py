@@ -15,7 +15,7 @@ from ..frontends.interface import Loaded, Source, import_plugins
 from ..frontends.weights import write_variables
 from ..protos.dragnn_pb2 import MasterSpec
 from ..specs.text import format_master_spec
-from .catalog import REGISTERED_FILE, Done
+from .catalog import REGISTERED_FILE, UNCONFIRMED_FILE, Done
 from .options import Options
 
 
@@ -58,4 +58,5 @@ def load(options: Options, source: Source, done: Done, out: Path) -> None:
         target.parent.mkdir(parents=True, exist_ok=True)
         shutil.copyfile(path, target)
     write_json(out / "source.json", loaded.facts)
+    write_json(out / UNCONFIRMED_FILE, loaded.needs_comparison)
     write_json(out / "notes.json", model.warnings)

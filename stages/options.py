@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any, NamedTuple, cast
+from typing import Any, Literal, NamedTuple, cast
 
 from ..backends.interface import CompileOptions, Compiler, Own
 from ..base.names import natural_order
@@ -38,7 +38,8 @@ class VerifyOptions:
     cases: tuple[Path, ...] = ()
     rtol: float = 1e-4
     atol: float = 1e-4
-    tensorflow: Path | None = None  # a Python that has TensorFlow
+    # A Python that has the source's framework. `auto` is this one, if it has.
+    tensorflow: Path | Literal["auto"] | None = "auto"
     examples: tuple[Examples, ...] = ()
 
     @property
@@ -61,6 +62,7 @@ class MetricOptions:
     label: str | None = None  # the column, or the array, that holds the labels
     threshold: float | None = None  # of accuracy
     k: int | None = None  # of recall_at_k
+    classes: tuple[str, ...] | None = None  # the labels' names, in the order of the scores
 
     @property
     def title(self) -> str:

@@ -1,5 +1,7 @@
 import gc
 import os
+import runpy
+from pathlib import Path
 
 import pytest
 from flat_models import dense_bundle, dense_weights
@@ -8,6 +10,10 @@ from flat_models import dense_bundle, dense_weights
 # these variables once, so they are set before any test imports it.
 os.environ.setdefault("TF_ENABLE_ONEDNN_OPTS", "0")
 os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "2")
+
+_SITE = Path(__file__).parent / "support" / "site"
+runpy.run_path(str(_SITE / "sitecustomize.py"))
+os.environ["PYTHONPATH"] = os.pathsep.join(filter(None, [str(_SITE), os.getenv("PYTHONPATH")]))
 
 # With TensorFlow imported, each full collection walks a million objects that stay.
 gc.set_threshold(100_000)
@@ -34,6 +40,12 @@ def pytest_collection_modifyitems(items):
             item.add_marker(pytest.mark.exhaustive)
     # Workers take whole files in this order, and end together if the last ones are short.
     items.sort(key=lambda item: not {"product", "stages"} & set(item.path.parts[-3:]))
+
+
+@pytest.fixture
+def originals(monkeypatch):
+    """Lets conversions find TensorFlow and Keras, as they do on a trainer's machine."""
+    monkeypatch.setenv("WITH_ORIGINALS", "1")
 
 
 @pytest.fixture

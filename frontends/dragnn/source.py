@@ -2,13 +2,12 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable
 from pathlib import Path
 
-from ...base.errors import ConfigError, SourceNotReadyError
+from ...base.errors import SourceNotReadyError
 from ...formats.checkpoint.location import find_checkpoint
 from ...formats.recognise import saved_model_file
-from ..interface import Loaded, Oracle, folder_of
+from ..interface import Loaded, folder_of
 from ..options import SourceOptions
 from ..tensorflow.source import CheckpointSource, checkpoint_files
 from .discovery import find_dragnn_checkpoint, find_master_spec, resource_files
@@ -29,6 +28,7 @@ class DragnnSource(CheckpointSource):
 
     kind = "dragnn"
     title = "a DRAGNN model (a folder with a MasterSpec and its checkpoint)"
+    takes = ("checkpoint", "master_spec", "tags", "rename", "accept_stale_constants")
 
     def __init__(self, options: SourceOptions) -> None:
         super().__init__(options)
@@ -65,7 +65,6 @@ class DragnnSource(CheckpointSource):
         from ..tensorflow.retarget import under_model_names
         from .loading import load_dragnn
 
-        self.refuse_options("signatures", "inputs", "outputs", "shapes", "aliases")
         graph = self.saved.meta_graph(self.options.tags).graph_def if self.saved else None
         if training := self.files.get("model/graph.meta"):
             graph = parse_binary(MetaGraphDef, training.read_bytes(), str(training)).graph_def
@@ -74,6 +73,3 @@ class DragnnSource(CheckpointSource):
             tensors = under_model_names(tensors, self.options.rename)
         spec, model = load_dragnn(self.spec, tensors, graph, self.resource_dirs)
         return Loaded(model, spec)
-
-    def oracle(self, keys: Iterable[str], scratch: Path) -> Oracle:
-        raise ConfigError("verify.tensorflow: TensorFlow lacks DRAGNN's ops. Use verify.cases")

@@ -2,18 +2,18 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable
 from contextlib import closing
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from ...base.errors import ModelError, SourceNotReadyError
 from ...base.files import files_under
-from ..interface import Loaded, Oracle, Source
+from ..interface import TENSOR_KEYS, Loaded, Oracle, Source
 from ..options import SourceOptions
 from .files import forms
 
 if TYPE_CHECKING:
+    from ...bundle.reader import Bundle
     from .files.reader import KerasFile
 
 
@@ -33,11 +33,11 @@ class KerasSource(Source):
     title = "a Keras file (.keras or .h5)"
     suffixes = forms.SUFFIXES
     libraries = ("numpy", "h5py")
+    takes = (*TENSOR_KEYS, "checkpoint")
+    oracle = Oracle("Keras", Path(__file__).parent / "oracle" / "script.py", ("keras", "tf-keras"))
 
     def __init__(self, options: SourceOptions) -> None:
         super().__init__(options)
-        self.refuse_options("master_spec", "tags", "inputs", "outputs", "rename")
-        self.refuse_options("accept_stale_constants")
         self.refuse_other_signatures()
         if options.model is None:
             raise ModelError(
@@ -96,7 +96,13 @@ class KerasSource(Source):
         file.verify_checksum()
         return file
 
-    def oracle(self, keys: Iterable[str], scratch: Path) -> Oracle:
+    def release(self) -> str | None:
+        from .files.reader import KerasFile
+
+        with closing(KerasFile(self.model)) as file:
+            return file.version
+
+    def oracle_settings(self, bundle: Bundle, scratch: Path) -> Any:
         from .oracle import keras_oracle
 
-        return keras_oracle(self, scratch)
+        return keras_oracle(self, bundle, scratch)

@@ -4,8 +4,12 @@ import importlib
 from typing import Any
 
 
+def warm_up(release: None = None) -> Any:
+    return importlib.import_module("jax")
+
+
 def open_model(settings: Any) -> Any:
-    jax = importlib.import_module("jax")
+    jax = warm_up()
     jax.config.update("jax_enable_x64", True)  # or 64-bit inputs would be narrowed
     path, input_names, output_names = settings
     with open(path, "rb") as file:
@@ -16,4 +20,4 @@ def open_model(settings: Any) -> Any:
         results = jax.tree.leaves(exported.call(*args, **kwargs))
         return dict(zip(output_names, results, strict=True))
 
-    return call
+    return f"JAX {jax.__version__}", call

@@ -2,15 +2,15 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from ...base.errors import FormatError
-from ..interface import DEFAULT_SIGNATURE, FileSource, Loaded, Oracle
+from ..interface import DEFAULT_SIGNATURE, TENSOR_KEYS, FileSource, Loaded, Oracle
 from .export_file import JaxExport, is_export, read_artifact, read_export
 
 if TYPE_CHECKING:
+    from ...bundle.reader import Bundle
     from .module import HloModule
 
 
@@ -33,7 +33,8 @@ class JaxExportSource(FileSource):
     suffixes = (".jaxexport", ".jax_export", ".jax")
     libraries = (*FileSource.libraries, "jaxlib")
     role = "model"
-    unused_options = (*FileSource.unused_options, "inputs", "outputs", "accept_stale_constants")
+    takes = TENSOR_KEYS
+    oracle = Oracle("JAX", Path(__file__).with_name("oracle.py"), ("jax",))
 
     @classmethod
     def begins_as_one(cls, path: Path) -> bool:
@@ -59,9 +60,6 @@ class JaxExportSource(FileSource):
         facts = {"function": export.name, "platforms": export.platforms}
         return Loaded(ImportedModel({DEFAULT_SIGNATURE: function}, {}), facts=facts)
 
-    def oracle(self, keys: Iterable[str], scratch: Path) -> Oracle:
-        from .signature import names_of
-
-        names = names_of(*_read(self.path), self.options)
-        settings = str(self.path), names.inputs, names.outputs
-        return Oracle(Path(__file__).with_name("oracle.py"), settings, "JAX")
+    def oracle_settings(self, bundle: Bundle, scratch: Path) -> Any:
+        plan = bundle.functions[DEFAULT_SIGNATURE]
+        return str(self.path), list(plan.inputs), list(plan.outputs)

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable
 from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -10,16 +9,22 @@ from typing import TYPE_CHECKING, Any
 from ...base.files import files_under
 from ...formats.checkpoint.location import Location, find_checkpoint
 from ...formats.recognise import SAVED_MODEL_NAMES, WARMUP_FILE, saved_model_file
-from ..interface import Loaded, Oracle, Source
+from ..interface import TENSOR_KEYS, Loaded, Oracle, Source
 from ..options import SourceOptions
 
 if TYPE_CHECKING:
     from ...bundle.contents import Contents
+    from ...bundle.reader import Bundle
     from ...formats.checkpoint.reader import CheckpointReader
     from ...formats.saved_model.reader import SavedModel
     from ...graph.model import Variable
 
 _VARIABLE_OPS = (b"VarHandleOp", b"VariableV2")
+TENSORFLOW = Oracle(
+    "TensorFlow",
+    Path(__file__).parent / "oracle" / "script.py",
+    ("tensorflow", "tensorflow-cpu", "tensorflow-macos", "intel-tensorflow", "tf-nightly"),
+)
 
 
 def checkpoint_files(role: str, location: Location | None) -> dict[str, Path]:
@@ -127,6 +132,11 @@ class SavedModelSource(CheckpointSource):
     title = "a SavedModel (a folder with saved_model.pb)"
     suffixes = (".pb", ".pbtxt", ".index")
     markers = (*SAVED_MODEL_NAMES, "variables")
+    takes = (
+        *TENSOR_KEYS,
+        *("checkpoint", "tags", "inputs", "outputs", "rename", "accept_stale_constants"),
+    )
+    oracle = TENSORFLOW
 
     def __init__(self, options: SourceOptions) -> None:
         super().__init__(options)
@@ -157,7 +167,7 @@ class SavedModelSource(CheckpointSource):
             loaded.model.warnings += check_constants(bound, loaded.model, saved, self.options)
         return bound
 
-    def oracle(self, keys: Iterable[str], scratch: Path) -> Oracle:
+    def oracle_settings(self, bundle: Bundle, scratch: Path) -> Any:
         from .oracle import saved_model_oracle
 
-        return saved_model_oracle(self, keys, scratch)
+        return saved_model_oracle(self, bundle, scratch)

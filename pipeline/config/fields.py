@@ -114,8 +114,9 @@ def _shape(value: Any) -> tuple[int | None, ...]:
     raise ValueError("expected a list of sizes such as [1, 64], with null for an open one")
 
 
-def _python(value: Any) -> bool | Path:
-    word = str(value).lower()
+def _python(value: Any) -> bool | Path | Literal["auto"]:
+    if (word := str(value).lower()) == "auto":
+        return "auto"
     return word in TRUE if word in TRUE + FALSE else local_path(value)
 
 
@@ -138,7 +139,9 @@ Shape = Annotated[
     WithJsonSchema({"type": "array", "items": {"type": ["integer", "null"]}}),
 ]
 Python = Annotated[
-    bool | Path, PlainValidator(_python), WithJsonSchema({"type": ["boolean", "string"]})
+    bool | Path | Literal["auto"],
+    PlainValidator(_python),
+    WithJsonSchema({"type": ["boolean", "string"]}),
 ]
 Number = Annotated[float, Field(allow_inf_nan=False)]
 Tolerance = Annotated[float, Field(ge=0, allow_inf_nan=False)]

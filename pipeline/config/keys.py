@@ -142,7 +142,9 @@ class VerifyConfig(Section):
     rtol: Tolerance = Field(1e-4, description="The relative tolerance.")
     atol: Tolerance = Field(1e-4, description="The absolute tolerance.")
     tensorflow: fields.Python = Field(
-        False, description="Compare with TensorFlow too: true, or a Python that has it."
+        "auto",
+        description="Compare with the model's own framework: auto (where it is installed), true, "
+        "false, or a Python that has it.",
     )
 
 

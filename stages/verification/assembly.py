@@ -25,6 +25,7 @@ from ...bundle.program import read_functions
 from ...frontends.interface import Source
 from ...graph.ir import Value
 from ..catalog import Done, library_versions
+from ..columns import add_columns
 from ..options import Options
 
 
@@ -59,15 +60,18 @@ def write_manifest(
     files = {n: remembered_digest(p) for n, p in files_under(folder).items() if n != MANIFEST}
     components = read_json(done["transform"] / "components.json")
     variables = read_json(done["convert"] / "variables.json")
+    functions = read_functions(folder)
+    signatures = {
+        name: SignatureTypes(
+            inputs=_tensors(plan.inputs), outputs=_tensors(plan.outputs), state=[*plan.states]
+        )
+        for name, plan in functions.items()
+    }
+    add_columns(signatures, functions, options.source.columns, options.verify.examples)
     manifest = Manifest(
         format_version=FORMAT_VERSION,
         kind=read_json(folder / "cells" / "program.json")["kind"],
-        signatures={
-            name: SignatureTypes(
-                inputs=_tensors(plan.inputs), outputs=_tensors(plan.outputs), state=[*plan.states]
-            )
-            for name, plan in read_functions(folder).items()
-        },
+        signatures=signatures,
         components={name: Placement(**entry) for name, entry in components.items()},
         variables={name: StoredVariable(**entry) for name, entry in variables.items()},
         myelin_weights=options.of(MYELIN).weights,

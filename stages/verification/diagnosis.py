@@ -6,19 +6,18 @@ its layers as further outputs. That build reads the bundle's own packed weights.
 
 from __future__ import annotations
 
-import tempfile
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
-from ...backends.interface import Compiler, LoadOptions, StoredCell
+from ...backends.interface import Compiler, LoadOptions
 from ...backends.reference.interpreter import Interpreter
 from ...base.errors import CellmillError, printable
 from ...bundle.reader import Bundle
 from ...graph import dtypes
 from ...graph.ir import Cell, Node, Value
 from ...runtime.comparison import compare
-from ...runtime.executables import with_requests
+from ...runtime.executables import recompile
 from ..options import VerifyOptions
 from .strength.tape import Dependence
 from .truth import Trial
@@ -52,15 +51,10 @@ def first_difference(
         return None
     probe = Cell(replace(cell.graph, outputs=(*cell.graph.outputs, *results)), cell.constraints)
     arguments = trial.call.inputs, trial.call.sizes
-    with tempfile.TemporaryDirectory(prefix="cellmill-") as scratch:
-        folder, here = Path(scratch), compiler.options_for_here(bundle.manifest)
-        try:
-            artifact = compiler.compile(probe, folder, trial.cell, here)
-            variables = with_requests(bundle, artifact, compiler)
-            stored = StoredCell(lambda: probe, lambda: artifact, folder, variables)
-            actual = compiler.load(stored, LoadOptions()).run(*arguments)
-        except CellmillError:
-            return None  # the mismatch itself is still reported
+    try:
+        actual = recompile(bundle, compiler, probe, LoadOptions()).run(*arguments)
+    except CellmillError:
+        return None  # the mismatch itself is still reported
     expected = Interpreter(probe, bundle.variable).run(*arguments)
     count = len(cell.graph.outputs)
     for node, ours, theirs in zip(results.values(), actual[count:], expected[count:], strict=True):

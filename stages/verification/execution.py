@@ -23,14 +23,7 @@ from .samples import Sample
 from .truth import Trial
 
 NUMPY_REFERENCE = "the NumPy reference"
-
-
-@dataclass(frozen=True)
-class Expectation:
-    """A sample with its expected outputs, by where they come from: a case or TensorFlow."""
-
-    sample: Sample
-    truths: dict[str, dict[str, Array]]
+CASES = "verify.cases"
 
 
 @dataclass(frozen=True)
@@ -41,7 +34,7 @@ class Exam:
     backend: Backend
     options: Options
     trials: Sequence[Trial]
-    expectations: Sequence[Expectation]
+    samples: Sequence[Sample]  # calls of whole signatures
 
 
 @dataclass
@@ -52,6 +45,8 @@ class ExamResult:
     artifacts: dict[str, str] = field(default_factory=dict)  # per target: whether it was executed
     failed_trials: list[int] = field(default_factory=list)
     floats_differ: bool = False  # in some trial, and not only classes, orders or flags
+    # By build, the outputs of the samples that it ran whole, by their places.
+    results: dict[str, dict[int, dict[str, Array]]] = field(default_factory=dict)
 
 
 def compiled_cells(bundle: Bundle, backend: str | None = None) -> list[str]:
@@ -111,8 +106,9 @@ def run_trials(
 
 
 def _run_samples(
-    bundle: Bundle, name: str, cells: dict[str, Executable], exam: Exam, findings: Findings
+    bundle: Bundle, name: str, cells: dict[str, Executable], exam: Exam, outcome: ExamResult
 ) -> None:
+    findings = outcome.findings
     # A function that this back end lacks still runs, for the state or the layers that it leaves.
     runners = {
         function: FunctionRunner(
@@ -131,19 +127,19 @@ def _run_samples(
         check_annotations(bundle, runners, name, exam.options.verify.cases, findings)
     is_reference = not isinstance(exam.backend, Compiler)
     states: dict[str, AssignedVariables] = {}
-    for each in exam.expectations:
-        sample, plan = each.sample, bundle.functions[each.sample.function]
+    for place, sample in enumerate(exam.samples):
         state = states.setdefault(sample.origin, AssignedVariables(bundle.variable))
-        subject = f"signature {sample.function!r}"
+        plan, subject = bundle.functions[sample.function], f"signature {sample.function!r}"
         try:
             results = state.call(runners[sample.function], sample.inputs)
         except InputError as error:
             findings.problems.append(f"{subject} on {name} refuses {sample.label}: {error}")
             continue
-        if is_reference or all(cell in cells for cell in plan.compiled_cells):
+        if is_reference or cells.keys() >= set(plan.compiled_cells):
             actual = dict(zip(plan.outputs, results, strict=True))
-            for against, wanted in each.truths.items():
-                findings.record(subject, name, against, sample.label, actual, wanted)
+            outcome.results.setdefault(name, {})[place] = actual
+            if sample.expected:
+                findings.record(subject, name, CASES, sample.label, actual, sample.expected)
 
 
 def _builds(bundle: Bundle, exam: Exam, outcome: ExamResult) -> dict[str, dict[str, Executable]]:
@@ -163,7 +159,7 @@ def _builds(bundle: Bundle, exam: Exam, outcome: ExamResult) -> dict[str, dict[s
             builds[f"{backend.name} ({target})"] = cells
     if builds:
         return builds
-    cells = {cell: recompile(bundle, backend, cell, LoadOptions()) for cell in names}
+    cells = {c: recompile(bundle, backend, bundle.cell(c), LoadOptions()) for c in names}
     return {f"{backend.name} (built for this machine)": cells}
 
 
@@ -173,7 +169,7 @@ def execute(exam: Exam) -> ExamResult:
     outcome = ExamResult(Findings(exam.options.verify.rtol, exam.options.verify.atol))
     for name, cells in _builds(bundle, exam, outcome).items():
         run_trials(bundle, name, cells, exam.trials, outcome)
-        if exam.expectations or exam.options.verify.cases:
+        if exam.samples or exam.options.verify.cases:
             with fixed_draws(0):
-                _run_samples(bundle, name, cells, exam, outcome.findings)
+                _run_samples(bundle, name, cells, exam, outcome)
     return outcome

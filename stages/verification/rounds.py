@@ -4,6 +4,8 @@ from __future__ import annotations
 
 from collections.abc import Collection, Sequence
 from concurrent.futures import ThreadPoolExecutor
+from dataclasses import replace
+from pathlib import Path
 from typing import Any
 
 from ...backends.interface import Backend, Compiler
@@ -15,12 +17,14 @@ from ...frontends.interface import Source
 from ...graph.host.random import fixed_draws
 from ..options import Options
 from .diagnosis import first_difference
-from .execution import Exam, ExamResult, Expectation, compiled_cells, execute
+from .execution import Exam, ExamResult, compiled_cells, execute
 from .findings import Findings
 from .inputs.search import Search, UnstableError
 from .inputs.styles import FIRST, Style
+from .original import Original
 from .randomness import drawn_results, refuse_drawn
-from .samples import case_samples, gate_samples, warmup_samples
+from .samples import Sample, case_samples, gate_samples, warmup_samples
+from .scores import compare_scores
 from .truth import Trial, Truth
 
 # For a back end that compiles anew for each shape, though all shapes run the same program.
@@ -69,6 +73,7 @@ class Round:
         bundle: Bundle,
         options: Options,
         source: Source,
+        original: Original,
         narrow: Collection[str],
         *,
         screened: bool = False,
@@ -82,12 +87,24 @@ class Round:
         self._failed: list[tuple[Backend, Trial]] = []
         self._floats_differ = False
         with fixed_draws(0):
-            self._gather(Search(self.truth, screened, styles), screened)
-        expectations = self._expectations()
-        self._examine([REFERENCE], expectations)
+            self._gather(Search(self.truth, screened, styles, original.is_asked), screened)
+        drawn = self._drawn()
+        samples = [
+            replace(each, expected={n: x for n, x in each.expected.items() if n not in unsure})
+            for each, unsure in zip(self.truth.samples, drawn, strict=True)
+        ]
+        self._results = {REFERENCE.name: dict(enumerate(each.results for each in samples))}
+        thread = ThreadPoolExecutor(1)
+        asked = original.ask(samples, thread)
+        thread.shutdown(wait=False)  # after an error, it ends with the oracle's process
+        self._examine([REFERENCE], samples, original)
         if not self.findings.problems:
             compilers = [each for each in COMPILERS.values() if compiled_cells(bundle, each.name)]
-            self._examine(compilers, expectations)
+            self._examine(compilers, samples, original)
+        if not self.findings.problems and not narrow:  # whose scores may well be off
+            compare_scores(self.truth, self.findings)
+        if asked:
+            original.compare(asked, samples, drawn, self._results, self.findings)
 
     def _gather(self, search: Search, screened: bool) -> None:
         bundle, truth, verify = self._bundle, self.truth, self._options.verify
@@ -103,7 +120,7 @@ class Round:
         if search.uncalled:
             names = ", ".join(map(repr, search.uncalled))
             problem = f"no valid inputs could be generated for {names}"
-            if verify.tensorflow is not None:
+            if isinstance(verify.tensorflow, Path):
                 error = UnstableError if screened else ConfigError
                 raise error(f"verify.tensorflow: {problem}. Give some in verify.cases")
             self.notes.append(
@@ -122,9 +139,9 @@ class Round:
             )
         search.cover(compiled_cells(bundle))
 
-    def _expectations(self) -> list[Expectation]:
-        """The samples whose results are known from outside, and those that lead to them."""
-        bundle, samples, python = self._bundle, self.truth.samples, self._options.verify.tensorflow
+    def _drawn(self) -> list[list[str]]:
+        """For each sample, the results that depend on a random draw, if that is allowed."""
+        bundle, samples = self._bundle, self.truth.samples
         drawn = drawn_results(bundle, samples)
         if self._options.source.random != "allow":
             refuse_drawn(bundle, samples, drawn)
@@ -133,30 +150,24 @@ class Round:
                 f"random numbers change {', '.join(map(repr, names))}, so that is compared only "
                 "with the reference, on equal draws"
             )
-        truths = [{"verify.cases": sample.expected} for sample in samples]
-        if python is not None:
-            from .tensorflow_oracle import tensorflow_results
+        return drawn
 
-            framework, results = tensorflow_results(python, bundle, self._source, samples)
-            for known, result in zip(truths, results, strict=True):
-                known[framework] = result
-        found = []
-        for sample, known, unsure in zip(samples, truths, drawn, strict=True):
-            sure = {
-                by: {n: x for n, x in xs.items() if n not in unsure} for by, xs in known.items()
-            }
-            if python is not None or sample.origin == "case":
-                found.append(Expectation(sample, {by: xs for by, xs in sure.items() if xs}))
-        return found
-
-    def _examine(self, backends: Sequence[Backend], expectations: Sequence[Expectation]) -> None:
-        exams = []
+    def _examine(
+        self, backends: Sequence[Backend], samples: Sequence[Sample], original: Original
+    ) -> None:
+        exams, cases = [], [each for each in samples if each.origin == "case"]  # they come first
         for backend in backends:
             trials = self.truth.trials
             trials = _few_shapes(trials) if backend.compiles_each_shape else trials
-            exams.append(Exam(self._bundle.folder, backend, self._options, trials, expectations))
+            # The reference has run the samples already, and further shapes cost XLA seconds.
+            is_cheap = original.is_required or not backend.compiles_each_shape
+            whole = (
+                samples if original.is_asked and backend is not REFERENCE and is_cheap else cases
+            )
+            exams.append(Exam(self._bundle.folder, backend, self._options, trials, whole))
         for exam, outcome in zip(exams, _outcomes(exams), strict=True):
             self.findings.merge(outcome.findings)
+            self._results = {**outcome.results, **self._results}
             self._floats_differ |= outcome.floats_differ
             self.artifacts |= {exam.backend.name: outcome.artifacts} if outcome.artifacts else {}
             self._failed += [(exam.backend, exam.trials[i]) for i in outcome.failed_trials]
@@ -165,7 +176,8 @@ class Round:
         """Whether there are faults, and generated inputs magnify rounding as much."""
 
         def is_suspect(trial: Trial) -> bool:
-            return trial.generated and not self.truth.is_stable(trial.cell, trial.call)
+            cell = self._bundle.cell(trial.cell)
+            return trial.generated and not self.truth.is_stable(cell, trial.call)
 
         if self._failed:
             return all(is_suspect(trial) for _, trial in self._failed)

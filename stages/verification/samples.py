@@ -40,6 +40,7 @@ class Sample:
     function: str
     inputs: list[Array]
     expected: dict[str, Array] = field(default_factory=dict)
+    results: dict[str, Array] = field(default_factory=dict)  # the reference's, once it has run
 
     @property
     def is_real(self) -> bool:
@@ -158,3 +159,9 @@ def warmup_samples(
 def is_free_of_nan(arrays: Sequence[Array]) -> bool:
     floats = [x for x in arrays if dtypes.name_of(x.dtype) in dtypes.FLOATS]
     return not any(np.isnan(x).any() for x in floats)
+
+
+def only_nan(samples: Sequence[Sample]) -> list[str]:
+    """The outputs that were NaN in every element, for every sample."""
+    results = [(name, x) for sample in samples for name, x in sample.results.items() if x.size]
+    return sorted({name for name, _ in results} - {name for name, x in results if (x == x).any()})

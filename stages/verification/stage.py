@@ -2,28 +2,32 @@
 
 from __future__ import annotations
 
+import tempfile
 from collections.abc import Callable
 from functools import partial
 from pathlib import Path
 
-from ...backends.table import MYELIN, REFERENCE
-from ...base.errors import VerificationError, listed, printable
-from ...base.files import write_json
+from ...backends.table import COMPILERS, MYELIN, REFERENCE
+from ...base.errors import ModelError, VerificationError, listed, printable
+from ...base.files import read_json, write_json
 from ...bundle.manifest import Verification
 from ...bundle.reader import Bundle
 from ...bundle.slim import make_slim
 from ...frontends.interface import Source, import_plugins
 from ...frontends.weights import RawWeights
 from ...runtime.vectors import write_vector
-from ..catalog import Done
+from ..catalog import UNCONFIRMED_FILE, Done
 from ..convert import read_requests
 from ..options import Options
 from .assembly import assemble, write_manifest
-from .execution import NUMPY_REFERENCE, compiled_cells
+from .execution import CASES, NUMPY_REFERENCE, compiled_cells
 from .inputs.search import UnstableError
 from .inputs.styles import FIRST, MILD, reseeded
 from .narrow import narrow_tensors, overflows, unproven
+from .oracle_process import oracle_process
+from .original import Original
 from .rounds import Round
+from .samples import only_nan
 from .store import store_faults
 
 _MAX_PROBLEMS_SHOWN = 12
@@ -45,6 +49,10 @@ _UNSTABLE = (
     "\nThe model's own rounding is too large for this tolerance on all generated inputs, as is "
     "usual in float16 and bfloat16. Set verify.rtol and verify.atol to suit, or give real inputs "
     "in verify.cases"
+)
+_MISREAD = (
+    "\nThe original gives other results, so cellmill may have misread the model. If the errors "
+    "are only those of rounding, set verify.rtol and verify.atol to suit"
 )
 _OVERFLOW = "\nNo tolerance helps. Set myelin.weights to bfloat16 or float32, whose range is wider"
 _UNPROVEN = "\nGive real inputs that reach these layers in verify.cases, or keep float32 weights"
@@ -77,6 +85,8 @@ def _record(result: Round, report: Verification) -> None:
     report["artifacts"], report["comparisons"] = result.artifacts, rows
     report["compared_with"] = against
     report["exercised"], report["untested"] = result.truth.coverage.summary(cells)
+    if names := only_nan(result.truth.samples):
+        report["only_nan"] = names
 
 
 def _untested_note(layers: list[str]) -> str:
@@ -86,6 +96,16 @@ def _untested_note(layers: list[str]) -> str:
         f"some weights of {printable(names)} went untested: they could be wrong without a "
         "comparison noticing. Give real inputs that reach them in verify.cases"
     )
+
+
+def _unexecuted(artifacts: dict[str, dict[str, str]]) -> list[str]:
+    """Notes on the targets that the config added. Nobody can act on the default ones."""
+    return [
+        f"the {name} code for {target} was not executed: this machine cannot run it"
+        for name, states in artifacts.items()
+        for target, state in states.items()
+        if state != "executed" and target not in COMPILERS[name].targets(COMPILERS[name].options())
+    ]
 
 
 def _last_round(make: Callable[..., Round], weights: str) -> tuple[Round, str]:
@@ -109,8 +129,26 @@ def _last_round(make: Callable[..., Round], weights: str) -> tuple[Round, str]:
     return result, ""
 
 
+def _refuse_unconfirmed(source: Source, done: Done, original: Original) -> None:
+    """For a model that was compared neither with the release that saved it nor with cases."""
+    if doubts := read_json(done["load"] / UNCONFIRMED_FILE):
+        assert source.oracle
+        release = f"{source.oracle.title} {source.release()}"
+        heading = f"{release} is newer than cellmill knows, and releases have differed in:"
+        raise ModelError(
+            f"{listed(heading, map(printable, doubts), _MAX_PROBLEMS_SHOWN)}\n"
+            f"The model was not checked by that release ({original.verdict}). Convert it where "
+            f"{release} is installed, or give its results in verify.cases"
+        )
+
+
 def _judge(
-    bundle: Bundle, options: Options, source: Source, done: Done, report: Verification
+    bundle: Bundle,
+    options: Options,
+    source: Source,
+    done: Done,
+    original: Original,
+    report: Verification,
 ) -> Round:
     """The round that the bundle passed."""
     requests, weights = read_requests(done), options.of(MYELIN).weights
@@ -118,17 +156,23 @@ def _judge(
         raise _refuse(faults, report)
     narrow = narrow_tensors(bundle, [request for by, request in requests if by is MYELIN])
     kernels = {name for tensor in narrow if tensor.error for name in tensor.kernels}
-    result, advice = _last_round(partial(Round, bundle, options, source, kernels), weights)
+    new_round = partial(Round, bundle, options, source, original, kernels)
+    result, advice = _last_round(new_round, weights)
     _record(result, report)
+    if source.oracle:
+        report["original"] = original.verdict
     problems, coverage = result.findings.problems, result.truth.coverage
     causes = list(dict.fromkeys(overflows(bundle, narrow, coverage)))
     if problems or causes:
         advice += _OVERFLOW if causes else _LOSSY.format(weights) if narrow else ""
+        advice = advice or _MISREAD * original.verdict.startswith("differs")
         raise _refuse(
             [*filter(None, [*causes, result.first_difference()]), *problems], report, advice
         )
     if doubts := list(unproven(narrow, coverage, options.verify, weights)):
         raise _refuse(doubts, report, _UNPROVEN)
+    if not original.confirms and CASES not in report["compared_with"]:
+        _refuse_unconfirmed(source, done, original)
     return result
 
 
@@ -139,7 +183,12 @@ def verify(options: Options, source: Source, done: Done, out: Path) -> None:
     report = Verification(passed=True, rtol=rtol, atol=atol, artifacts={}, comparisons=[])
     write_manifest(options, source, done, folder, report)
     bundle = Bundle(folder, check=False)
-    result = _judge(bundle, options, source, done, report)
+    with (
+        oracle_process(options.verify, source) as process,
+        tempfile.TemporaryDirectory(prefix="cellmill-") as scratch,
+    ):
+        original = Original(process, bundle, options.verify, source, Path(scratch))
+        result = _judge(bundle, options, source, done, original, report)
 
     if report["untested"] and report["compared_with"]:
         result.notes.append(_untested_note(report["untested"]))
@@ -151,12 +200,7 @@ def verify(options: Options, source: Source, done: Done, out: Path) -> None:
                 f"{cell} took only your own inputs, which are not stored, so it has no test "
                 "vector: only code that was executed here can be loaded"
             )
-    notes = result.notes + [
-        f"the {backend} code for {target} was not executed: this machine cannot run it"
-        for backend, states in result.artifacts.items()
-        for target, state in states.items()
-        if state != "executed"
-    ]
+    notes = [*result.notes, *original.notes, *_unexecuted(result.artifacts)]
     if result.notes:
         report["notes"] = result.notes
     write_manifest(options, source, done, folder, report)

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections import Counter
 from collections.abc import Collection, Iterable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
@@ -13,6 +13,7 @@ from ...backends.table import REFERENCE
 from ...base.errors import ConfigError, InputError
 from ...bundle.program import FunctionPlan
 from ...bundle.reader import Bundle
+from ...graph.ir import Cell
 from ...graph.passes import widen
 from ...runtime.callers import AssignedVariables
 from ...runtime.comparison import compare
@@ -102,7 +103,7 @@ class Truth:
         for sample in samples:
             self.log.start(Conditions(scrutiny))
             try:
-                state.call(self.runners[sample.function], sample.inputs)
+                results = state.call(self.runners[sample.function], sample.inputs)
             except InputError as error:
                 if sample.origin == "gate":  # the gate itself says what is wrong with its data
                     continue
@@ -112,13 +113,14 @@ class Truth:
                 before = coverage.lacking(cell)
                 coverage.add(cell, effects, sample.is_real)
                 idle[cell] = idle[cell] + 1 if coverage.lacking(cell) == before else 0
-            self.samples.append(sample)
+            outputs = self.bundle.functions[sample.function].outputs
+            self.samples.append(replace(sample, results=dict(zip(outputs, results, strict=True))))
             if sample.is_real:
                 self.real_rows += max((len(x) for x in sample.inputs if x.ndim), default=1)
 
-    def is_stable(self, cell: str, call: CellCall) -> bool:
+    def is_stable(self, cell: Cell, call: CellCall) -> bool:
         """Whether the reference agrees with itself in float64, well within the tolerance."""
-        wide = Interpreter(widen(self.bundle.cell(cell)), self.bundle.variable)
+        wide = Interpreter(widen(cell), self.bundle.variable)
         rtol, atol = (_ROUNDING_SHARE * t for t in (self.options.rtol, self.options.atol))
         try:
             exact = wide.run(call.inputs, call.sizes)

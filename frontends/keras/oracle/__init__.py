@@ -5,16 +5,18 @@ from __future__ import annotations
 import json
 import re
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
-from ....base.errors import ConfigError
-from ...interface import DEFAULT_SIGNATURE, Oracle
+from ...interface import DEFAULT_SIGNATURE, NoOracleError
 from ..files.reader import KerasFile
 
 if TYPE_CHECKING:
+    from ....bundle.reader import Bundle
     from ..source import KerasSource
 
 _BYTECODE = re.compile(r'"class_name": "(Lambda|__lambda__)"|_type": "lambda"')
+# Keras imports any module that a config names, also where cellmill has no need to look.
+_FOREIGN = re.compile(r'"module": "(?!(keras|tf_keras|tensorflow|builtins)[".])')
 
 
 def _named_by_content(file: KerasFile, link: Path) -> str:
@@ -29,19 +31,18 @@ def _named_by_content(file: KerasFile, link: Path) -> str:
     return str(link)
 
 
-def keras_oracle(source: KerasSource, scratch: Path) -> Oracle:
+def keras_oracle(source: KerasSource, bundle: Bundle, scratch: Path) -> Any:
     file, checkpoint = KerasFile(source.model), source.checkpoint
-    if _BYTECODE.search(json.dumps(file.architecture)):
-        raise ConfigError(
-            f"verify.tensorflow: Keras would run the bytecode of a Lambda in {file.path}. "
-            "Give verify.cases instead"
-        )
-    function = source.load().model.functions[DEFAULT_SIGNATURE]
-    settings = {
-        "generation": file.generation,
+    config = json.dumps(file.architecture)
+    if _BYTECODE.search(config):
+        raise NoOracleError("which would run the bytecode of a Lambda")
+    if _FOREIGN.search(config):
+        raise NoOracleError("which would import a module that the file names")
+    plan = bundle.functions[DEFAULT_SIGNATURE]
+    return {
+        "release": file.version,
         "model": _named_by_content(file, scratch / "model"),
         "weights": checkpoint and _named_by_content(KerasFile(checkpoint), scratch / "newer"),
-        "inputs": list(function.inputs),
-        "outputs": list(function.outputs),
+        "inputs": list(plan.inputs),
+        "outputs": {name: value.dtype for name, value in plan.outputs.items()},
     }
-    return Oracle(Path(__file__).with_name("script.py"), settings)

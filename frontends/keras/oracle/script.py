@@ -1,24 +1,45 @@
-"""Runs a Keras file in Keras. It is given, as text, to a Python that may lack cellmill."""
+"""Runs a Keras file in Keras. It runs in a Python that may lack cellmill."""
 
 import importlib
-import importlib.util
 import os
+from importlib.util import find_spec
 from typing import Any
 
+import numpy as np
 
-def _keras(generation: int) -> Any:
+_HALVES = ("float16", "bfloat16")
+
+
+def warm_up(release: str | None) -> Any:
     """The Keras of the file's generation, since the two differ in what some layers mean."""
-    os.environ["KERAS_BACKEND"] = "tensorflow"
-    has_legacy = generation == 2 and importlib.util.find_spec("tf_keras")
-    keras = importlib.import_module("tf_keras" if has_legacy else "keras")
-    if not has_legacy and not keras.__version__.startswith(f"{generation}."):
-        package = "tf-keras" if generation == 2 else "keras>=3"
-        raise SystemExit(f"The file is from Keras {generation}. Install {package} to run it")
+    os.environ["KERAS_BACKEND"] = next(filter(find_spec, ("tensorflow", "torch")), "jax")
+    is_legacy = not (release or "").startswith("3.")
+    name = "tf_keras" if is_legacy and find_spec("tf_keras") else "keras"
+    keras = importlib.import_module(name)
+    if is_legacy != keras.__version__.startswith("2."):
+        raise ModuleNotFoundError(name="tf_keras" if is_legacy else "keras")
     return keras
 
 
+def _widen(layer: Any) -> None:
+    """Makes layers of 16 bits compute in float32, as they do in a bundle."""
+    for inner in layer._flatten_layers():
+        if inner.dtype_policy.name.removeprefix("mixed_") in _HALVES:
+            if hasattr(inner, "_set_dtype_policy"):  # Keras 2
+                inner._set_dtype_policy("float32")
+            else:
+                inner.dtype_policy = "float32"
+
+
 def open_model(settings: Any) -> Any:
-    tf, keras = importlib.import_module("tensorflow"), _keras(settings["generation"])
+    keras = warm_up(settings["release"])
+    on_tensorflow = os.environ["KERAS_BACKEND"] == "tensorflow"
+    to_array: Any
+    if on_tensorflow:
+        tf = importlib.import_module("tensorflow")
+        trees, to_tensor, to_array = tf.nest, tf.constant, lambda y: y.numpy()
+    else:
+        trees, to_tensor, to_array = keras.tree, np.array, keras.ops.convert_to_numpy
     if settings["model"].endswith(".json"):
         with open(settings["model"], encoding="utf-8") as file:
             model = keras.models.model_from_json(file.read())
@@ -26,19 +47,22 @@ def open_model(settings: Any) -> Any:
         model = keras.models.load_model(settings["model"], compile=False)
     if settings["weights"]:
         model.load_weights(settings["weights"])
+    _widen(model)
+
+    def as_result(tensor: Any, dtype: str) -> Any:
+        array = np.asarray(to_array(tensor), object if dtype == "string" else None)
+        # JAX has no 64-bit types by default.
+        is_narrow = array.dtype.name in _HALVES or (not on_tensorflow and dtype.endswith("64"))
+        return array.astype(dtype) if is_narrow else array
 
     def call(signature: str, inputs: Any) -> Any:
-        given = [tf.constant(inputs[name]) for name in settings["inputs"]]
-        nest = given[0] if len(given) == 1 else given
+        given = [to_tensor(inputs[name]) for name in settings["inputs"]]
+        nest, flags = given[0] if len(given) == 1 else given, {"training": False}
         if type(model).__name__ == "FeatureSpace":
-            nest = dict(zip(sorted(model.features), given, strict=True))
-        elif not isinstance(model, keras.Sequential):
-            nest = tf.nest.pack_sequence_as(model.input, given)
-        flags = {} if type(model).__name__ == "FeatureSpace" else {"training": False}
-        results = tf.nest.flatten(model(nest, **flags))
-        # cellmill computes layers of 16 bits in float32.
-        halves = (tf.float16, tf.bfloat16)
-        results = [tf.cast(y, tf.float32) if y.dtype in halves else y for y in results]
-        return {name: results[place].numpy() for place, name in enumerate(settings["outputs"])}
+            nest, flags = dict(zip(sorted(model.features), given, strict=True)), {}
+        elif not isinstance(model, keras.Sequential) and hasattr(model, "inputs"):
+            nest = trees.pack_sequence_as(model.input, given)
+        results = zip(settings["outputs"].items(), trees.flatten(model(nest, **flags)), strict=True)
+        return {name: as_result(tensor, dtype) for (name, dtype), tensor in results}
 
-    return call
+    return f"Keras {keras.__version__}", call

@@ -2,14 +2,15 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from ....formats.recognise import is_graph
-from ...interface import FileSource, Loaded, Oracle
+from ...interface import TENSOR_KEYS, FileSource, Loaded
+from ..source import TENSORFLOW
 
 if TYPE_CHECKING:
+    from ....bundle.reader import Bundle
     from ....formats.frozen_graph import FrozenGraph
 
 
@@ -20,6 +21,8 @@ class FrozenGraphSource(FileSource):
     title = "a frozen graph (.pb or .pbtxt)"
     suffixes = (".pb", ".pbtxt", ".graphdef")
     role = "weights"
+    takes = (*TENSOR_KEYS, "inputs", "outputs")
+    oracle = TENSORFLOW
 
     @classmethod
     def begins_as_one(cls, path: Path) -> bool:
@@ -49,7 +52,7 @@ class FrozenGraphSource(FileSource):
 
         return FrozenGraph(self.path)
 
-    def oracle(self, keys: Iterable[str], scratch: Path) -> Oracle:
+    def oracle_settings(self, bundle: Bundle, scratch: Path) -> Any:
         from ....formats.frozen_graph import FrozenGraph
         from ..oracle import graph_oracle
         from .importing import importer_of

@@ -1,12 +1,16 @@
-"""Runs a SavedModel in TensorFlow. It is given, as text, to a Python that may lack cellmill."""
+"""Runs a SavedModel in TensorFlow. It runs in a Python that may lack cellmill."""
 
 import importlib
 from typing import Any
 
 
+def warm_up(release: None = None) -> Any:
+    return importlib.import_module("tensorflow")
+
+
 def open_model(settings: Any) -> Any:
     """As TensorFlow Serving does: the flat graph, fed and fetched by the signature's tensors."""
-    tf = importlib.import_module("tensorflow")
+    tf = warm_up()
     folder, tags, signatures = settings
     session = tf.compat.v1.Session(graph=tf.Graph())
     with session.graph.as_default():
@@ -16,4 +20,4 @@ def open_model(settings: Any) -> Any:
         feeds, fetches = signatures[signature]
         return session.run(fetches, {feeds[name]: array for name, array in inputs.items()})
 
-    return call
+    return f"TensorFlow {tf.__version__}", call

@@ -51,9 +51,16 @@ class _Fitness(IntEnum):
 
 
 class Search:
-    """Adds generated calls to a `Truth`. With `screened`, only those that round stably."""
+    """Adds generated calls to a `Truth`. With `screened`, only those that round stably.
 
-    def __init__(self, truth: Truth, screened: bool, styles: Sequence[Style] = FIRST) -> None:
+    With `is_whole`, no cell of a sample gets other numbers than the host gave, so that another
+    program can make the same call.
+    """
+
+    def __init__(
+        self, truth: Truth, screened: bool, styles: Sequence[Style] = FIRST, is_whole: bool = False
+    ) -> None:
+        self._is_whole = is_whole
         self.uncalled: list[str] = []  # signatures for which no valid inputs were found
         self.plain: list[str] = []  # those whose only inputs repeat one number
         self.switches: dict[str, dict[str, Array]] = {}  # by signature: what keeps draws off
@@ -61,7 +68,7 @@ class Search:
         self._styles, self._state = styles, AssignedVariables(truth.bundle.variable)
 
     def _is_stable(self, calls: Iterable[Seen]) -> bool:
-        return all(self._truth.is_stable(seen.cell, seen.call) for seen in calls)
+        return all(self._truth.is_stable(self._bundle.cell(seen.cell), seen.call) for seen in calls)
 
     def _fitness(self, calls: Sequence[Seen], is_plain: bool = False) -> _Fitness:
         # Plain inputs would pass the screen just because they compute next to nothing.
@@ -73,8 +80,8 @@ class Search:
 
     def _first(self, attempts: Attempts) -> tuple[Attempt | None, _Fitness]:
         best, fittest = None, _Fitness.UNUSABLE
-        is_whole = self._truth.options.tensorflow is not None  # it will get the same inputs
-        for attempt in filter(None, (attempts.make(s, is_whole=is_whole) for s in self._styles)):
+        made = (attempts.make(style, is_whole=self._is_whole) for style in self._styles)
+        for attempt in filter(None, made):
             if (fitness := self._fitness(attempt.calls, attempt.is_plain)) > fittest:
                 best, fittest = attempt, fitness
             if fitness == _Fitness.GOOD:
@@ -93,7 +100,10 @@ class Search:
         plan, label = self._bundle.functions[function], f"generated {kind} inputs of {function!r}"
         self._state.update(plan.states, attempt.results[len(plan.outputs) :])
         self._truth.keep(label, attempt.calls)
-        self._truth.samples.append(Sample("generated", label, function, attempt.inputs))
+        results = dict(zip(plan.outputs, attempt.results, strict=False))
+        self._truth.samples.append(
+            Sample("generated", label, function, attempt.inputs, {}, results)
+        )
 
     def _without_chance(self, function: str) -> dict[str, Array]:
         """Values of its scalar inputs, such as a flag or a rate, that switch the draws off."""

@@ -221,4 +221,4 @@ def test_verify_tensorflow_runs_the_file_in_keras(tmp_path):
         "xla: none\nverify: {tensorflow: true}\noutput: out\n"
     )
     invoke("convert", config)
-    assert "against tensorflow" in invoke("inspect", tmp_path / "out").stdout.lower()
+    assert "matches keras" in invoke("inspect", tmp_path / "out").stdout.lower()

@@ -1,6 +1,7 @@
 """Models that TensorFlow writes, cut or without signatures, against its own results."""
 
 import runpy
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
@@ -17,8 +18,9 @@ v1 = tf.compat.v1
 def check(found, inputs, expected, scratch):
     """Compares the conversion, and what `verify.tensorflow` would run, with the expected values."""
     (scratch := scratch / f"oracle{len(list(scratch.iterdir()))}").mkdir()
-    oracle = found.source.oracle([], scratch)
-    call = runpy.run_path(str(oracle.script))["open_model"](oracle.settings)
+    bundle = SimpleNamespace(manifest=SimpleNamespace(variables={}))
+    settings = found.source.oracle_settings(bundle, scratch)
+    _, call = runpy.run_path(str(found.source.oracle.script))["open_model"](settings)
     for outputs in (found.run(inputs), call("serving_default", inputs)):
         assert outputs.keys() == expected.keys()
         for name, wanted in expected.items():
