@@ -5,21 +5,10 @@ from __future__ import annotations
 from collections import defaultdict
 from pathlib import Path
 
-from cellmill.frontends.tensorflow import ops
-from cellmill.frontends.tensorflow.registry import Entry, registered_ops
+from cellmill.frontends.tensorflow.registry import OPS
 
 PAGE = Path(__file__).with_name("ops.md")
 MARK = "<!-- What follows is written by docs/ops_table.py. -->\n"
-
-
-def _built_in() -> dict[str, Entry]:
-    entries = sorted(registered_ops().items())
-    return {
-        name: entry
-        for name, entry in entries
-        # A name with an underscore is the importer's own, and is in no model.
-        if entry.handler.__module__.startswith(ops.__name__) and not name.startswith("_")
-    }
 
 
 def _quoted(items: list[object] | list[str]) -> str:
@@ -27,7 +16,8 @@ def _quoted(items: list[object] | list[str]) -> str:
 
 
 def tables() -> str:
-    entries = _built_in()
+    # A name with an underscore is the importer's own, and is in no model.
+    entries = {name: x for name, x in sorted(OPS.built_in.items()) if not name.startswith("_")}
     families: dict[str, list[str]] = defaultdict(list)
     limits: dict[tuple[str, str], list[str]] = defaultdict(list)
     for name, entry in entries.items():

@@ -10,15 +10,9 @@ from types import ModuleType
 from typing import Any, Generic, TypeVar
 
 from ..base.registrations import tracked
+from .op_table import OneOf as OneOf
 
 _Result = TypeVar("_Result")
-
-
-class OneOf:
-    """The values that an attribute or config key may have. The first is its default."""
-
-    def __init__(self, *choices: Any) -> None:
-        self.choices = choices
 
 
 @dataclass(frozen=True)

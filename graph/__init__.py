@@ -9,19 +9,27 @@ from ..base.lazy import lazy_names
 if TYPE_CHECKING:
     from ..frontends.keras.layer import Layer
     from ..frontends.keras.registry import register_layer
-    from ..frontends.tensorflow.op import Op
-    from ..frontends.tensorflow.registry import OneOf, register_op
+    from .extensions import OneOf, Op, register_onnx_op, register_op
     from .host import host_function
 
-__all__ = ["Layer", "OneOf", "Op", "host_function", "register_layer", "register_op"]
+__all__ = [
+    "Layer",
+    "OneOf",
+    "Op",
+    "host_function",
+    "register_layer",
+    "register_onnx_op",
+    "register_op",
+]
 
 _HOMES = {
     "Layer": "..frontends.keras.layer",
-    "OneOf": "..frontends.tensorflow.registry",
-    "Op": "..frontends.tensorflow.op",
+    "OneOf": ".extensions",
+    "Op": ".extensions",
     "host_function": ".host",
     "register_layer": "..frontends.keras.registry",
-    "register_op": "..frontends.tensorflow.registry",
+    "register_onnx_op": ".extensions",
+    "register_op": ".extensions",
 }
 
 

@@ -19,6 +19,8 @@ from .sizes import Dim, Size
 
 Operand = Value | int | float | bool | Size
 Results = Sequence[Value]
+HostTypes = Sequence[tuple[str, Sequence[Dim | None]]]
+Step = tuple[Results, Results]  # of a scan: the next carries, and a row of each result
 
 
 def axis_of(axis: int, rank: int) -> int:
@@ -385,7 +387,7 @@ class Builder(Broadcaster):
         length: Dim,
         carries: Results,
         xs: Results,
-        body: Callable[[Value, Results, Results], tuple[Results, Results]],
+        body: Callable[[Value, Results, Results], Step],
         *,
         reverse: bool = False,
         trips: Value | None = None,
@@ -445,7 +447,7 @@ class Builder(Broadcaster):
         self,
         function: str,
         inputs: Results,
-        types: Sequence[tuple[str, Sequence[Dim | None]]],
+        types: HostTypes,
         settings: Mapping[str, Any] | None = None,
         binds: Sequence[Size] = (),
     ) -> tuple[Value, ...]:

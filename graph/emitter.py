@@ -70,6 +70,10 @@ class Emitter:
         # What the model does not demand, but the usual cell does. A general one only lists them.
         self.guesses: list[Constraint] = []
         self.open_axes: list[Dim] = []  # the sizes that `is_one` could not decide
+        # What the random numbers of a call are drawn from, and how often they have been so far.
+        self.seed: Value | None = None
+        self.draws = 0
+        self.is_in_loop = False
         self._origin = origin
         self._inputs: list[Value] = []
         self._scopes: list[list[Node]] = [[]]
@@ -176,6 +180,12 @@ class Emitter:
     def producer(self, value: Value) -> Node | None:
         """The node that makes a value, unless it is an input or a variable."""
         return self._producers.get(value)
+
+    def unbroadcast(self, value: Value) -> Value:
+        """What a value repeats, or is a reshape of."""
+        while (node := self.producer(value)) and node.op in ("broadcast", "reshape"):
+            value = node.inputs[0]
+        return value
 
     def constant_value(self, value: Value) -> Array | None:
         """The contents of a value, if they are constant and cheap to know."""
@@ -412,11 +422,12 @@ class Emitter:
     def extend(self, graph: Graph, body: Callable[[], Iterable[Value]]) -> Graph:
         """A nested graph with the nodes that `body` adds, and the outputs that it gives."""
         self._scopes.append(list(graph.nodes))
-        learned = len(self._learned)
+        learned, was_in_loop = len(self._learned), self.is_in_loop
+        self.is_in_loop |= bool(graph.inputs)  # a branch takes none
         try:
             outputs = tuple(body())
         finally:
-            nodes = self._scopes.pop()
+            nodes, self.is_in_loop = self._scopes.pop(), was_in_loop
             while len(self._learned) > learned:
                 self._known.pop(self._learned.pop(), None)
         return Graph(graph.inputs, tuple(nodes), outputs)

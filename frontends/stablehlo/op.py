@@ -9,8 +9,8 @@ from typing import TYPE_CHECKING, Any, NoReturn, TypeAlias, TypeVar
 from ...base.errors import ModelError
 from ...graph.builder import Builder
 from ...graph.ir import Value
+from ...graph.nn.complex_numbers import Complex
 from ...graph.sizes import Dim
-from ..tensorflow.items import Complex
 from .module import HloBlock, Instruction
 
 if TYPE_CHECKING:

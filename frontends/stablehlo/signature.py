@@ -11,12 +11,12 @@ from ...base.errors import ConfigError, FormatError, ModelError, printable
 from ...graph import dtypes
 from ...graph.builder import Builder
 from ...graph.model import Function
+from ...graph.nn.complex_numbers import from_value, to_value
 from ...graph.passes import prune_cell
 from ...graph.sizes import Dim
 from ..interface import DEFAULT_SIGNATURE
 from ..naming import Naming, Sizes
 from ..options import SourceOptions
-from ..tensorflow.values import from_value, to_value
 from .export_file import JaxExport, Leaf, TreePath
 from .module import HloModule
 from .translation import call_module

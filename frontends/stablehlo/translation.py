@@ -10,7 +10,7 @@ from ...base.errors import ModelError, listed, printable
 from ...graph import dtypes
 from ...graph.builder import Builder
 from ...graph.ir import Value
-from ..tensorflow.items import Complex
+from ...graph.nn.complex_numbers import Complex
 from . import ops  # noqa: F401 - fills the table
 from .inlining import inlined
 from .module import TOKEN, HloBlock, HloModule, HloType, Instruction, Name

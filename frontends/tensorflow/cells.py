@@ -18,7 +18,7 @@ from ...graph.model import ImportedModel, Variable
 from ...protos import tensorflow_pb2 as pb
 from ..options import SourceOptions
 from . import loading
-from .cutter import Cutter, UnsupportedModelError
+from .cutter import Cutter
 from .items import Saved
 from .library import Library
 from .resources import Resources
@@ -34,7 +34,6 @@ from .tf_graph import parse_ref, read_nodes
 if TYPE_CHECKING:
     from ...formats.saved_model.reader import SavedModel
 
-__all__ = ["Importer", "UnsupportedModelError", "import_saved_model", "import_subgraph"]
 
 DEFAULT = "serving_default"
 _MAX_NOTED = 3

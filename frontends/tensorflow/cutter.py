@@ -7,39 +7,27 @@ from collections.abc import Collection, Mapping, Sequence
 from functools import partial
 from typing import NamedTuple
 
-from ...base.errors import ModelError, listed, printable
+from ...base.errors import ModelError, printable
 from ...formats.tensors import tensor_from_proto
 from ...graph import dtypes
 from ...graph.builder import Builder
 from ...graph.dtypes import Array
 from ...graph.ir import Cell, Graph, Value
 from ...graph.model import Function, Variable
+from ...graph.nn.complex_numbers import Complex, from_value, to_value
 from ...graph.passes import prune_cell
 from ...graph.variants import with_variants
+from ..op_table import Refusal, UnsupportedModelError
 from .control.frames import structured
-from .items import Complex, Handle, Item, Missing, Refusal
+from .items import Handle, Item, Missing
 from .library import Library
 from .resources import Resources
 from .signatures.ranks import Reach
 from .signatures.records import GraphSignature, Input
 from .tf_graph import Body, LimitError, Ref, TfNode
 from .tracer import Tracer
-from .values import from_value, to_value
 
-_MAX_LISTED = 200
 _ADVICE = "Choose other signatures, or register the missing ops (see docs/extending.md)."
-
-
-class UnsupportedModelError(ModelError):
-    """The error that lists everything in a model that cannot be converted."""
-
-    def __init__(self, problems: Sequence[str], advice: str = _ADVICE) -> None:
-        self.problems, self.advice = list(problems), advice
-        message = listed("the model cannot be converted:", problems, _MAX_LISTED)
-        super().__init__(f"{message}\n{advice}")
-
-    def __reduce__(self) -> tuple[type, tuple[list[str], str]]:
-        return type(self), (self.problems, self.advice)
 
 
 class _Traced(NamedTuple):
@@ -74,7 +62,8 @@ class Cutter:
             functions, more = self.functions(rest, optional)
             return functions, left_out | more
         if failed:
-            raise UnsupportedModelError(Missing(causes=tuple(reversed(failed.values()))).problems())
+            problems = Missing(causes=tuple(reversed(failed.values()))).problems()
+            raise UnsupportedModelError(problems, _ADVICE)
         return {
             name: dataclasses.replace(each, component=name)
             for name, each in found.items()

@@ -5,37 +5,14 @@ from __future__ import annotations
 from dataclasses import dataclass
 from typing import TypeAlias
 
-from ...base.errors import ModelError
 from ...graph.dtypes import Array
 from ...graph.ir import Value
 from ...graph.model import Variable
-from ...graph.sizes import Dim, Shape
+from ...graph.nn.complex_numbers import Complex
+from ...graph.sizes import Dim
+from ..op_table import Refusal as Refusal
 
 PartialShape: TypeAlias = tuple[Dim | None, ...] | None
-
-
-class Refusal(ModelError):
-    """The error for a node that cannot be converted. The importer adds the node's name."""
-
-
-@dataclass(frozen=True, eq=False)
-class Complex:
-    """A complex tensor as two real ones of one shape, so that the compilers take it."""
-
-    real: Value
-    imag: Value
-
-    @property
-    def dtype(self) -> str:
-        return "complex128" if self.real.dtype == "float64" else "complex64"
-
-    @property
-    def shape(self) -> Shape:
-        return self.real.shape
-
-    @property
-    def rank(self) -> int:
-        return self.real.rank
 
 
 @dataclass(frozen=True, eq=False)

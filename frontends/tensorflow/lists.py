@@ -14,7 +14,8 @@ from ...graph.builder import Builder
 from ...graph.dtypes import zero
 from ...graph.ir import Value
 from ...graph.sizes import Dim
-from .items import PartialShape, Refusal, TensorList
+from ..op_table import Refusal
+from .items import PartialShape, TensorList
 
 
 def blank(b: Builder, dtype: str) -> Value:

@@ -14,8 +14,9 @@ from ...graph.builder import Builder
 from ...graph.dtypes import Array
 from ...graph.ir import Value
 from ...graph.model import Variable
-from .items import Handle, Item, Missing, Refusal, Saved, Table
-from .values import from_value
+from ...graph.nn.complex_numbers import from_value
+from ..op_table import Refusal
+from .items import Handle, Item, Missing, Saved, Table
 
 _Resource = TypeVar("_Resource", Handle, Table)
 

@@ -5,20 +5,20 @@ from __future__ import annotations
 import dataclasses
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, cast
 
 from ...base.errors import CellmillError, printable
 from ...base.plugins import PluginError, is_users, plugin_error
 from ...graph.builder import Builder
 from ...graph.emitter import Misfit
 from ...graph.ir import Value
-from .items import Alias, Handle, Item, Missing, Refusal, Table
+from ..op_table import Refusal
+from .items import Alias, Handle, Item, Missing, Table
 from .layers import layer_of
 from .library import BRANCHES, LOOPS, REFERENCE_ASSIGNMENTS, Library, Visit
 from .op import Op
-from .refusals import why_unsupported
-from .registry import Entry, Result, registered_ops
-from .tf_graph import Body, LimitError, Ref, TfNode
+from .registry import OPS, Result
+from .tf_graph import Body, LimitError, Ref
 
 if TYPE_CHECKING:
     from .resources import Resources
@@ -50,14 +50,6 @@ def _pick(result: Result, ref: Ref) -> Item | None:
     return items[ref.place] if ref.place < len(items) else None
 
 
-def _unsupported(node: TfNode, entry: Entry) -> list[str]:
-    return [
-        f"the attribute {name} = {value!r} is not supported"
-        for name, value in node.attrs.items()
-        if name not in entry.attributes or value not in entry.choices.get(name, (value,))
-    ]
-
-
 class Tracer:
     """Converts the nodes of one signature, or those that restore and initialise the model."""
 
@@ -77,10 +69,6 @@ class Tracer:
         self.state: dict[Handle, Item] = {}
         # Effects that could not be converted. They are errors even though no output needs them.
         self.failures: list[Missing] = []
-        # What the random ops of this call draw from, and how often they have so far.
-        self.seed: Value | None = None
-        self.draws = 0
-        self._entries = registered_ops()
         self._stack: list[tuple[Body, Visit]] = []
 
     @property
@@ -97,10 +85,6 @@ class Tracer:
     def is_under_xla(self) -> bool:
         """Whether TensorFlow runs that node with XLA, as it does under `jit_compile=True`."""
         return any(self.library.must_compile(visit.node) for _, visit in self._stack)
-
-    @property
-    def is_in_loop(self) -> bool:
-        return any(visit.node.op in LOOPS for _, visit in self._stack)
 
     def missing(self, reason: str, causes: Iterable[Missing] = ()) -> Missing:
         body, visit = self._stack[-1]
@@ -190,10 +174,8 @@ class Tracer:
         if node.op in self.library:
             results = self.run(self.library.body(node.op), inputs, visit.wanted)
             return dict(zip(self.library.output_names(node.op), results, strict=True))
-        entry = self._entries.get(node.op)
-        if entry is None:
-            raise Refusal(why_unsupported(node.op))
-        if problems := _unsupported(node, entry):
+        entry, problems = OPS.get(node.op), OPS.objections(node.op, node.attrs)
+        if entry is None or problems:
             raise Refusal("; ".join(problems))
         # Nodes without a proto were TensorFlow 1 control flow, which passes references on.
         if node.proto is not None or node.op not in {"Identity", *LOOPS, *BRANCHES}:
@@ -206,7 +188,7 @@ class Tracer:
             return Missing(causes=causes)
         op = Op(node.op, {**entry.defaults, **node.attrs}, inputs, self.b, self)
         try:
-            return entry.handler(op)
+            return cast(Result, entry.handler(op))
         except Exception as cause:
             if isinstance(cause, CellmillError) or not is_users(entry.handler):
                 raise

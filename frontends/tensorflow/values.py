@@ -5,24 +5,9 @@ from __future__ import annotations
 import dataclasses
 from collections.abc import Iterable, Iterator, Sequence
 
-from ...graph.builder import Builder
 from ...graph.ir import Value
-from .items import Complex, Item, TensorList
-
-PART_DTYPES = {"complex64": "float32", "complex128": "float64"}
-
-
-def from_value(b: Builder, value: Value) -> Value | Complex:
-    """Splits a complex input or variable into its parts."""
-    if value.dtype not in PART_DTYPES:
-        return value
-    return Complex(*b.host("boxes.parts", [value], [(PART_DTYPES[value.dtype], value.shape)] * 2))
-
-
-def to_value(b: Builder, item: Value | Complex) -> Value:
-    if isinstance(item, Value):
-        return item
-    return b.host("boxes.complex", [item.real, item.imag], [(item.dtype, item.shape)])[0]
+from ...graph.nn.complex_numbers import Complex
+from .items import Item, TensorList
 
 
 def leaves(items: Iterable[Item]) -> list[Value]:

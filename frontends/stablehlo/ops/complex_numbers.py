@@ -7,9 +7,9 @@ from collections.abc import Callable
 
 from ....graph.builder import Builder
 from ....graph.ir import Value
-from ...tensorflow.items import Complex
-from ...tensorflow.ops.formulas import bilinear, conjugate, move_axis, square
-from ...tensorflow.values import PART_DTYPES
+from ....graph.nn.arithmetic import square
+from ....graph.nn.complex_numbers import PART_DTYPES, Complex, bilinear, conjugate
+from ....graph.nn.shapes import move_axis
 from ..op import ON_COMPLEX, Handler, HloOp, Tensor, register
 from .products import convolution, dot_general
 from .regions import lone_op

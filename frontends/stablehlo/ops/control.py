@@ -7,8 +7,8 @@ from collections.abc import Sequence
 
 from ....graph import sizes
 from ....graph.ir import Value, types_of
+from ....graph.loops.scans import emit_scan
 from ....graph.sizes import Dim
-from ...tensorflow.control.scans import emit_scan
 from ...tensorflow.values import leaves, with_leaves
 from ..module import HloBlock
 from ..op import HloOp, Tensor, register

@@ -11,7 +11,7 @@ import numpy as np
 from ....graph import dtypes, sizes
 from ....graph.builder import Builder
 from ....graph.ir import Value
-from ...tensorflow.ops.formulas import wide
+from ....graph.nn.arithmetic import wide
 from ...tf_ops import tf_op
 from ..op import HloOp, register
 from .symbolic import selected_size

@@ -11,8 +11,9 @@ from collections.abc import Mapping, Sequence
 from ....graph import dtypes, sizes
 from ....graph.builder import Builder, replaced
 from ....graph.ir import Value
+from ....graph.nn.arithmetic import both, clamp
+from ....graph.nn.shapes import along
 from ....graph.sizes import Dim
-from ...tensorflow.ops.formulas import along, both, clamp
 from ..op import HloOp, register
 from .regions import lone_op
 from .shapes import inverse

@@ -9,8 +9,8 @@ from collections.abc import Sequence
 from ....graph import dtypes, sizes
 from ....graph.builder import Builder
 from ....graph.ir import Value
+from ....graph.nn.shapes import pad_axis
 from ....graph.sizes import Dim
-from ...tensorflow.ops.formulas import pad_axis
 from ..op import HloOp, register
 from .shapes import inverse, padded, split_padding, spread, transposed
 

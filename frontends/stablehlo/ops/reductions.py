@@ -7,8 +7,9 @@ from collections.abc import Sequence
 
 import numpy as np
 
+from ....graph.builder import Results, Step
 from ....graph.ir import Value
-from ...tensorflow.ops.formulas import flatten
+from ....graph.nn.shapes import flatten
 from ..op import HloOp, register
 from .elementwise import combine
 from .regions import combined, is_identity, probes, reduction_kind, tried
@@ -57,9 +58,7 @@ def fold_rows(
     b = op.b
     rows = [b.coerce(x, rows[0].shape, "a reduction") for x in rows]
 
-    def step(
-        _: Value, carries: Sequence[Value], row: Sequence[Value]
-    ) -> tuple[list[Value], list[Value]]:
+    def step(_: Value, carries: Results, row: Results) -> Step:
         results = combined(op, [*carries, *row])
         return results, results
 

@@ -11,9 +11,9 @@ from ....graph import dtypes, sizes
 from ....graph.builder import Builder, Operand, replaced
 from ....graph.dtypes import Array
 from ....graph.ir import Value
+from ....graph.nn.complex_numbers import Complex
+from ....graph.nn.shapes import along, pad_axis
 from ....graph.sizes import Dim
-from ...tensorflow.items import Complex
-from ...tensorflow.ops.formulas import along, pad_axis
 from ..op import HloOp, Tensor, register
 
 # A float constant that repeats one number may be a bias that has yet to be trained. Up to this

@@ -12,8 +12,9 @@ from ....graph import dtypes
 from ....graph.builder import Builder
 from ....graph.dtypes import Array
 from ....graph.ir import Value
+from ....graph.nn.indexing import take_along
+from ....graph.nn.shapes import move_axis
 from ....graph.sizes import Dim
-from ...tensorflow.ops.formulas import move_axis, take_along_last
 from ..op import HloOp, register
 from .elementwise import total_order
 from .regions import probes, tried
@@ -72,13 +73,13 @@ def _sorted(op: HloOp, xs: Sequence[Value], axis: int, count: Dim | None = None)
         [move_axis(b, b.coerce(x, xs[0].shape, "a sort"), axis, -1) for x in xs],
     )
     for key in reversed(keys):
-        x = xs[key.operand] if order is None else take_along_last(b, xs[key.operand], order)
+        x = xs[key.operand] if order is None else take_along(b, xs[key.operand], order)
         ranks = total_order(b, x) if key.order == "total" or x.dtype == "bool" else x
         places = b.argsort(ranks, descending=key.descending)
-        order = places if order is None else take_along_last(b, order, places)
+        order = places if order is None else take_along(b, order, places)
     assert order is not None
     order = order if count is None else b.slice_axis(order, -1, 0, count)
-    return [move_axis(b, take_along_last(b, x, order), -1, axis) for x in xs]
+    return [move_axis(b, take_along(b, x, order), -1, axis) for x in xs]
 
 
 # A stable sort serves where any is allowed.
@@ -104,7 +105,7 @@ def _approximate_top_k(op: HloOp) -> list[Value]:
 
 def _top(b: Builder, x: Value, count: Dim, *, largest: bool = True) -> list[Value]:
     places = b.slice_axis(b.argsort(total_order(b, x), descending=largest), -1, 0, count)
-    return [take_along_last(b, x, places), b.cast(places, "int32")]
+    return [take_along(b, x, places), b.cast(places, "int32")]
 
 
 @register("chlo.top_k", "k")

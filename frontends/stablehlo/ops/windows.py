@@ -10,8 +10,8 @@ from typing import NamedTuple
 from ....graph import dtypes, sizes
 from ....graph.builder import Builder
 from ....graph.ir import Value
+from ....graph.nn.shapes import move_axis
 from ....graph.sizes import Dim
-from ...tensorflow.ops.formulas import move_axis
 from ..op import HloOp, register
 from .reductions import fold_rows
 from .regions import combined, is_identity, reduction_kind

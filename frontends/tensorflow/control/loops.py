@@ -12,15 +12,18 @@ from dataclasses import dataclass, replace
 from ....graph import sizes
 from ....graph.emitter import Linear, Mark, Type
 from ....graph.ir import Graph, Value, types_of
+from ....graph.loops import caches, scans
+from ....graph.loops.branches import checking
+from ....graph.loops.counting import Counter, find_count, find_counters
+from ....graph.nn.complex_numbers import Complex
 from ....graph.rewrite import prune
 from ....graph.sizes import Dim, Size
+from ...op_table import Refusal
 from .. import lists
-from ..items import Complex, Item, Missing, Refusal, TensorList
+from ..items import Item, Missing, TensorList
 from ..tracer import UNUSED, Tracer
 from ..values import leaves, with_leaves
-from . import caches, scans
-from .branches import branch, checking, misfit_among
-from .counting import Counter, find_count, find_counters
+from .branches import branch, misfit_among
 
 # From the loop's values to whether it goes on, or to the next values.
 LoopFunction = Callable[[Sequence[Item]], Sequence[Item]]

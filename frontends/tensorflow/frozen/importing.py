@@ -9,9 +9,9 @@ from ....formats.frozen_graph import FrozenGraph
 from ....formats.saved_model.reader import node_name
 from ....graph.model import ImportedModel
 from ....protos import tensorflow_pb2 as pb
+from ...op_table import UnsupportedModelError
 from ...options import SourceOptions
 from ..cells import DEFAULT, Importer
-from ..cutter import UnsupportedModelError
 from ..resources import Resources
 
 _FILL_TABLES = ("InitializeTable", "LookupTableImport")

@@ -2,43 +2,35 @@
 
 from __future__ import annotations
 
-from ....graph import activations, sizes
+from ....graph import sizes
 from ....graph.ir import Value
+from ....graph.nn import activations, norms, reductions
+from ....graph.nn.arithmetic import rsqrt, wide
+from ....graph.nn.indexing import take_along
+from ....graph.nn.shapes import along
+from ...op_table import OneOf
 from ..op import Op, componentwise
-from ..registry import OneOf, Result, register_op
+from ..registry import Result, register_op
 from .arithmetic import elementwise
-from .formulas import along, mean, ranked, rsqrt, square, take_along_last, wide, widened
 
-# Lambdas, since an op belongs to the family whose module defines its function.
-elementwise("Relu")(lambda b, x: activations.relu(b, x))
-elementwise("Relu6")(lambda b, x: activations.relu6(b, x))
-elementwise("Elu")(lambda b, x: activations.elu(b, x))
-elementwise("Selu", widen=True)(lambda b, x: activations.selu(b, x))
-elementwise("Softplus", widen=True)(lambda b, x: activations.softplus(b, x))
-elementwise("Softsign", widen=True)(lambda b, x: activations.softsign(b, x))
+for _name in ("Relu", "Relu6", "Elu", "Selu", "Softplus", "Softsign", "Softmax"):
+    elementwise(_name)(getattr(activations, _name.lower()))
+elementwise("LogSoftmax")(activations.log_softmax)
 
 
 @register_op("LeakyRelu", "T", alpha=0.20000000298023224)
 def _leaky_relu(op: Op) -> Value:
-    x = op.value(0)
-    return op.b.select(op.b.lt(0, x), x, op.b.mul(x, op.attrs["alpha"]))
-
-
-@register_op("Softmax LogSoftmax", "T")
-@widened
-def _softmax(op: Op) -> Value:
-    formula = activations.softmax if op.type == "Softmax" else activations.log_softmax
-    return formula(op.b, op.value(0))
+    return activations.leaky_relu(op.b, op.value(0), op.attrs["alpha"])
 
 
 @register_op("SoftmaxCrossEntropyWithLogits SparseSoftmaxCrossEntropyWithLogits", "T Tlabels")
 def _cross_entropy(op: Op) -> Result:
     b, (logits, labels) = op.b, op.values
     if op.type.startswith("Sparse"):
-        logs = activations.log_softmax(b, wide(b, ranked(op, 0, 2)))
+        logs = activations.log_softmax(b, wide(b, op.ranked(0, 2)))
         b.check_range(labels, logs.shape[1], "a label")
         places = b.expand_dims(b.cast(b.coerce(labels, logs.shape[:1], "the labels"), "int64"), 1)
-        terms = take_along_last(b, logs, places)
+        terms = take_along(b, logs, places)
         labels = b.cast(b.eq(places, b.iota(logs.shape[1])), logs.dtype)
     else:
         shape = b.common_shape(logits.shape, labels.shape)
@@ -90,21 +82,19 @@ def _running_average(op: Op, index: int, batch_value: Value) -> Value:
 )
 def _batch_norm(op: Op) -> Result:
     b, scale, offset = op.b, _per_channel(op, 1), _per_channel(op, 2)
-    x = b.cast(op.value(0), scale.dtype)
+    x, epsilon = b.cast(op.value(0), scale.dtype), op.attrs["epsilon"]
     if op.attrs["is_training"]:
         # Also at inference: tf-keras computes layer normalisation this way.
         axes = [axis for axis in range(x.rank) if axis != _channel_axis(op)]
-        centre = mean(b, x, axes, keepdims=True)
-        centred = b.sub(x, centre)
-        variance = mean(b, square(b, centred), axes, keepdims=True)
-        gain = b.mul(rsqrt(b, b.add(variance, op.attrs["epsilon"])), scale)
-        y = b.add(b.mul(centred, gain), offset)
+        centre, variance = reductions.moments(b, x, axes)
+        y = norms.affine(
+            b, b.sub(x, centre), b.mul(rsqrt(b, b.add(variance, epsilon)), scale), offset
+        )
         count = sizes.product(x.shape[axis] for axis in axes)
         unbiased = b.div(b.mul(variance, count), sizes.maximum(count - 1, 1))
         moments = [_running_average(op, 3, centre), _running_average(op, 4, unbiased)]
     else:
-        gain = b.mul(rsqrt(b, b.add(_per_channel(op, 4), op.attrs["epsilon"])), scale)
-        y = b.add(b.mul(x, gain), b.sub(offset, b.mul(_per_channel(op, 3), gain)))
+        y = norms.batch_norm(b, x, _per_channel(op, 3), _per_channel(op, 4), epsilon, scale, offset)
         moments = op.values[3:]
     reserved = op.unavailable("its reserve space is only for gradients")
     return {
@@ -117,17 +107,12 @@ def _batch_norm(op: Op) -> Result:
 
 @register_op("BatchNormWithGlobalNormalization", "T variance_epsilon scale_after_normalization")
 def _global_batch_norm(op: Op) -> Value:
-    b, (x, centre, variance, offset, scale) = op.b, op.values
-    gain = rsqrt(b, b.add(variance, op.attrs["variance_epsilon"]))
-    gain = b.mul(gain, scale) if op.attrs["scale_after_normalization"] else gain
-    return b.add(b.mul(x, gain), b.sub(offset, b.mul(centre, gain)))
+    x, centre, variance, offset, scale = op.values
+    gain = scale if op.attrs["scale_after_normalization"] else None
+    return norms.batch_norm(op.b, x, centre, variance, op.attrs["variance_epsilon"], gain, offset)
 
 
 @register_op("LRN", "T", depth_radius=5, bias=1.0, alpha=1.0, beta=0.5)
-@widened
 def _local_response_norm(op: Op) -> Value:
-    b, x, radius = op.b, ranked(op, 0, 4), op.attrs["depth_radius"]
-    squares = b.reshape(square(b, x), [sizes.product(x.shape[:3]), x.shape[3], 1])
-    sums = b.reshape(b.pool("add", squares, [2 * radius + 1], [1], [(radius, radius)]), x.shape)
-    base = b.add(b.mul(sums, op.attrs["alpha"]), op.attrs["bias"])
-    return b.mul(x, b.binary("pow", base, -op.attrs["beta"]))
+    size, settings = 2 * op.attrs["depth_radius"] + 1, ("bias", "alpha", "beta")
+    return norms.local_response_norm(op.b, op.ranked(0, 4), size, *(op.attrs[n] for n in settings))

@@ -10,33 +10,27 @@ import numpy as np
 
 from ....graph import dtypes, sizes
 from ....graph.builder import Builder
+from ....graph.host import special
 from ....graph.ir import Value
-from ....graph.sizes import Dim
-from ..items import Complex
-from ..op import Op, componentwise
+from ....graph.nn import arithmetic, trigonometry
+from ....graph.nn.arithmetic import both, square
+from ....graph.nn.complex_numbers import Complex
+from ..op import Op, componentwise, widened
 from ..registry import register_op
 from .complex_numbers import on_complex
-from .formulas import both, rsqrt, square, widened
 
 Formula = Callable[..., Value]
 
-# Larger constant powers of floats round differently as repeated products.
-_MAX_UNROLLED_POWER = 4
 
-
-def elementwise(names: str, *, widen: bool = False) -> Callable[[Formula], Formula]:
-    """Registers `formula(builder, *inputs)`. With `widen`, 16-bit floats go through float32."""
+def elementwise(names: str) -> Callable[[Formula], Formula]:
+    """Registers `formula(builder, *inputs)`."""
 
     def register(formula: Formula) -> Formula:
-        def on_real(op: Op) -> Value:
-            return formula(op.b, *op.values)
-
         @register_op(names, "T")
         @functools.wraps(formula)
         def convert(op: Op) -> Value | Complex:
-            if isinstance(op.inputs[0], Complex):
-                return on_complex(op)
-            return widened(on_real)(op) if widen else on_real(op)
+            is_complex = isinstance(op.inputs[0], Complex)
+            return on_complex(op) if is_complex else formula(op.b, *op.values)
 
         return formula
 
@@ -65,18 +59,31 @@ _PRIMITIVES = {
 for _names, _name in _PRIMITIVES.items():
     elementwise(_names)(_primitive(_name))
 
-elementwise("Greater")(lambda b, x, y: b.lt(y, x))
-elementwise("GreaterEqual")(lambda b, x, y: b.le(y, x))
-elementwise("IsNan")(lambda b, x: b.ne(x, x))
-elementwise("IsInf")(lambda b, x: b.eq(b.unary("abs", x), math.inf))
-elementwise("IsFinite")(lambda b, x: b.lt(b.unary("abs", x), math.inf))
-elementwise("Square")(lambda b, x: square(b, x))
-elementwise("SquaredDifference")(lambda b, x, y: square(b, b.sub(x, y)))
-elementwise("Rsqrt", widen=True)(lambda b, x: rsqrt(b, x))
-elementwise("Reciprocal Inv")(lambda b, x: b.div(1, _divisor(b, x)))
-elementwise("DivNoNan")(lambda b, x, y: b.select(b.eq(y, 0), 0, b.div(x, y)))
-elementwise("MulNoNan")(lambda b, x, y: b.select(b.eq(y, 0), 0, b.mul(x, y)))
-elementwise("Xdivy")(lambda b, x, y: b.select(b.eq(x, 0), 0, b.div(x, y)))
+_FORMULAS: dict[str, Formula] = {
+    "Greater": lambda b, x, y: b.lt(y, x),
+    "GreaterEqual": lambda b, x, y: b.le(y, x),
+    "IsNan": arithmetic.is_nan,
+    "IsInf": arithmetic.is_inf,
+    "IsFinite": arithmetic.is_finite,
+    "Square": square,
+    "SquaredDifference": lambda b, x, y: square(b, b.sub(x, y)),
+    "Rsqrt": arithmetic.rsqrt,
+    "Round Rint": lambda b, x: x if x.dtype in dtypes.INTEGERS else b.unary("round", x),
+    "ClipByValue": lambda b, x, low, high: b.maximum(b.minimum(x, high), low),
+    "Reciprocal Inv": lambda b, x: arithmetic.divide(b, 1, x),
+    "Div RealDiv": arithmetic.divide,
+    "Mod TruncateMod": arithmetic.truncate_mod,
+    "FloorDiv": arithmetic.floor_divide,
+    "FloorMod": arithmetic.floor_mod,
+    "Pow": arithmetic.power,
+    "PopulationCount": arithmetic.population_count,
+    "DivNoNan": lambda b, x, y: b.select(b.eq(y, 0), 0, b.div(x, y)),
+    "MulNoNan": lambda b, x, y: b.select(b.eq(y, 0), 0, b.mul(x, y)),
+    "Xdivy": lambda b, x, y: b.select(b.eq(x, 0), 0, b.div(x, y)),
+    **{name.capitalize(): formula for name, formula in trigonometry.FUNCTIONS.items()},
+}
+for _names, _formula in _FORMULAS.items():
+    elementwise(_names)(_formula)
 
 
 @register_op("Equal NotEqual", "T", incompatible_shape_error=True)
@@ -91,14 +98,19 @@ def _equality(op: Op) -> Value | Complex:
     return op.b.binary("eq" if op.type == "Equal" else "ne", *op.values)
 
 
-@elementwise("Xlogy", widen=True)
-def _xlogy(b: Builder, x: Value, y: Value) -> Value:
-    return b.select(b.eq(x, 0), 0, b.mul(x, b.unary("log", y)))
+@register_op("Xlogy Xlog1py", "T")
+@widened
+def _times_logarithm(op: Op) -> Value:
+    b, (x, y) = op.b, op.values
+    return b.select(b.eq(x, 0), 0, b.mul(x, b.unary("log" if op.type == "Xlogy" else "log1p", y)))
 
 
-@elementwise("Xlog1py", widen=True)
-def _xlog1py(b: Builder, x: Value, y: Value) -> Value:
-    return b.select(b.eq(x, 0), 0, b.mul(x, b.unary("log1p", y)))
+@register_op(" ".join(special.FUNCTIONS), "T")
+@widened
+def _special(op: Op) -> Value:
+    shape = op.b.common_shape(*(x.shape for x in op.values))
+    operands, result = [op.b.broadcast(x, shape) for x in op.values], (op.value(0).dtype, shape)
+    return op.b.host("special.apply", operands, [result], {"name": op.type})[0]
 
 
 @elementwise("Add AddV2")
@@ -121,105 +133,17 @@ def _add_n(op: Op) -> Value:
     return functools.reduce(b.add, (b.coerce(x, first.shape, "tf.add_n") for x in op.values))
 
 
-@elementwise("Round Rint")
-def _round(b: Builder, x: Value) -> Value:
-    return x if x.dtype in dtypes.INTEGERS else b.unary("round", x)
-
-
-@elementwise("ClipByValue")
-def _clip(b: Builder, x: Value, low: Value, high: Value) -> Value:
-    return b.maximum(b.minimum(x, high), low)
-
-
 @register_op("ApproximateEqual", "T", tolerance=1e-5)
 def _approximately_equal(op: Op) -> Value:
     return op.b.lt(op.b.unary("abs", op.b.sub(*op.values)), op.attrs["tolerance"])
 
 
-def _divisor(b: Builder, y: Value) -> Value:
-    if y.dtype in dtypes.INTEGERS:
-        b.check(b.ne(y, 0), "an integer is divided by zero")
-    return y
-
-
-@elementwise("Div RealDiv")
-def _divide(b: Builder, x: Value, y: Value) -> Value:
-    return b.div(x, _divisor(b, y))
-
-
 @elementwise("TruncateDiv")
 def _truncate_divide(b: Builder, x: Value, y: Value) -> Value:
-    quotient = _divide(b, x, y)
+    quotient = arithmetic.divide(b, x, y)
     if x.dtype in dtypes.INTEGERS:
         return quotient
     return b.select(b.lt(quotient, 0), b.unary("ceil", quotient), b.unary("floor", quotient))
-
-
-@elementwise("Mod TruncateMod")
-def _truncate_modulo(b: Builder, x: Value, y: Value) -> Value:
-    return b.binary("rem", x, _divisor(b, y))
-
-
-def _of_sizes(b: Builder, function: Callable[[Dim, Dim], Dim], x: Value, y: Value) -> Value | None:
-    """Keeps arithmetic on symbolic sizes symbolic, whatever their signs."""
-    left, right = b.known_sizes(x), b.known_sizes(y)
-    if left is None or right is None:
-        return None
-    left, right = np.broadcast_arrays(left, right)
-    operands = [*left.flat, *right.flat]
-    if None in operands or sizes.is_static(operands) or b.may_have_wrapped(x, y):
-        return None
-    results = np.array(list(map(function, left.flat, right.flat)), object)
-    return b.from_sizes(results.reshape(left.shape), x.dtype)
-
-
-def _rounded_up(b: Builder, remainder: Value, y: Value) -> Value:
-    """Where truncating a quotient went up, so that flooring differs from it."""
-    return both(b, b.ne(remainder, 0), b.ne(b.lt(remainder, 0), b.lt(y, 0)))
-
-
-@elementwise("FloorDiv")
-def _floor_divide(b: Builder, x: Value, y: Value) -> Value:
-    quotient = _divide(b, x, y)
-    if x.dtype in dtypes.FLOATS:
-        return b.unary("floor", quotient)
-    correction = b.cast(_rounded_up(b, b.binary("rem", x, y), y), x.dtype)
-    return _of_sizes(b, sizes.floordiv, x, y) or b.sub(quotient, correction)
-
-
-@elementwise("FloorMod")
-def _floor_modulo(b: Builder, x: Value, y: Value) -> Value:
-    remainder = _truncate_modulo(b, x, y)
-    floored = b.select(_rounded_up(b, remainder, y), b.add(remainder, y), remainder)
-    return _of_sizes(b, _size_modulo, x, y) or floored
-
-
-def _size_modulo(left: Dim, right: Dim) -> Dim:
-    return left - sizes.floordiv(left, right) * right
-
-
-@elementwise("Pow", widen=True)
-def _power(b: Builder, x: Value, y: Value) -> Value:
-    known = b.constant_value(y) if y.rank == 0 else None
-    if known is not None and known.item() in range(1, _MAX_UNROLLED_POWER + 1):
-        return functools.reduce(b.mul, [x] * int(known))
-    if x.dtype in dtypes.FLOATS:
-        return b.binary("pow", x, y)
-    b.check(b.le(0, y), "an integer is raised to a negative power")
-    result = b.full(b.common_shape(x.shape, y.shape), 1, x.dtype)
-    exponents = b.constant_value(y)
-    bits = 8 * dtypes.to_numpy(y.dtype).itemsize
-    for _ in range(bits if exponents is None else int(exponents.max(initial=0)).bit_length()):
-        result = b.select(b.ne(b.binary("and", y, 1), 0), b.mul(result, x), result)
-        x, y = square(b, x), b.binary("shr", y, 1)
-    return result
-
-
-@elementwise("PopulationCount")
-def _population_count(b: Builder, x: Value) -> Value:
-    places = b.iota(8 * dtypes.to_numpy(x.dtype).itemsize, x.dtype)
-    bits = b.binary("and", b.binary("shr", b.expand_dims(x, -1), places), 1)
-    return b.reduce("add", b.cast(bits, "uint8"), [-1])
 
 
 @elementwise("NextAfter")

@@ -4,19 +4,19 @@ from __future__ import annotations
 
 import math
 
-import numpy as np
-
 from ....formats.tensors import dtype_name, shape_from_proto, tensor_from_proto
 from ....graph import dtypes
 from ....graph.dtypes import Array
 from ....graph.folding import MAX_ELEMENTS
 from ....graph.ir import Value
+from ....graph.nn import arithmetic, complex_numbers
+from ....graph.nn.arithmetic import is_finite
+from ....graph.nn.complex_numbers import PART_DTYPES, Complex
 from ....protos import tensorflow_pb2 as pb
-from ..items import Complex
+from ...op_table import OneOf
 from ..op import Op, componentwise
-from ..registry import OneOf, Result, register_op
+from ..registry import Result, register_op
 from ..tf_graph import LimitError
-from ..values import PART_DTYPES
 
 # A constant may store fewer elements than it declares, and then repeats the last.
 MAX_REPEATED_ELEMENTS = 1 << 28
@@ -115,47 +115,18 @@ def _ensure_shape(op: Op) -> Result:
 
 @register_op("CheckNumerics CheckNumericsV2", "T message")
 def _check_numerics(op: Op) -> Result:
-    x = op.value(0)
-    op.b.check(
-        op.b.lt(op.b.unary("abs", x), math.inf), "tf.debugging.check_numerics met NaN or Inf"
-    )
-    return x
+    op.b.check(is_finite(op.b, op.value(0)), "tf.debugging.check_numerics met NaN or Inf")
+    return op.value(0)
 
 
 @register_op("Cast", "SrcT DstT", Truncate=OneOf(False))
 def _cast(op: Op) -> Result:
-    b, x, dtype = op.b, op.inputs[0], op.attrs["DstT"]
-    if isinstance(x, Complex):
-        if dtype in PART_DTYPES:
-            return Complex(b.cast(x.real, PART_DTYPES[dtype]), b.cast(x.imag, PART_DTYPES[dtype]))
-        if dtype == "bool":
-            return b.binary("or", b.cast(x.real, dtype), b.cast(x.imag, dtype))
-    real, target = x.real if isinstance(x, Complex) else op.value(0), PART_DTYPES.get(dtype, dtype)
-    if real.dtype != target and not {real.dtype, target} <= dtypes.COMPILED:
-        op.refuse(f"casting {real.dtype} to {dtype} is not supported")
-    real = b.cast(real, target)
-    return Complex(real, b.full(real.shape, 0, target)) if dtype in PART_DTYPES else real
+    return complex_numbers.cast(op.b, op.tensor(0), op.attrs["DstT"])
 
 
 @register_op("Bitcast", "T type")
 def _bitcast(op: Op) -> Result:
-    b, x, dtype = op.b, op.value(0), op.attrs["type"]
-    if not {x.dtype, dtype} <= dtypes.FLOATS | dtypes.INTEGERS:
-        op.refuse(f"reinterpreting {x.dtype} as {dtype} is not supported")
-    have, want = (8 * dtypes.to_numpy(name).itemsize for name in (x.dtype, dtype))
-    if have == want:
-        return b.bitcast(x, dtype)
-    # The parts of a wider element lie along the last axis, least significant first.
-    wide, narrow = max(have, want), min(have, want)
-    shifts = b.constant(np.arange(0, wide, narrow), f"uint{wide}")
-    bits = b.bitcast(x, f"uint{have}")
-    if have > want:
-        parts = b.binary("shr", b.expand_dims(bits, -1), shifts)
-        return b.bitcast(b.cast(parts, f"uint{want}"), dtype)
-    bits = b.coerce(bits, (*x.shape[:-1], wide // narrow), "tf.bitcast")
-    return b.bitcast(
-        b.reduce("add", b.binary("shl", b.cast(bits, f"uint{want}"), shifts), [-1]), dtype
-    )
+    return arithmetic.bitcast(op.b, op.value(0), op.attrs["type"])
 
 
 @register_op("Select SelectV2", "T")

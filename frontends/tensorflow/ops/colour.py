@@ -4,9 +4,10 @@ from __future__ import annotations
 
 from ....graph.builder import Builder
 from ....graph.ir import Value
-from ..op import Op
+from ....graph.nn.arithmetic import clamp
+from ....graph.nn.reductions import mean
+from ..op import Op, widened
 from ..registry import register_op
-from .formulas import clamp, mean, scalar, widened
 
 
 def _channels(b: Builder, x: Value) -> list[Value]:
@@ -52,7 +53,7 @@ def _hsv_to_rgb(op: Op) -> Value:
 @widened
 def _adjust_hue(op: Op) -> Value:
     b, (hue, _, value, chroma) = op.b, _to_hsv(op.b, op.value(0))
-    hue = b.add(hue, scalar(op, 1))
+    hue = b.add(hue, op.scalar(1))
     return _to_rgb(b, b.sub(hue, b.unary("floor", hue)), value, chroma)
 
 
@@ -60,7 +61,7 @@ def _adjust_hue(op: Op) -> Value:
 @widened
 def _adjust_saturation(op: Op) -> Value:
     b, (hue, saturation, value, _) = op.b, _to_hsv(op.b, op.value(0))
-    return _to_rgb(b, hue, value, b.mul(clamp(b, b.mul(saturation, scalar(op, 1)), 0, 1), value))
+    return _to_rgb(b, hue, value, b.mul(clamp(b, b.mul(saturation, op.scalar(1)), 0, 1), value))
 
 
 @register_op("AdjustContrastv2", "T")
@@ -68,4 +69,4 @@ def _adjust_saturation(op: Op) -> Value:
 def _adjust_contrast(op: Op) -> Value:
     b, x = op.b, op.value(0)
     centre = mean(b, x, [-3, -2], keepdims=True)
-    return b.add(b.mul(b.sub(x, centre), scalar(op, 1)), centre)
+    return b.add(b.mul(b.sub(x, centre), op.scalar(1)), centre)

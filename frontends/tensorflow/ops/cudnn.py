@@ -7,14 +7,13 @@ cell and output, and a GRU's are reset, update and candidate.
 
 from __future__ import annotations
 
-from collections.abc import Sequence
-
-from ....graph.builder import Builder
+from ....graph.builder import Results
 from ....graph.ir import Value
+from ....graph.nn import activations, recurrent
 from ....graph.sizes import Dim
+from ...op_table import OneOf
 from ..op import Op
-from ..registry import OneOf, Result, register_op
-from .formulas import ranked
+from ..registry import Result, register_op
 
 _GATES = {"lstm": 4, "gru": 3, "rnn_tanh": 1, "rnn_relu": 1}
 # Dropout acts only between layers, so with one layer it does nothing, also in training.
@@ -31,7 +30,7 @@ _ATTRIBUTES = {
 
 def _parameters(op: Op, inputs: Dim, units: Dim) -> list[Value]:
     """The two matrices, each with a column for every gate of every unit, and the two biases."""
-    b, flat, width = op.b, ranked(op, 3, 1), _GATES[op.attrs["rnn_mode"]] * units
+    b, flat, width = op.b, op.ranked(3, 1), _GATES[op.attrs["rnn_mode"]] * units
     b.require(flat.shape[0], "==", width * (inputs + units + 2), "the parameters of one layer")
     parts = []
     start: Dim = 0
@@ -42,36 +41,16 @@ def _parameters(op: Op, inputs: Dim, units: Dim) -> list[Value]:
     return parts
 
 
-def _step(b: Builder, mode: str, fed: Value, looped: Value, states: Sequence[Value]) -> list[Value]:
-    """The next states, from the products of the input and of the hidden state."""
-    units, total = states[0].shape[1], b.add(fed, looped)
-
-    def gate(x: Value, place: int) -> Value:
-        return b.slice_axis(x, 1, place * units, units)
-
-    if mode.startswith("rnn"):
-        return [b.maximum(total, 0) if mode == "rnn_relu" else b.unary("tanh", total)]
-    if mode == "gru":
-        reset, update = (b.unary("sigmoid", gate(total, place)) for place in (0, 1))
-        candidate = b.unary("tanh", b.add(gate(fed, 2), b.mul(reset, gate(looped, 2))))
-        return [b.add(b.mul(update, b.sub(states[0], candidate)), candidate)]
-    write, forget, read = (b.unary("sigmoid", gate(total, place)) for place in (0, 1, 3))
-    cell = b.add(b.mul(forget, states[1]), b.mul(write, b.unary("tanh", gate(total, 2))))
-    return [b.mul(read, b.unary("tanh", cell)), cell]
-
-
-def _lengths(op: Op, steps: Dim, batch: Dim) -> Value | None:
-    """The length of each sequence, as a column, unless all are plainly whole."""
+def _mask(op: Op, steps: Dim, batch: Dim) -> Value | None:
+    """Which steps of each sequence are real, unless all plainly are."""
     if len(op.inputs) < 5:
         return None
-    b, source = op.b, op.value(4)
-    while (node := b.producer(source)) and node.op in ("broadcast", "reshape"):
-        source = node.inputs[0]
+    b, source = op.b, op.b.unbroadcast(op.value(4))
     if not source.rank and b.equals(source, steps):
         return None
     lengths = b.cast(b.coerce(op.value(4), [batch], "the sequence lengths"), "int64")
     b.check_range(lengths, steps + 1, "a sequence length")
-    return b.expand_dims(lengths, 1)
+    return b.lt(b.expand_dims(b.iota(steps), 1), lengths)
 
 
 @register_op("CudnnRNN CudnnRNNV2", "T", **_ATTRIBUTES)
@@ -79,28 +58,25 @@ def _lengths(op: Op, steps: Dim, batch: Dim) -> Value | None:
 def _recurrent_layer(op: Op) -> Result:
     b, mode = op.b, op.attrs["rnn_mode"]
     order = [0, 1, 2] if op.attrs.get("time_major", True) else [1, 0, 2]
-    x, *first = (b.transpose(ranked(op, i, 3), order) for i in range(3 if mode == "lstm" else 2))
+    x, *first = (b.transpose(op.ranked(i, 3), order) for i in range(3 if mode == "lstm" else 2))
     (steps, batch, inputs), (layers, _, units) = x.shape, first[0].shape
     if isinstance(layers, int) and layers != 1:
         op.refuse(f"only one layer is supported, as Keras writes it, not {layers}")
     first = [b.index(b.coerce(h, [1, batch, units], "a first state"), 0, 0) for h in first]
-    kernel, recurrent, bias, recurrent_bias = _parameters(op, inputs, units)
-    lengths = _lengths(op, steps, batch)
+    kernel, looped, bias, looped_bias = _parameters(op, inputs, units)
 
-    def step(
-        index: Value, states: Sequence[Value], rows: Sequence[Value]
-    ) -> tuple[list[Value], list[Value]]:
-        fed = b.add(b.matmul(rows[0], kernel), bias)
-        following = _step(
-            b, mode, fed, b.add(b.matmul(states[0], recurrent), recurrent_bias), states
-        )
-        if lengths is None:
-            return following, following[:1]
-        live = b.lt(index, lengths)
-        kept = [b.select(live, new, old) for new, old in zip(following, states, strict=True)]
-        return kept, [b.select(live, following[0], 0)]
+    def step(row: Value, states: Results) -> Results:
+        fed = b.add(b.matmul(row, kernel), bias)
+        if mode == "gru":
+            return recurrent.gru_step(
+                b, fed, states[0], looped, looped_bias, order="rzh", reset_after=True
+            )[:1]
+        total = b.add(fed, b.add(b.matmul(states[0], looped), looped_bias))
+        if mode == "lstm":
+            return recurrent.lstm_step(b, total, states[1])[:2]
+        return [activations.relu(b, total) if mode == "rnn_relu" else b.unary("tanh", total)]
 
-    last, (outputs,) = b.scan(steps, first, [x], step)
+    outputs, last = recurrent.run_steps(b, step, x, first, mask=_mask(op, steps, batch))
     hidden, *cell = (b.transpose(b.expand_dims(state, 0), order) for state in last)
     return {
         "output": b.transpose(outputs, order),

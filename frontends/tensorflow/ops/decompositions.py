@@ -9,9 +9,11 @@ import numpy as np
 from ....graph import sizes
 from ....graph.emitter import Type
 from ....graph.ir import Value
+from ....graph.nn.arithmetic import both
+from ....graph.nn.shapes import move_axis, pad_axis
+from ...op_table import OneOf
 from ..op import Op
-from ..registry import OneOf, Result, register_op
-from .formulas import both, move_axis, pad_axis, scalar
+from ..registry import Result, register_op
 
 
 def _apply(op: Op, name: str, inputs: Sequence[Value], *types: Type) -> tuple[Value, ...]:
@@ -119,7 +121,7 @@ def _solve_triangular(op: Op) -> Value:
 def _least_squares(op: Op) -> Value:
     matrix = _matrices(op, 0)
     if op.attrs["fast"]:
-        return _solve(op, "least_squares", matrix, scalar(op, 2))
+        return _solve(op, "least_squares", matrix, op.scalar(2))
     return _solve(op, "least_norm", matrix, op.b.constant(np.finfo(matrix.dtype).eps))
 
 

@@ -6,13 +6,14 @@ import math
 
 from ....graph import sizes
 from ....graph.ir import Value
+from ....graph.nn.arithmetic import both, clamp
+from ....graph.nn.shapes import pad_axis
 from ..op import Op
 from ..registry import Result, register_op
-from .formulas import both, clamp, pad_axis, ranked, scalar
 
 
 def _threshold(op: Op, index: int) -> Value:
-    b, threshold = op.b, scalar(op, index)
+    b, threshold = op.b, op.scalar(index)
     b.check(both(b, b.le(0, threshold), b.le(threshold, 1)), "iou_threshold must be in [0, 1]")
     return threshold
 
@@ -24,11 +25,11 @@ def _threshold(op: Op, index: int) -> Value:
     pad_to_max_output_size=False,
 )
 def _suppress(op: Op) -> Result:
-    b, scores, given = op.b, ranked(op, 1, 1), op.type.endswith("Overlaps")
+    b, scores, given = op.b, op.ranked(1, 1), op.type.endswith("Overlaps")
     boxes = b.coerce(op.value(0), [*scores.shape, scores.shape[0] if given else 4], "the boxes")
-    floor = scalar(op, 4) if len(op.inputs) > 4 else b.constant(-math.inf, "float32")
-    sigma = scalar(op, 5) if len(op.inputs) > 5 else b.constant(0, "float32")
-    inputs = [boxes, scores, scalar(op, 2), scalar(op, 3) if given else _threshold(op, 3)]
+    floor = op.scalar(4) if len(op.inputs) > 4 else b.constant(-math.inf, "float32")
+    sigma = op.scalar(5) if len(op.inputs) > 5 else b.constant(0, "float32")
+    inputs = [boxes, scores, op.scalar(2), op.scalar(3) if given else _threshold(op, 3)]
     count = b.new_symbol()
     types = [("int32", [count]), (scores.dtype, [count])]
     settings = {"given_overlaps": given}
@@ -44,13 +45,13 @@ def _suppress(op: Op) -> Result:
 
 @register_op("CombinedNonMaxSuppression", pad_per_class=False, clip_boxes=True)
 def _suppress_by_class(op: Op) -> Result:
-    b, boxes, scores = op.b, ranked(op, 0, 4), ranked(op, 1, 3)
+    b, boxes, scores = op.b, op.ranked(0, 4), op.ranked(1, 3)
     (batch, count, classes), per_class, total = scores.shape, op.dim(2), op.dim(3)
     boxes = b.coerce(boxes, [batch, count, 1 if boxes.shape[2] == 1 else classes, 4], "the boxes")
     b.require(sizes.minimum(per_class, total), ">=", 1, "the number of boxes to keep")
     if op.attrs["pad_per_class"]:
         total = sizes.minimum(total, per_class * classes)
-    inputs = [boxes, scores, b.size(per_class), b.size(total), _threshold(op, 4), scalar(op, 5)]
+    inputs = [boxes, scores, b.size(per_class), b.size(total), _threshold(op, 4), op.scalar(5)]
     types = [("float32", [batch, total, 4]), *[("float32", [batch, total])] * 2, ("int32", [batch])]
     found, *rest = b.host("detection.suppress_by_class", inputs, types)
     return {

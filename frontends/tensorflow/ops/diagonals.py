@@ -6,9 +6,11 @@ from ....graph import sizes
 from ....graph.builder import Builder
 from ....graph.dtypes import zero
 from ....graph.ir import Value
+from ....graph.nn import shapes
 from ....graph.sizes import Dim
+from ...op_table import OneOf
 from ..op import Op, componentwise
-from ..registry import OneOf, Result, register_op
+from ..registry import Result, register_op
 
 # How diagonals above the main one, and those below it, are aligned when they are stored as rows.
 _ALIGN = OneOf("RIGHT_LEFT", "LEFT_RIGHT", "LEFT_LEFT", "RIGHT_RIGHT")
@@ -26,13 +28,16 @@ def _grid(b: Builder, rows: Dim, columns: Dim) -> tuple[Value, Value]:
 @componentwise
 def _band_part(op: Op) -> Result:
     b, x = op.b, op.value(0)
-    row, column = _grid(b, *x.shape[-2:])
-    for index, distance in ((1, b.sub(row, column)), (2, b.sub(column, row))):
-        width = b.cast(op.value(index), "int64")
-        known = b.known_size(width)
-        if known is None or not sizes.at_most(known, -1):
-            x = b.select(b.binary("or", b.lt(width, 0), b.le(distance, width)), x, _zero(b, x))
-    return x
+
+    def width(index: int) -> Value | None:
+        """A negative one keeps the whole triangle."""
+        given = b.cast(op.value(index), "int64")
+        known = b.known_size(given)
+        if known is not None and sizes.at_most(known, -1):
+            return None
+        return b.select(b.lt(given, 0), 2**62, given)
+
+    return shapes.band(b, x, width(1), width(2))
 
 
 def _band(op: Op, index: int) -> tuple[int, int]:

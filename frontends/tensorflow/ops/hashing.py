@@ -9,7 +9,6 @@ from ....graph.ir import Value
 from ....graph.sizes import Dim
 from ..op import Op
 from ..registry import Result, register_op
-from .formulas import ranked
 from .strings import per_element, sparse_rows
 
 _METHODS = {"": "murmur", "Fast": "farmhash", "Strong": "siphash"}
@@ -33,12 +32,12 @@ def _cross(
     tensors: list[Value] = []
     counts: list[Dim] = []
     for kind, (values, *rest) in zip(kinds, columns, strict=True):
-        tensors.append(ranked(op, values, 2 if kind == "D" else 1))
+        tensors.append(op.ranked(values, 2 if kind == "D" else 1))
         if kind == "S":
             tensors.append(b.coerce(op.value(rest[0]), [*tensors[-1].shape, 2], "a sparse feature"))
             counts.append(op.dims(rest[1])[0])
         elif kind == "R":
-            tensors.append(ranked(op, rest[0], 1))
+            tensors.append(op.ranked(rest[0], 1))
             counts.append(tensors[-1].shape[0] - 1)
         else:
             counts.append(tensors[-1].shape[0])

@@ -7,9 +7,9 @@ from typing import Any
 from ....graph import sizes
 from ....graph.host.audio import transform_length
 from ....graph.ir import Value
+from ...op_table import OneOf
 from ..op import Op
-from ..registry import OneOf, Result, register_op
-from .formulas import ranked
+from ..registry import Result, register_op
 
 # A truncated file is an error whatever the last two say.
 _JPEG = {
@@ -54,14 +54,14 @@ def _decode_image(op: Op) -> Value:
     if "ratio" in attrs:
         settings |= {"ratio": attrs["ratio"], "smooth": attrs["fancy_upscaling"]}
         settings["fast_dct"] = attrs["dct_method"] != "INTEGER_ACCURATE"
-    operands = [ranked(op, 0, 0), *(op.b.coerce(x, [4], "a crop window") for x in op.values[1:])]
+    operands = [op.ranked(0, 0), *(op.b.coerce(x, [4], "a crop window") for x in op.values[1:])]
     shape = [None] * (3 if frames == "all" else 2) + [channels or None]
     return op.b.host("images.decode", operands, [(dtype, shape)], settings)[0]
 
 
 @register_op("ExtractJpegShape", output_type="int32")
 def _jpeg_shape(op: Op) -> Value:
-    (shape,) = op.b.host("images.jpeg_shape", [ranked(op, 0, 0)], [("int64", [3])])
+    (shape,) = op.b.host("images.jpeg_shape", [op.ranked(0, 0)], [("int64", [3])])
     return op.b.cast(shape, op.attrs["output_type"])
 
 
@@ -72,13 +72,13 @@ def _decode_wav(op: Op) -> Result:
         op.refuse("the numbers of samples and channels must be -1 or more")
     types = [("float32", [None if n == -1 else n for n in (samples, channels)]), ("int32", [])]
     settings = {"channels": channels, "samples": samples}
-    audio, rate = op.b.host("audio.decode_wav", [ranked(op, 0, 0)], types, settings)
+    audio, rate = op.b.host("audio.decode_wav", [op.ranked(0, 0)], types, settings)
     return {"audio": audio, "sample_rate": rate}
 
 
 @register_op("AudioSpectrogram", "window_size stride", magnitude_squared=False)
 def _spectrogram(op: Op) -> Value:
-    audio, window, stride = ranked(op, 0, 2), op.attrs["window_size"], op.attrs["stride"]
+    audio, window, stride = op.ranked(0, 2), op.attrs["window_size"], op.attrs["stride"]
     if not 2 <= window <= _MAX_WINDOW or stride < 1:
         op.refuse(f"the window must have 2 to {_MAX_WINDOW:,} samples, and the stride 1 or more")
     samples, channels = audio.shape
@@ -96,7 +96,7 @@ def _spectrogram(op: Op) -> Value:
     dct_coefficient_count=13,
 )
 def _mfcc(op: Op) -> Value:
-    power, rate = ranked(op, 0, 3), ranked(op, 1, 0)
+    power, rate = op.ranked(0, 3), op.ranked(1, 0)
     low, high = op.attrs["lower_frequency_limit"], op.attrs["upper_frequency_limit"]
     bands, count = op.attrs["filterbank_channel_count"], op.attrs["dct_coefficient_count"]
     if not (0 <= low < high < 1e9 and 1 <= count <= bands <= _MAX_BANDS):

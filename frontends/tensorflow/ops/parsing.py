@@ -9,11 +9,11 @@ from dataclasses import dataclass
 from typing import Any
 
 from ....graph import sizes
+from ....graph.builder import HostTypes
 from ....graph.ir import Value
 from ....graph.sizes import Dim, Size
 from ..op import Op
 from ..registry import Result, register_op
-from .formulas import Types, ranked
 
 _SPARSE = ("sparse_indices", "sparse_values", "sparse_shapes")
 _CONTEXT = (*_SPARSE, "dense_values", "ragged_values", "ragged_row_splits")
@@ -68,7 +68,7 @@ class _Parser:
 
     def __init__(self, op: Op) -> None:
         self.op, self.b = op, op.b
-        self.is_single = ranked(op, 0, 0, 1).rank == 0
+        self.is_single = op.ranked(0, 0, 1).rank == 0
         self.batch: Dim = 1 if self.is_single else op.value(0).shape[0]
         self.binds: list[Size] = []
         self.outputs: dict[str, list[Value]] = defaultdict(list)
@@ -77,17 +77,17 @@ class _Parser:
         self.binds.append(self.b.new_symbol())
         return self.binds[-1]
 
-    def _types(self, feature: _Feature, *, is_list: bool) -> Types:
+    def _types(self, feature: _Feature, *, is_list: bool) -> HostTypes:
         dtype, batch = feature.dtype, self.batch
         if feature.layout in ("dense", "padded"):
             steps = [self._new_size()] if is_list or feature.layout == "padded" else []
-            lengths: Types = [("int64", [batch])] if is_list else []
+            lengths: HostTypes = [("int64", [batch])] if is_list else []
             return [(dtype, [batch, *steps, *feature.shape]), *lengths]
         count = self._new_size()
         if feature.layout == "ragged":
             splits = [batch + 1, *([self._new_size()] if is_list else [])]
             return [(dtype, [count]), *((feature.split_dtype, [size]) for size in splits)]
-        extents: Types = [("bool", [self._new_size(), 0]) for _ in range(1 + is_list)]
+        extents: HostTypes = [("bool", [self._new_size(), 0]) for _ in range(1 + is_list)]
         return [("int64", [count, 2 + is_list]), (dtype, [count]), *extents]
 
     def _file(self, feature: _Feature, found: Sequence[Value], prefix: str) -> None:

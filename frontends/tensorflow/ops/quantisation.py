@@ -4,9 +4,11 @@ from __future__ import annotations
 
 from ....graph.builder import Builder, axis_of
 from ....graph.ir import Value
-from ..op import Op
-from ..registry import OneOf, register_op
-from .formulas import along, clamp, widened
+from ....graph.nn.arithmetic import clamp
+from ....graph.nn.shapes import along
+from ...op_table import OneOf
+from ..op import Op, widened
+from ..registry import register_op
 
 _FLOAT32_MAX = 3.4028234663852886e38
 

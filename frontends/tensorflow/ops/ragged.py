@@ -3,11 +3,12 @@
 from __future__ import annotations
 
 from ....graph import sizes
+from ....graph.builder import HostTypes
 from ....graph.ir import Value
+from ....graph.nn.shapes import along, flatten
 from ....graph.sizes import Dim
 from ..op import Op
 from ..registry import Result, register_op
-from .formulas import Types, along, flatten, ranked
 
 _PARTITIONS = {"ROW_SPLITS": "S", "VALUE_ROWIDS": "I"}
 
@@ -30,7 +31,7 @@ def _to_dense(op: Op) -> Value:
     if names[0] == "FIRST_DIM_SIZE":
         rows, names, parts = op.dim(3), names[1:], parts[1:]
     else:
-        rows = ranked(op, 3, 1).shape[0] - 1
+        rows = op.ranked(3, 1).shape[0] - 1
     if not names or not set(names) <= set(_PARTITIONS):
         op.refuse(f"row_partition_types cannot be {list(op.attrs['row_partition_types'])}")
     wanted = _wanted_shape(op, len(parts) + values.rank)
@@ -49,7 +50,7 @@ def _to_dense(op: Op) -> Value:
 def _to_sparse(op: Op) -> Result:
     b, (*splits, values) = op.b, op.values
     count, *inner = values.shape
-    types: Types = [("int64", [count, len(splits) + 1])]
+    types: HostTypes = [("int64", [count, len(splits) + 1])]
     types += [("bool", [None, 0])] * len(splits)
     outer, *extents = b.host("ragged.indices", [b.size(count), *splits], types)
     columns = [b.index(outer, 1, axis) for axis in range(len(splits) + 1)]
@@ -65,9 +66,9 @@ def _to_sparse(op: Op) -> Result:
 
 @register_op("RaggedRange", "T", Tsplits="int64")
 def _range(op: Op) -> Result:
-    b, operands = op.b, [ranked(op, index, 0, 1) for index in range(3)]
+    b, operands = op.b, [op.ranked(index, 0, 1) for index in range(3)]
     (rows,) = b.common_shape([1], *(x.shape for x in operands))
-    types: Types = [(op.attrs["Tsplits"], [rows + 1]), (operands[0].dtype, [None])]
+    types: HostTypes = [(op.attrs["Tsplits"], [rows + 1]), (operands[0].dtype, [None])]
     splits, values = b.host("ragged.range", [b.broadcast(x, [rows]) for x in operands], types)
     return {"rt_nested_splits": splits, "rt_dense_values": values}
 
@@ -79,7 +80,7 @@ def _gather(op: Op) -> Result:
     if indices.rank == 0:
         op.refuse("the indices must have at least one axis")
     b.check_range(rows, splits[0].shape[0] - 1, "an index")
-    types: Types = [(dtype, [rows.shape[0] + 1])]
+    types: HostTypes = [(dtype, [rows.shape[0] + 1])]
     types += [(dtype, [None])] * (len(splits) - 1) + [(values.dtype, [None, *values.shape[1:]])]
     *gathered, values = b.host("ragged.gather", [values, rows, *splits], types)
     uniform = [

@@ -2,16 +2,14 @@
 
 from __future__ import annotations
 
-import math
-from collections.abc import Sequence
-
 from ....graph import dtypes
-from ....graph.builder import Builder, axis_of
 from ....graph.ir import Value
-from ..items import Complex
-from ..op import Op, componentwise
+from ....graph.nn import reductions
+from ....graph.nn.arithmetic import square, wide
+from ....graph.nn.complex_numbers import Complex
+from ....graph.nn.reductions import mean
+from ..op import Op, componentwise, widened
 from ..registry import register_op
-from .formulas import mean, move_axis, pad_axis, square, wide, widened
 
 _KINDS = {"Prod": "mul", "Max": "max", "Min": "min", "Any": "max", "All": "min"}
 
@@ -56,49 +54,17 @@ def _l2_loss(op: Op) -> Value:
     return op.b.mul(op.b.reduce("add", square(op.b, x), range(x.rank)), 0.5)
 
 
-def first_extreme(b: Builder, kind: str, x: Value, axis: int) -> Value:
-    """Unlike the primitive, TensorFlow passes over NaN."""
-    b.require(x.shape[axis_of(axis, x.rank)], ">=", 1, f"finding the {kind}imum of an axis")
-    if x.dtype in dtypes.FLOATS:
-        x = b.select(b.eq(x, x), x, -math.inf if kind == "max" else math.inf)
-    return b.arg(kind, b.cast(x, "uint8") if x.dtype == "bool" else x, axis)
-
-
 @register_op("ArgMax ArgMin", "T Tidx", output_type="int64")
 def _arg(op: Op) -> Value:
-    places = first_extreme(op.b, op.type.removeprefix("Arg").lower(), op.value(0), op.integer(1))
+    kind = op.type.removeprefix("Arg").lower()
+    places = reductions.arg_extreme(op.b, kind, op.value(0), op.integer(1), skip_nan=True)
     return op.b.cast(places, op.attrs["output_type"])
 
 
-def _running_log_sum(b: Builder, x: Value, axis: int) -> Value:
-    def step(
-        _: Value, totals: Sequence[Value], rows: Sequence[Value]
-    ) -> tuple[list[Value], list[Value]]:
-        high, low = b.maximum(totals[0], rows[0]), b.minimum(totals[0], rows[0])
-        added = b.add(high, b.unary("log1p", b.unary("exp", b.sub(low, high))))
-        total = b.select(b.eq(b.unary("abs", high), math.inf), high, added)
-        return [total], [total]
-
-    rows = move_axis(b, wide(b, x), axis, 0)
-    _, (totals,) = b.scan(
-        rows.shape[0], [b.full(rows.shape[1:], -math.inf, rows.dtype)], [rows], step
-    )
-    return b.cast(move_axis(b, totals, 0, axis), x.dtype)
-
-
 def _cumulate(op: Op) -> Value:
-    b, x = op.b, op.value(0)
-    axis = axis_of(op.integer(1), x.rank)
-    if op.attrs["reverse"]:
-        x = b.reverse(x, axis)
-    if op.attrs["exclusive"]:
-        start = {"Cumsum": 0, "Cumprod": 1}.get(op.type, -math.inf)
-        x = b.slice_axis(pad_axis(b, x, axis, 1, 0, start), axis, 0, x.shape[axis])
-    if op.type == "CumulativeLogsumexp":
-        x = _running_log_sum(b, x, axis)
-    else:
-        x = b.cumulate("add" if op.type == "Cumsum" else "mul", x, axis)
-    return b.reverse(x, axis) if op.attrs["reverse"] else x
+    kind = {"Cumsum": "add", "Cumprod": "mul"}.get(op.type, "log_sum_exp")
+    flags = {name: op.attrs[name] for name in ("exclusive", "reverse")}
+    return reductions.cumulate(op.b, kind, op.value(0), op.integer(1), **flags)
 
 
 register_op("Cumsum", "T Tidx", exclusive=False, reverse=False)(componentwise(_cumulate))

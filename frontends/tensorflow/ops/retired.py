@@ -2,26 +2,19 @@
 
 from __future__ import annotations
 
-import dataclasses
 from typing import Any
 
 import numpy as np
 
 from ....graph import sizes
 from ....graph.ir import Value
-from ..items import Item
+from ....graph.nn import arithmetic
+from ....graph.nn.shapes import flatten
+from ...op_table import OneOf
 from ..op import Op
-from ..registry import OneOf, Result, register_op, registered_ops
-from .formulas import flatten, scalar
+from ..registry import Result, register_op
 
 _QUANTISED = {"quint8": "uint8", "qint8": "int8", "quint16": "uint16", "qint16": "int16"}
-
-
-def _as(op: Op, name: str, *inputs: Item, **attrs: Any) -> Any:
-    """Converts the node as another op."""
-    entry = registered_ops()[name]
-    attrs = {**entry.defaults, **attrs}
-    return entry.handler(dataclasses.replace(op, type=name, inputs=inputs, attrs=attrs))
 
 
 @register_op("BoostedTreesBucketize", "num_features")
@@ -31,7 +24,7 @@ def _bucketize(op: Op) -> Result:
     for x, boundaries in zip(op.values[:count], op.values[count:], strict=True):
         column = b.reshape(x, x.shape[:1])
         ordered, row = (b.expand_dims(flatten(b, each), 0) for each in (boundaries, column))
-        places = b.index(_as(op, "LowerBound", ordered, row), 0, 0)
+        places = b.index(op.convert_as("LowerBound", ordered, row), 0, 0)
         buckets.append(b.minimum(places, sizes.maximum(ordered.shape[1] - 1, 0)))
     return buckets
 
@@ -39,7 +32,7 @@ def _bucketize(op: Op) -> Result:
 @register_op("NonMaxSuppression", iou_threshold=0.5)
 def _suppress(op: Op) -> Any:
     threshold = op.b.constant(op.attrs["iou_threshold"], "float32")
-    return _as(op, "NonMaxSuppressionV2", *op.inputs, threshold)
+    return op.convert_as("NonMaxSuppressionV2", *op.inputs, threshold)
 
 
 @register_op("FusedPadConv2D", "T mode strides padding")
@@ -50,9 +43,13 @@ def _padded_convolution(op: Op) -> Any:
     if op.attrs["mode"] not in ("REFLECT", "SYMMETRIC"):
         op.refuse(f"the mode must be REFLECT or SYMMETRIC, not {op.attrs['mode']}")
     if size:
-        x = _as(op, "ResizeBilinear", x, *size, align_corners=op.attrs["resize_align_corners"])
-    x = _as(op, "MirrorPad", op.b.cast(x, weights.dtype), amounts, mode=op.attrs["mode"])
-    return _as(op, "Conv2D", x, weights, strides=op.attrs["strides"], padding=op.attrs["padding"])
+        x = op.convert_as(
+            "ResizeBilinear", x, *size, align_corners=op.attrs["resize_align_corners"]
+        )
+    x = op.convert_as("MirrorPad", op.b.cast(x, weights.dtype), amounts, mode=op.attrs["mode"])
+    return op.convert_as(
+        "Conv2D", x, weights, strides=op.attrs["strides"], padding=op.attrs["padding"]
+    )
 
 
 @register_op(
@@ -65,7 +62,7 @@ def _padded_convolution(op: Op) -> Any:
 )
 def _dequantise(op: Op) -> Value:
     """The Graph Transform Tool stores a frozen graph's weights in 8 bits, behind this op."""
-    b, low, high = op.b, scalar(op, 1), scalar(op, 2)
+    b, low, high = op.b, op.scalar(1), op.scalar(2)
     x, limits = b.cast(op.value(0), "float32"), np.iinfo(_QUANTISED[op.attrs["T"]])
     if op.attrs["mode"] == "SCALED":
         step = b.div(high, limits.max)
@@ -74,9 +71,6 @@ def _dequantise(op: Op) -> Value:
         return b.mul(x, step)
     step = b.div(b.sub(high, low), limits.max - limits.min)
     if op.attrs["mode"] == "MIN_FIRST":  # the range is moved so that zero lies on the grid
-        levels = b.div(low, step)
-        nearest = b.mul(
-            b.unary("floor", b.add(b.unary("abs", levels), 0.5)), b.unary("sign", levels)
-        )
+        nearest = arithmetic.round_half_away(b, b.div(low, step))
         low = b.select(b.eq(low, high), low, b.mul(nearest, step))
     return b.add(b.mul(b.sub(x, limits.min), step), low)

@@ -8,12 +8,14 @@ from typing import Any
 import numpy as np
 
 from ....graph import dtypes, kernels, sizes
-from ....graph.builder import Builder
+from ....graph.builder import Builder, HostTypes
 from ....graph.ir import Value
+from ....graph.nn import reductions
+from ....graph.nn.arithmetic import wide
+from ....graph.nn.shapes import along, flatten
 from ....graph.sizes import Dim
 from ..op import Op, componentwise
 from ..registry import register_op
-from .formulas import Types, along, flatten, ranked, wide
 from .searching import count_of_ids, rows_by_id
 
 _MODES = {"Sum": "add", "Mean": "add", "SqrtN": "add", "Prod": "mul", "Max": "max", "Min": "min"}
@@ -69,7 +71,7 @@ def _sorted(b: Builder, kind: str, rows: Value, ids: Value, count: Dim | None) -
 
 @register_op("SegmentSum SegmentMean SegmentProd SegmentMax SegmentMin", _TYPES)
 def _segment(op: Op) -> Value:
-    return _sorted(op.b, op.type.removeprefix("Segment"), op.value(0), ranked(op, 1, 1), None)
+    return _sorted(op.b, op.type.removeprefix("Segment"), op.value(0), op.ranked(1, 1), None)
 
 
 @register_op(
@@ -79,29 +81,22 @@ def _segment(op: Op) -> Value:
 )
 def _sparse_segment(op: Op) -> Value:
     kind, counted, _ = op.type.removeprefix("SparseSegment").partition("With")
-    rows = op.b.gather(op.value(0), ranked(op, 1, 1))
-    return _sorted(op.b, kind, rows, ranked(op, 2, 1), op.dim(3) if counted else None)
+    rows = op.b.gather(op.value(0), op.ranked(1, 1))
+    return _sorted(op.b, kind, rows, op.ranked(2, 1), op.dim(3) if counted else None)
 
 
 def _counts(op: Op, bins: Value, rows: Value | None = None, row_count: Dim = 1) -> Value:
     """Counts for each row, if any, and bin. The op's last inputs are the size and the weights."""
     b, size, weights = op.b, op.dim(len(op.inputs) - 2), op.values[-1]
-    bins = b.cast(bins, "int64")
-    b.check(b.le(0, bins), "the values to count must not be negative")
     binary = op.attrs.get("binary_output", False)
     if binary or 0 in weights.shape:
-        weights = b.full(bins.shape, 1, weights.dtype)
+        weights = b.constant(1, weights.dtype)
     elif not b.same(given := sizes.product(weights.shape), count := sizes.product(bins.shape)):
         # Weights that turn out to be empty count as ones. Clamped indices then all read that one.
         b.require(given * (given - count), "==", 0, "counting with weights")
         padded = b.pad(flatten(b, weights), [0], [1], 1)
         weights = b.gather(padded, b.iota(count), checked=False)
-    places = (
-        bins if rows is None else b.select(b.lt(bins, size), b.add(b.mul(rows, size), bins), -1)
-    )
-    zeros = b.full([row_count * size], 0, weights.dtype)
-    counts = b.scatter(zeros, flatten(b, places), flatten(b, weights), "set" if binary else "add")
-    return counts if rows is None else b.reshape(counts, [row_count, size])
+    return reductions.bincount(b, bins, size, weights, rows and (rows, row_count), binary=binary)
 
 
 @register_op("Bincount", "T")
@@ -111,7 +106,7 @@ def _bincount(op: Op) -> Value:
 
 @register_op("DenseBincount", "T Tidx", binary_output=False)
 def _dense_bincount(op: Op) -> Value:
-    bins = ranked(op, 0, 0, 1, 2)
+    bins = op.ranked(0, 0, 1, 2)
     if bins.rank < 2:
         return _counts(op, bins)
     return _counts(op, bins, op.b.expand_dims(op.b.iota(bins.shape[0]), 1), bins.shape[0])
@@ -119,7 +114,7 @@ def _dense_bincount(op: Op) -> Value:
 
 @register_op("SparseBincount", "T Tidx", binary_output=False)
 def _sparse_bincount(op: Op) -> Value:
-    indices, bins = ranked(op, 0, 2), ranked(op, 1, 1)
+    indices, bins = op.ranked(0, 2), op.ranked(1, 1)
     if indices.shape[1] == 1:
         return _counts(op, bins)
     rows, row_count = op.b.index(indices, 1, 0), op.dims(2)[0]
@@ -129,8 +124,8 @@ def _sparse_bincount(op: Op) -> Value:
 
 @register_op("RaggedBincount", "T Tidx", binary_output=False)
 def _ragged_bincount(op: Op) -> Value:
-    b, splits, bins = op.b, ranked(op, 0, 1), ranked(op, 1, 1)
-    types: Types = [("int64", [bins.shape[0], 2]), ("bool", [None, 0])]
+    b, splits, bins = op.b, op.ranked(0, 1), op.ranked(1, 1)
+    types: HostTypes = [("int64", [bins.shape[0], 2]), ("bool", [None, 0])]
     indices, _ = b.host("ragged.indices", [b.size(bins.shape[0]), splits], types)
     return _counts(op, bins, b.index(indices, 1, 0), splits.shape[0] - 1)
 

@@ -3,41 +3,38 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Sequence
 
-import numpy as np
-
-from ....graph import dtypes, sizes
-from ....graph.builder import Builder, axis_of, replaced
+from ....graph import sizes
+from ....graph.builder import axis_of
 from ....graph.dtypes import zero
-from ....graph.ir import Value
-from ....graph.sizes import Dim, Shape
-from ..items import Complex, TensorList
+from ....graph.nn import shapes
+from ....graph.nn.complex_numbers import Complex
+from ....graph.nn.shapes import inverse, move_axis
+from ....graph.sizes import Dim
+from ...op_table import OneOf
+from ..items import TensorList
 from ..op import Op, componentwise
-from ..registry import OneOf, Result, register_op
+from ..registry import Result, register_op
 
 MAX_PARTS = 65_536
-
-
-def _shape_of(op: Op, index: int) -> Shape:
-    item = op.inputs[index]
-    return item.shape if isinstance(item, Complex) else op.value(index).shape
 
 
 @register_op("Shape", "T", out_type="int32")
 @register_op("ShapeN", "T N", out_type="int32")
 def _shape(op: Op) -> Result:
-    return [op.b.size_vector(_shape_of(op, i), op.attrs["out_type"]) for i in range(len(op.inputs))]
+    return [
+        op.b.size_vector(op.tensor(i).shape, op.attrs["out_type"]) for i in range(len(op.inputs))
+    ]
 
 
 @register_op("Size", "T", out_type="int32")
 def _size(op: Op) -> Result:
-    return op.b.size(sizes.product(_shape_of(op, 0)), op.attrs["out_type"])
+    return op.b.size(sizes.product(op.tensor(0).shape), op.attrs["out_type"])
 
 
 @register_op("Rank", "T")
 def _rank(op: Op) -> Result:
-    return op.b.constant(len(_shape_of(op, 0)), "int32")
+    return op.b.constant(len(op.tensor(0).shape), "int32")
 
 
 @register_op("Reshape", "T", Tshape="int32")
@@ -68,13 +65,7 @@ def _expand_dims(op: Op) -> Result:
 @register_op("Squeeze", "T", squeeze_dims=())
 @componentwise
 def _squeeze(op: Op) -> Result:
-    x = op.value(0)
-    axes = {axis_of(axis, x.rank) for axis in op.attrs["squeeze_dims"]}
-    if not axes:
-        reason = "the rank after tf.squeeze without an axis"
-        axes = {axis for axis, dim in enumerate(x.shape) if op.b.is_one(dim, reason)}
-    x = op.b.coerce(x, [1 if a in axes else dim for a, dim in enumerate(x.shape)], "squeezing")
-    return op.b.reshape(x, [dim for axis, dim in enumerate(x.shape) if axis not in axes])
+    return shapes.squeeze(op.b, op.value(0), op.attrs["squeeze_dims"] or None)
 
 
 @register_op("Transpose ConjugateTranspose", "T", Tperm="int32")
@@ -128,50 +119,9 @@ def _empty(op: Op) -> Result:
     return op.b.full(op.dims(0), zero(op.attrs["dtype"]), op.attrs["dtype"])
 
 
-def _range_length(op: Op, start: Value, limit: Value, delta: Value) -> Dim:
-    b = op.b
-    first, last, step = (b.known_size(value) for value in (start, limit, delta))
-    if step == 0:
-        op.refuse("its step is 0")
-    if first is not None and last is not None and isinstance(step, int):
-        distance = last - first if step > 0 else first - last
-        b.require(distance, ">=", 0, "tf.range")
-        return sizes.ceildiv(distance, abs(step))
-    if first == 0 and step == 1:
-        return b.bind_size(limit)
-    b.check(b.ne(delta, 0), "the step of tf.range is 0")
-    gap = b.sub(limit, start)
-    is_forward = b.eq(b.lt(0, delta), b.lt(0, gap))
-    b.check(b.binary("or", is_forward, b.eq(gap, 0)), "tf.range steps away from its limit")
-    if start.dtype in dtypes.FLOATS:
-        length = b.cast(b.unary("ceil", b.unary("abs", b.div(gap, delta))), "int64")
-    else:
-        stride = b.unary("abs", delta)
-        length = b.div(b.add(b.unary("abs", gap), b.sub(stride, 1)), stride)
-    return b.bind_size(length)
-
-
-def _as_size(b: Builder, value: Value) -> Value:
-    """An integer scalar for a float one that is a whole constant or a size, or else itself."""
-    node, known = b.producer(value), b.constant_value(value)
-    if node and node.op == "cast" and b.known_size(node.inputs[0]) is not None:
-        return node.inputs[0]
-    if known is not None and math.isfinite(known) and known == int(known) and abs(known) < 2**24:
-        return b.constant(int(known), "int64")
-    return value
-
-
 @register_op("Range", Tidx="int32")
 def _range(op: Op) -> Result:
-    b = op.b
-    start, _, delta = bounds = [b.reshape(value, ()) for value in op.values]
-    # Position encodings count in floats, up to a length that is cast to one.
-    if start.dtype in dtypes.FLOATS:
-        whole = [_as_size(b, value) for value in bounds]
-        bounds = whole if all(b.known_size(value) is not None for value in whole) else bounds
-    steps = b.iota(_range_length(op, *bounds), start.dtype)
-    steps = steps if b.known_size(delta) == 1 else b.mul(steps, delta)
-    return steps if b.known_size(start) == 0 else b.add(steps, start)
+    return shapes.arange(op.b, *map(op.scalar, range(3)), strict=True)
 
 
 @register_op("LinSpace", "T", Tidx="int32")
@@ -198,10 +148,7 @@ def _parts(op: Op, attribute: str) -> int:
 @register_op("Unpack", "T num", axis=0)
 @componentwise
 def _unpack(op: Op) -> Result:
-    x, count = op.value(0), _parts(op, "num")
-    axis = axis_of(op.attrs["axis"], x.rank)
-    x = op.b.coerce(x, replaced(x.shape, axis, count), "unstacking")
-    return [op.b.index(x, axis, place) for place in range(count)]
+    return shapes.unstack(op.b, op.value(0), op.attrs["axis"], _parts(op, "num"))
 
 
 @register_op("Concat", "T N")
@@ -215,22 +162,10 @@ def _concat(op: Op) -> Result:
     return op.b.concat(parts, op.integer(0 if is_first else len(parts)))
 
 
-def _cut(b: Builder, x: Value, axis: int, lengths: Sequence[Dim]) -> list[Value]:
-    b.require(x.shape[axis], "==", sum(lengths), "splitting")
-    parts: list[Value] = []
-    start: Dim = 0
-    for length in lengths:
-        parts.append(b.slice_axis(x, axis, start, length))
-        start = start + length
-    return parts
-
-
 @register_op("Split", "T num_split")
 @componentwise
 def _split(op: Op) -> Result:
-    x, count = op.value(1), _parts(op, "num_split")
-    axis = axis_of(op.integer(0), x.rank)
-    return _cut(op.b, x, axis, [x.shape[axis] // count] * count)
+    return shapes.split(op.b, op.value(1), op.integer(0), _parts(op, "num_split"))
 
 
 @register_op("SplitV", "T num_split", Tlen="int64")
@@ -246,38 +181,22 @@ def _split_unevenly(op: Op) -> Result:
         taken = b.reduce("add", b.maximum(given, 0), [0])
         full = b.select(is_free, b.sub(b.size(x.shape[axis], given.dtype), taken), given)
         parts = [b.bind_size(b.element(full, i)) if d is None else d for i, d in enumerate(known)]
-        return _cut(b, x, axis, parts)
-    lengths = op.dims(1)
-    rest = x.shape[axis] - sum(length for length in lengths if length != -1)
-    return _cut(op.b, x, axis, [rest if length == -1 else length for length in lengths])
+        return shapes.split(b, x, axis, parts)
+    return shapes.split(b, x, axis, op.dims(1))
 
 
 @register_op("Tile", "T", Tmultiples="int32")
 @componentwise
 def _tile(op: Op) -> Result:
-    b, x = op.b, op.value(0)
-    pairs = list(zip(op.dims(1), x.shape, strict=True))
-    # An axis is added only where a broadcast of the axis itself will not do.
-    narrow = [d for times, dim in pairs for d in ((dim,) if 1 in (times, dim) else (1, dim))]
-    wide = [d for pair in pairs for d in ((pair[0] * pair[1],) if 1 in pair else pair)]
-    return b.reshape(b.broadcast(b.reshape(x, narrow), wide), [times * dim for times, dim in pairs])
+    return shapes.tile(op.b, op.value(0), op.dims(1))
 
 
 @register_op("SpaceToDepth DepthToSpace", "T block_size", data_format=OneOf("NHWC", "NCHW"))
 def _move_depth(op: Op) -> Result:
-    b, x, block = op.b, op.value(0), op.attrs["block_size"]
-    is_channels_first = op.attrs["data_format"] == "NCHW"
-    x = b.transpose(x, (0, 2, 3, 1)) if is_channels_first else x
-    batch, height, width, depth = x.shape
-    if op.type == "SpaceToDepth":
-        split = (batch, height // block, block, width // block, block, depth)
-        joined = (batch, height // block, width // block, depth * block**2)
-        b.require(height % block + width % block, "==", 0, "tf.nn.space_to_depth")
-    else:
-        split = (batch, height, width, block, block, depth // block**2)
-        joined = (batch, height * block, width * block, depth // block**2)
-    x = b.reshape(b.transpose(b.reshape(x, split), (0, 1, 3, 2, 4, 5)), joined)
-    return b.transpose(x, (0, 3, 1, 2)) if is_channels_first else x
+    b, channels = op.b, op.attrs["data_format"].index("C")
+    move = shapes.space_to_depth if op.type == "SpaceToDepth" else shapes.depth_to_space
+    y = move(b, move_axis(b, op.value(0), channels, -1), op.attrs["block_size"])
+    return move_axis(b, y, -1, channels)
 
 
 def _blocks(op: Op) -> tuple[list[int], list[Dim], list[Dim]]:
@@ -313,7 +232,7 @@ def _batch_to_space(op: Op) -> Result:
     b, x, (block, low, high) = op.b, op.value(0), _blocks(op)
     batch = x.shape[0] // math.prod(block)
     split = b.reshape(x, (*block, batch, *x.shape[1:]))
-    moved = b.transpose(split, np.argsort(_space_to_batch_order(len(block), x.rank)).tolist())
+    moved = b.transpose(split, inverse(_space_to_batch_order(len(block), x.rank)))
     space = [dim * size for dim, size in zip(x.shape[1:], block, strict=False)]
     x = b.reshape(moved, (batch, *space, *x.shape[1 + len(block) :]))
     return b.slice(x, low, [dim - a - z for dim, a, z in zip(x.shape, low, high, strict=True)])

@@ -6,17 +6,17 @@ import math
 from collections.abc import Sequence
 
 from ....graph import sizes
-from ....graph.builder import Builder, axis_of, replaced
+from ....graph.builder import Builder, HostTypes, axis_of, replaced
 from ....graph.ir import Value
+from ....graph.nn.shapes import flatten
 from ....graph.sizes import Dim
 from ..op import Op
 from ..registry import Result, register_op
-from .formulas import Types, flatten, ranked, scalar
 
 
 def _parts(op: Op, indices: int, values: int, shape: int) -> tuple[Value, Value, list[Dim]]:
     """The inputs at these places as one sparse tensor."""
-    dims, items = op.dims(shape), ranked(op, values, 1)
+    dims, items = op.dims(shape), op.ranked(values, 1)
     places = op.b.coerce(op.value(indices), [items.shape[0], len(dims)], "a sparse tensor")
     return places, items, dims
 
@@ -33,18 +33,18 @@ def _offsets(b: Builder, indices: Value, dims: Sequence[Dim]) -> Value:
 
 @register_op("SparseToDense", "T Tindices", validate_indices=True)
 def _to_dense(op: Op) -> Value:
-    b, indices, dims, values = op.b, ranked(op, 0, 0, 1, 2), op.dims(1), op.value(2)
+    b, indices, dims, values = op.b, op.ranked(0, 0, 1, 2), op.dims(1), op.value(2)
     count = indices.shape[0] if indices.rank else 1
     if values.rank:
         values = b.coerce(values, [count], "a sparse tensor")
-    inputs = [b.reshape(indices, [count, len(dims)]), b.size_vector(dims), values, scalar(op, 3)]
+    inputs = [b.reshape(indices, [count, len(dims)]), b.size_vector(dims), values, op.scalar(3)]
     settings = {"validate": op.attrs["validate_indices"]}
     return b.host("sparse.to_dense", inputs, [(values.dtype, dims)], settings)[0]
 
 
 @register_op("SparseReshape")
 def _reshape(op: Op) -> Result:
-    b, indices, old, new = op.b, ranked(op, 0, 2), op.dims(1), op.dims(2)
+    b, indices, old, new = op.b, op.ranked(0, 2), op.dims(1), op.dims(2)
     b.require(indices.shape[1], "==", len(old), "a sparse tensor")
     if -1 in new:
         axis = new.index(-1)
@@ -58,13 +58,13 @@ def _reshape(op: Op) -> Result:
 
 def _fill(op: Op, indices: Value, values: Value, rows: Dim) -> tuple[Value, ...]:
     b, count = op.b, op.b.new_symbol()
-    types: Types = [
+    types: HostTypes = [
         ("int64", [count, indices.shape[1]]),
         (values.dtype, [count]),
         ("bool", [rows]),
         ("int64", [values.shape[0]]),
     ]
-    inputs = [indices, values, b.size(rows), scalar(op, 3)]
+    inputs = [indices, values, b.size(rows), op.scalar(3)]
     return b.host("sparse.fill_empty_rows", inputs, types, binds=[count])
 
 
@@ -73,22 +73,22 @@ _FILLED = ("output_values", "empty_row_indicator", "reverse_index_map")
 
 @register_op("SparseFillEmptyRows", "T")
 def _fill_empty_rows(op: Op) -> Result:
-    values = ranked(op, 1, 1)
-    indices = op.b.coerce(op.value(0), [*values.shape, *ranked(op, 2, 1).shape], "a sparse tensor")
+    values = op.ranked(1, 1)
+    indices = op.b.coerce(op.value(0), [*values.shape, *op.ranked(2, 1).shape], "a sparse tensor")
     rows = op.b.bind_size(op.b.index(op.value(2), 0, 0))
     return dict(zip(("output_indices", *_FILLED), _fill(op, indices, values, rows), strict=True))
 
 
 @register_op("RaggedFillEmptyRows", "T")
 def _fill_empty_ragged_rows(op: Op) -> Result:
-    b, values = op.b, ranked(op, 1, 1)
+    b, values = op.b, op.ranked(1, 1)
     ids = b.expand_dims(b.coerce(op.value(0), values.shape, "a ragged tensor"), 1)
     indices, *rest = _fill(op, ids, values, op.dim(2))
     return {"output_value_rowids": b.index(indices, 1, 0), **dict(zip(_FILLED, rest, strict=True))}
 
 
 def _reordered(b: Builder, indices: Value, values: Value) -> dict[str, Value]:
-    types: Types = [(x.dtype, x.shape) for x in (indices, values)]
+    types: HostTypes = [(x.dtype, x.shape) for x in (indices, values)]
     indices, values = b.host("sparse.reorder", [indices, values], types)
     return {"output_indices": indices, "output_values": values}
 
@@ -121,7 +121,7 @@ def _slice(op: Op) -> Result:
         sizes.maximum(sizes.minimum(dim - start, size), 0)
         for dim, start, size in zip(dims, op.dims(3), op.dims(4), strict=True)
     ]
-    types: Types = [("int64", [count, len(dims)]), (values.dtype, [count])]
+    types: HostTypes = [("int64", [count, len(dims)]), (values.dtype, [count])]
     indices, values = b.host(
         "sparse.slice", [indices, values, *op.values[3:]], types, binds=[count]
     )
@@ -134,7 +134,7 @@ def _slice(op: Op) -> Result:
 
 @register_op("SparseTensorDenseMatMul", "T Tindices", adjoint_a=False, adjoint_b=False)
 def _matmul(op: Op) -> Value:
-    b, (indices, values, dims), dense = op.b, _parts(op, 0, 1, 2), ranked(op, 3, 2)
+    b, (indices, values, dims), dense = op.b, _parts(op, 0, 1, 2), op.ranked(3, 2)
     if len(dims) != 2:
         op.refuse("the sparse operand must be a matrix")
     outer = int(op.attrs["adjoint_a"])

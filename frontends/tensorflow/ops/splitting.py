@@ -6,14 +6,13 @@ from .. import lists
 from ..items import TensorList
 from ..op import Op
 from ..registry import register_op
-from .formulas import ranked
 
 
 @register_op("TensorListSplit", "element_dtype shape_type")
 @register_op("TensorArraySplitV3", "T")
 def _split(op: Op) -> TensorList:
     b, is_array = op.b, op.type == "TensorArraySplitV3"
-    x, lengths = op.value(int(is_array)), ranked(op, 2, 1)
+    x, lengths = op.value(int(is_array)), op.ranked(2, 1)
     (count,), (rows, *rest) = lengths.shape, x.shape
     grows = is_array and op.item(3, TensorList).grows
     if is_array:

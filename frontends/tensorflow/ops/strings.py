@@ -7,13 +7,13 @@ from typing import Any
 
 from ....base.errors import InputError
 from ....graph import dtypes, sizes
-from ....graph.builder import Builder, axis_of
+from ....graph.builder import Builder, HostTypes, axis_of
 from ....graph.ir import Value
 from ....graph.sizes import Dim
+from ...op_table import OneOf
 from ..op import Op
-from ..registry import OneOf, Result, register_op
+from ..registry import Result, register_op
 from .arithmetic import join_strings
-from .formulas import Types, ranked, scalar
 from .searching import rows_by_id
 
 MAX_NGRAM_WIDTH = 1024
@@ -35,7 +35,7 @@ def sparse_rows(
 ) -> tuple[Value, Value, Value]:
     """The indices, values and shape of a sparse matrix, from a host function that binds a width."""
     count = b.new_symbol()
-    types: Types = [("int64", [count, 2]), (dtype, [count]), ("bool", [None, 0])]
+    types: HostTypes = [("int64", [count, 2]), (dtype, [count]), ("bool", [None, 0])]
     indices, values, width = b.host(function, inputs, types, settings, [count])
     return indices, values, b.size_vector([rows, width.shape[0]])
 
@@ -96,8 +96,8 @@ def _join_segments(op: Op) -> Value:
 
 
 def _split(op: Op, function: str, **settings: Any) -> Result:
-    x = ranked(op, 0, 1)
-    parts = sparse_rows(op.b, function, [x, scalar(op, 1)], x.shape[0], "string", **settings)
+    x = op.ranked(0, 1)
+    parts = sparse_rows(op.b, function, [x, op.scalar(1)], x.shape[0], "string", **settings)
     return dict(zip(("indices", "values", "shape"), parts, strict=True))
 
 
@@ -116,7 +116,7 @@ def _split_at(op: Op) -> Result:
     "separator ngram_widths left_pad right_pad pad_width preserve_short_sequences Tsplits",
 )
 def _ngrams(op: Op) -> Result:
-    values, splits, attrs = ranked(op, 0, 1), ranked(op, 1, 1), op.attrs
+    values, splits, attrs = op.ranked(0, 1), op.ranked(1, 1), op.attrs
     if min(attrs["ngram_widths"], default=1) < 1:
         op.refuse("ngram_widths must be positive")
     if max([attrs["pad_width"], *attrs["ngram_widths"]]) > MAX_NGRAM_WIDTH:
@@ -129,7 +129,7 @@ def _ngrams(op: Op) -> Result:
         "padding": attrs["pad_width"],
         "keep_short": attrs["preserve_short_sequences"],
     }
-    types: Types = [("string", (None,)), (splits.dtype, splits.shape)]
+    types: HostTypes = [("string", (None,)), (splits.dtype, splits.shape)]
     grams, gram_splits = op.b.host("strings.ngrams", [values, splits], types, settings)
     return {"ngrams": grams, "ngrams_splits": gram_splits}
 
@@ -141,7 +141,7 @@ def _regex_operands(op: Op, *names: str) -> list[Value]:
     if op.type.startswith("Static"):
         operands = [op.b.constant(op.raw(name), "string") for name in names]
     else:
-        operands = [scalar(op, index + 1) for index in range(len(names))]
+        operands = [op.scalar(index + 1) for index in range(len(names))]
     known = [op.b.constant_value(x) for x in operands]
     pattern, rewrite, *_ = [*(b"" if x is None else x.item() for x in known), b""]
     try:
@@ -221,7 +221,7 @@ def _decoded(op: Op, split_dtype: str) -> tuple[Value, ...]:
     b, x, count = op.b, op.value(0), op.b.new_symbol()
     if op.attrs["input_encoding"].lower() not in _UTF8:
         op.refuse(f"input_encoding must be UTF-8, not {op.attrs['input_encoding']}")
-    types: Types = [
+    types: HostTypes = [
         (split_dtype, [sizes.product(x.shape) + 1]),
         ("int32", [count]),
         ("int64", [count]),
@@ -239,7 +239,7 @@ def _encoded(op: Op, codes: Value, splits: Value, errors: str) -> Value:
     if encoding not in ("UTF-8", "UTF-16-BE", "UTF-32-BE"):
         op.refuse(f"output_encoding cannot be {encoding}")
     settings = {"encoding": encoding, "errors": errors, "replacement": _replacement(op)}
-    types: Types = [("string", [splits.shape[0] - 1])]
+    types: HostTypes = [("string", [splits.shape[0] - 1])]
     return op.b.host("codecs.to_unicode", [codes, splits], types, settings)[0]
 
 
@@ -256,7 +256,7 @@ def _unicode_decode(op: Op) -> Result:
 
 @register_op("UnicodeEncode", "output_encoding Tsplits", errors=_ERRORS, replacement_char=0xFFFD)
 def _unicode_encode(op: Op) -> Value:
-    return _encoded(op, ranked(op, 0, 1), ranked(op, 1, 1), op.attrs["errors"])
+    return _encoded(op, op.ranked(0, 1), op.ranked(1, 1), op.attrs["errors"])
 
 
 @register_op("UnicodeTranscode", "input_encoding output_encoding", **_DECODING)

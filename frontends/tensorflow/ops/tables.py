@@ -11,9 +11,9 @@ from ....graph import dtypes, sizes
 from ....graph.dtypes import Array
 from ....graph.host.codecs import number_parser
 from ....graph.ir import Value
+from ....graph.nn.shapes import flatten
 from ..op import Op
 from ..registry import Result, register_op
-from .formulas import flatten
 
 MAX_VOCABULARY_BYTES = 2**31
 _LINE_NUMBER, _WHOLE_LINE = -1, -2

@@ -6,7 +6,8 @@ from collections.abc import Hashable
 
 from ....graph.ir import Value
 from ....graph.model import Variable
-from ..items import Complex, Handle, Item, Missing, Saved, Table
+from ....graph.nn.complex_numbers import Complex
+from ..items import Handle, Item, Missing, Saved, Table
 from ..op import Op
 from ..registry import Result, register_op
 

@@ -8,11 +8,18 @@ from collections.abc import Callable
 from ....graph import sizes
 from ....graph.builder import Builder
 from ....graph.ir import Value
+from ....graph.nn import resize
+from ....graph.nn.arithmetic import both, clamp, lerp
+from ....graph.nn.shapes import along, flatten
 from ....graph.sizes import Dim
+from ...op_table import OneOf
 from ..op import Op
-from ..registry import OneOf, register_op
-from .formulas import along, both, clamp, flatten, ranked
-from .resizing import lerp, target_size
+from ..registry import register_op
+
+
+def _target_size(op: Op, index: int) -> list[Dim]:
+    resize.require_images(op.b, op.value(0), size := op.dims(index))
+    return size
 
 
 def _crop_positions(b: Builder, boxes: Value, axis: int, have: Dim, want: Dim) -> Value:
@@ -41,7 +48,7 @@ def _inside(b: Builder, x: Value, rows: Value, columns: Value) -> Value:
 
 @register_op("CropAndResize", "T", method=OneOf("bilinear", "nearest"), extrapolation_value=0.0)
 def _crop_and_resize(op: Op) -> Value:
-    b, target, x, owners = op.b, target_size(op, 3), op.value(0), ranked(op, 2, 1)
+    b, target, x, owners = op.b, _target_size(op, 3), op.value(0), op.ranked(2, 1)
     boxes = b.coerce(op.value(1), [*owners.shape, 4], "the boxes to crop")
     b.check(b.lt(b.unary("abs", boxes), math.inf), "the boxes to crop must be finite")
     b.check_range(owners, x.shape[0], "a box's image")
@@ -86,7 +93,7 @@ def _folded(b: Builder, at: Value, size: Dim, mode: str) -> Value:
     fill_mode=OneOf("CONSTANT", "REFLECT", "WRAP", "NEAREST"),
 )
 def _projective_transform(op: Op) -> Value:
-    b, (height, width), x, matrices = op.b, target_size(op, 2), op.value(0), ranked(op, 1, 2)
+    b, (height, width), x, matrices = op.b, _target_size(op, 2), op.value(0), op.ranked(1, 2)
     matrices = b.broadcast(matrices, [x.shape[0], 8])
     fill = b.cast(op.value(3), x.dtype) if len(op.inputs) > 3 else b.constant(0, x.dtype)
     terms = [along(b, b.index(matrices, 1, index), 0, 3) for index in range(8)]

@@ -3,9 +3,11 @@
 from __future__ import annotations
 
 from ....graph.ir import Value
-from ..items import Complex, Missing
+from ....graph.nn.complex_numbers import Complex
+from ...op_table import OneOf
+from ..items import Missing
 from ..op import Op
-from ..registry import OneOf, Result, register_op
+from ..registry import Result, register_op
 
 # Earlier modules promise no compatibility, and later ones may be called in another way.
 _VERSIONS = range(4, 11)

@@ -13,13 +13,14 @@ from cellmill.base.errors import ConfigError, InputError, ModelError
 from cellmill.formats import CheckpointReader
 from cellmill.formats.dtypes import type_of
 from cellmill.formats.saved_model.reader import read_saved_model
+from cellmill.frontends.op_table import UnsupportedModelError
 from cellmill.frontends.tensorflow.cells import (
-    UnsupportedModelError,
     import_saved_model,
     import_subgraph,
 )
 from cellmill.frontends.tensorflow.library import MAX_NESTING
 from cellmill.graph import register_op
+from cellmill.graph.extensions import TENSORFLOW_OPS
 
 X = np.float32([[-1, 0.5, 2]])
 
@@ -295,6 +296,11 @@ def test_the_example_adds_ops(model, imported, monkeypatch):
     np.testing.assert_allclose(waved, X + np.sin(X) ** 2, rtol=1e-6)
 
 
-def test_a_taken_name_cannot_be_registered():
-    with pytest.raises(ValueError, match="'Reshape' is already registered"):
-        register_op("Reshape")(lambda op: None)
+def test_a_plug_in_replaces_a_built_in_op_but_not_another_plug_in(model, imported, monkeypatch):
+    monkeypatch.setattr(TENSORFLOW_OPS, "entries", {})
+    register_op("Neg", "T")(lambda op: op.b.add(op.value(0), 1))
+    np.testing.assert_array_equal(
+        call(imported(model, ["x"], {"y": model.op("Neg", "x")}), X)[0], X + 1
+    )
+    with pytest.raises(ValueError, match="'Neg' is already registered"):
+        register_op("Neg")(lambda op: None)

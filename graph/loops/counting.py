@@ -6,12 +6,11 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from functools import reduce
 
-from ....graph import sizes
-from ....graph.builder import Builder
-from ....graph.ir import Graph, Node, Value
-from ....graph.rewrite import prune
-from ....graph.sizes import Dim
-from ..items import Item
+from .. import sizes
+from ..builder import Builder
+from ..ir import Graph, Node, Value
+from ..rewrite import prune
+from ..sizes import Dim
 
 
 @dataclass(frozen=True)
@@ -72,7 +71,7 @@ class Count:
 
 
 def find_counters(
-    b: Builder, first: Sequence[Item], before: Sequence[Item], after: Sequence[Item]
+    b: Builder, first: Sequence[object], before: Sequence[object], after: Sequence[object]
 ) -> dict[int, Counter]:
     """Finds the carried integers to which each trip adds a constant, by their place."""
     counters = {}

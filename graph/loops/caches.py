@@ -1,6 +1,6 @@
 """Compiles a counted loop that reads a value which it also lengthens, such as a cache of keys.
 
-The value lives in a buffer with room for all trips, and `graph.padding` rewrites what reads it.
+The value lives in a buffer with room for all trips, and `padding.py` rewrites what reads it.
 """
 
 from __future__ import annotations
@@ -8,13 +8,14 @@ from __future__ import annotations
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
-from ....graph import dtypes, padding, sizes
-from ....graph.builder import Builder, replaced
-from ....graph.ir import SIZES_DO_NOT_FIT, Constraint, Graph, Value
-from ....graph.padding import TRIP
-from ....graph.partition import needs_host
-from ....graph.rewrite import prune, rewrite
-from ....graph.sizes import Dim
+from .. import dtypes, sizes
+from ..builder import Builder, replaced
+from ..ir import SIZES_DO_NOT_FIT, Constraint, Graph, Value
+from ..partition import needs_host
+from ..rewrite import prune, rewrite
+from ..sizes import Dim
+from . import padding
+from .padding import TRIP
 from .scans import Append
 
 

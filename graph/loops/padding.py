@@ -11,11 +11,11 @@ from dataclasses import replace
 from functools import reduce
 from typing import Any
 
-from . import primitives, sizes
-from .builder import Builder, replaced
-from .ir import Graph, Node, Value
-from .kernels import identity
-from .sizes import Atom, Dim, Shape
+from .. import primitives, sizes
+from ..builder import Builder, replaced
+from ..ir import Graph, Node, Value
+from ..kernels import identity
+from ..sizes import Atom, Dim, Shape
 
 # The symbol for the number of trips so far.
 TRIP = "trip"

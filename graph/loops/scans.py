@@ -9,12 +9,12 @@ from collections import Counter
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
-from ....graph.builder import Builder, replaced
-from ....graph.dtypes import zero
-from ....graph.emitter import Linear
-from ....graph.ir import Graph, Node, Value, types_of
-from ....graph.rewrite import prune
-from ....graph.sizes import Dim, maximum
+from ..builder import Builder, replaced
+from ..dtypes import zero
+from ..emitter import Linear
+from ..ir import Graph, Node, Value, types_of
+from ..rewrite import prune
+from ..sizes import Dim, maximum
 
 
 def _sequence(b: Builder, source: Value, axis: int, line: Linear, length: Dim, safe: bool) -> Value:
@@ -45,9 +45,7 @@ def _reads(b: Builder, body: Graph, length: Dim, is_bounded: bool) -> dict[Node,
 
 
 def _is_zeros(b: Builder, value: Value) -> bool:
-    while (node := b.producer(value)) and node.op in ("broadcast", "reshape"):
-        value = node.inputs[0]
-    known = b.constant_value(value)
+    known = b.constant_value(b.unbroadcast(value))
     return known is not None and not known.any()
 
 
