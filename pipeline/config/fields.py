@@ -5,11 +5,12 @@ from __future__ import annotations
 import difflib
 import os
 import re
+from collections import Counter
 from collections.abc import Iterable, Sequence
 from pathlib import Path
 from typing import Annotated, Any, Literal
 
-from pydantic import BeforeValidator, Field, PlainValidator, WithJsonSchema
+from pydantic import AfterValidator, BeforeValidator, Field, PlainValidator, WithJsonSchema
 
 from ..locations import absolute_location, is_url
 
@@ -60,6 +61,12 @@ def some_words(value: Any) -> Any:
     if not (words := listed_words(value)):
         raise ValueError("expected at least one")
     return words
+
+
+def _distinct(names: tuple[str, ...]) -> tuple[str, ...]:
+    if repeated := [name for name, count in Counter(names).items() if count > 1]:
+        raise ValueError(f"names {repeated[0]!r} twice")
+    return names
 
 
 def one_or_more(value: Any) -> Any:
@@ -114,6 +121,12 @@ def _shape(value: Any) -> tuple[int | None, ...]:
     raise ValueError("expected a list of sizes such as [1, 64], with null for an open one")
 
 
+def _tokenizer(value: Any) -> str | None:
+    """A location, "none" to leave the signature out, or None for the model's own tokenizer."""
+    word = str(value).strip().lower()
+    return "none" if word in ("none", *FALSE) else None if word in TRUE else _location(value)
+
+
 def _python(value: Any) -> bool | Path | Literal["auto"]:
     if (word := str(value).lower()) == "auto":
         return "auto"
@@ -127,6 +140,10 @@ LocalPaths = Annotated[
 Location = Annotated[str, BeforeValidator(_location)]
 Name = Annotated[str, BeforeValidator(_name), WithJsonSchema({"type": ["string", "number"]})]
 Words = Annotated[tuple[str, ...], BeforeValidator(listed_words), WithJsonSchema(_TEXT_LIST)]
+Columns = Annotated[Words, BeforeValidator(some_words), AfterValidator(_distinct)]
+Tokenizer = Annotated[
+    str | None, PlainValidator(_tokenizer), WithJsonSchema({"type": ["boolean", "string"]})
+]
 Components = Annotated[
     Literal["all"] | tuple[str, ...], PlainValidator(_components), WithJsonSchema(_TEXT_LIST)
 ]

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from typing import Annotated, Any, ClassVar, Literal
+from typing import Annotated, Any, ClassVar, Literal, get_args
 
 from pydantic import (
     AfterValidator,
@@ -24,6 +24,7 @@ from .fields import Components, LocalPath, LocalPaths, Location, Name, Tolerance
 TENSOR_METRICS = ("accuracy", "auc", "log_loss", "recall_at_k", "mean_error", "rmse")
 METRICS = ("tag_accuracy", "uas", "las", *TENSOR_METRICS)
 GATE_CHECKS = ("finite_weights", "signatures")
+Pooling = Literal["mean", "cls", "last", "none"]
 
 
 class Section(BaseModel):
@@ -32,6 +33,31 @@ class Section(BaseModel):
 
     # The key that a bare value stands for: `xla: none` is `xla: {components: none}`.
     shorthand: ClassVar[str] = ""
+
+
+class TextConfig(Section):
+    """The signature `text`, which tokenizes strings and feeds them to the model."""
+
+    shorthand = "tokenizer"
+
+    tokenizer: fields.Tokenizer | None = Field(
+        None, description="A tokenizer.json, or none. Default: the one beside the model."
+    )
+    max_length: Annotated[int, Field(ge=1)] | None = Field(
+        None, description="The most tokens of a text. Default: what the model's files say."
+    )
+    pooling: Annotated[Pooling, choice(*get_args(Pooling))] | None = Field(
+        None, description="How tokens become one embedding. Default: what the model's files say."
+    )
+    normalize: bool | None = Field(
+        None, description="Scale embeddings to length 1. Default: what the model's files say."
+    )
+
+    @model_validator(mode="after")
+    def _none_stands_alone(self) -> TextConfig:
+        if self.tokenizer == "none" and (others := self.model_fields_set - {"tokenizer"}):
+            raise ValueError(f"is none, so {min(others)} has no effect; remove one of them")
+        return self
 
 
 class SourceConfig(Section):
@@ -56,6 +82,10 @@ class SourceConfig(Section):
     )
     shapes: dict[str, fields.Shape] = Field({}, description="Fixed shapes, by input name.")
     aliases: dict[str, str] = Field({}, description="Stable names for inputs and outputs, by glob.")
+    columns: dict[str, fields.Columns] = Field(
+        {}, description="By input: the names of a wide input's values, in order."
+    )
+    text: TextConfig = Field(default_factory=TextConfig.model_construct)
     rename: dict[str, str] = Field({}, description="The checkpoint's name for a model's variable.")
     accept_stale_constants: bool = Field(
         False, description="Accept learned constants that the checkpoint cannot update."

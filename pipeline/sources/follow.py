@@ -11,14 +11,14 @@ import time
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field
 from pathlib import Path, PurePosixPath
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Literal
 
 from ...base.digests import remembered_digest
 from ...base.errors import CellmillError, FormatError, SourceNotReadyError, listed
 from ...formats.archive import SUFFIXES, unpack
 from ...formats.recognise import explain_foreign
 from ...frontends.interface import Source
-from ...frontends.options import CaseRanks, SourceOptions
+from ...frontends.options import CaseRanks, SourceOptions, TextOptions
 from ...frontends.table import MARKERS, locate
 from ...runtime.remote import RemotePath, cached, download_all
 from ..locations import is_url
@@ -26,7 +26,7 @@ from . import exports
 from .exports import CHECKPOINT_PART
 
 if TYPE_CHECKING:  # a serving-only install has no pydantic
-    from ..config.keys import SourceConfig
+    from ..config.keys import SourceConfig, TextConfig
 
 Place = Path | RemotePath
 
@@ -76,6 +76,8 @@ def _follow(config: SourceConfig, follower: Follower, case_ranks: CaseRanks) -> 
             random=config.random,
             shapes=config.shapes,
             aliases=config.aliases,
+            columns=config.columns,
+            text=follower.text(config.text) if "text" in config.model_fields_set else None,
             rename=config.rename,
             plugins=config.plugins,
             accept_stale_constants=config.accept_stale_constants,
@@ -217,6 +219,12 @@ class Follower:
         return (
             self._download(place.parent, {name: place.parent / name for name in names}) / place.name
         )
+
+    def text(self, config: TextConfig) -> TextOptions | Literal["none"]:
+        if config.tokenizer == "none":
+            return "none"
+        tokenizer = self._local(_place(config.tokenizer)) if config.tokenizer else None
+        return TextOptions(**{**dict(config), "tokenizer": tokenizer})
 
     def _local(self, place: Place) -> Path:
         """A file or folder on this machine, unpacked if it is an archive."""
