@@ -4,6 +4,8 @@ from __future__ import annotations
 
 from collections.abc import Iterable
 
+from .urls import redacted
+
 __all__ = [
     "CellmillError",
     "ConfigError",
@@ -20,6 +22,9 @@ class CellmillError(Exception):
     """The base of all cellmill's errors. Raised directly, it is an internal fault."""
 
     exit_code = 1
+
+    def __str__(self) -> str:
+        return redacted(super().__str__())
 
 
 class ConfigError(CellmillError):

@@ -7,6 +7,26 @@ import errno
 from .errors import CellmillError
 from .plugins import blame
 
+# The extra that brings a module. An install of the runtime alone lacks the most.
+_EXTRAS = {
+    "aiohttp": "http",
+    "fsspec": "http",
+    "llvmlite": "compile",
+    "pyarrow": "tables",
+    "s3fs": "s3",
+    "scipy": "scipy",
+    **dict.fromkeys(
+        ("grpc", "httptools", "orjson", "prometheus_client", "uvicorn", "uvloop"), "serve"
+    ),
+}
+
+
+def missing_package(module: str) -> str:
+    """Says that a module is not installed, and which of cellmill's extras has it."""
+    problem = f"this needs the Python module {module!r}, which is not installed"
+    extra = _EXTRAS.get(module.partition(".")[0])
+    return f"{problem}. Install cellmill's extra: 'cellmill[{extra}]'" if extra else problem
+
 
 def as_cellmill_error(cause: BaseException) -> CellmillError:
     if isinstance(cause, CellmillError):
@@ -20,7 +40,7 @@ def as_cellmill_error(cause: BaseException) -> CellmillError:
         if is_full:
             message += ". Free some space, for instance with 'cellmill prune', and run again"
     elif isinstance(cause, ModuleNotFoundError):
-        message = f"this needs the Python module {cause.name!r}, which is not installed"
+        message = missing_package(cause.name or "")
     elif isinstance(cause, MemoryError):
         message = "out of memory"
     else:

@@ -10,6 +10,7 @@ import click
 
 from ..base.errors import printable_lines
 from ..base.failures import as_cellmill_error
+from ..base.urls import redacted
 
 # Each command's `module` or `module:attribute`. Only the one that is asked for is imported.
 COMMANDS = {
@@ -36,7 +37,7 @@ _log = logging.getLogger("cellmill")
 class _Formatter(logging.Formatter):
     def format(self, record: logging.LogRecord) -> str:
         prefix = "warning: " if record.levelno == logging.WARNING else ""
-        return printable_lines(prefix + super().format(record))
+        return printable_lines(redacted(prefix + super().format(record)))
 
 
 def _set_debug(_context: click.Context, _option: click.Parameter, value: bool) -> None:
@@ -77,7 +78,10 @@ class _Commands(click.Group):
         _log.setLevel(_log.level or logging.INFO)
         try:
             return super().invoke(ctx)
-        except (click.ClickException, click.exceptions.Exit, click.Abort, BrokenPipeError):
+        except click.ClickException as error:
+            error.message = redacted(error.message)
+            raise
+        except (click.exceptions.Exit, click.Abort, BrokenPipeError):
             raise
         except Exception as cause:
             _log.debug("", exc_info=True)
@@ -101,7 +105,7 @@ def show_error(message: str) -> None:
 )
 @click.version_option(package_name="cellmill")
 def main() -> None:
-    """Turns a trained Keras, TensorFlow or JAX model into a verified bundle of native code."""
+    """Turns an ONNX, Keras, TensorFlow or JAX model into a verified bundle of native code."""
 
 
 if __name__ == "__main__":

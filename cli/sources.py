@@ -7,8 +7,8 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
-from ..bundle.manifest import is_bundle
-from ..pipeline.locations import is_url
+from ..base.urls import is_url
+from ..bundle.location import is_bundle
 from ..pipeline.sources.follow import Follower, naming
 from ..runtime.remote import RemotePath, fetch, holds_bundle
 

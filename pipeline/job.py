@@ -20,6 +20,7 @@ from ..backends.table import COMPILERS, XLA
 from ..base.digests import remembered_digest, stamp
 from ..base.errors import SourceNotReadyError
 from ..base.files import json_digest
+from ..base.urls import is_url
 from ..formats.case_ranks import case_ranks
 from ..frontends.interface import Source
 from ..stages import options as stage_options
@@ -28,10 +29,9 @@ from .config.extensions import Plugin, Problems, check_plugin, code_of, files_at
 from .config.fields import nearest
 from .config.keys import METRICS, TENSOR_METRICS, Config
 from .config.reader import RawConfig
-from .locations import is_url
 from .publish.storage import work_folder
 from .publish.versions import Versions
-from .sources.follow import follow
+from .sources.follow import follow, local_copy
 
 _CASE_SUFFIXES = (".npz", ".conllu")
 
@@ -193,7 +193,7 @@ def _compile_options(config: Config) -> dict[str, CompileOptions]:
 
 
 def _examples(gate: stage_options.GateOptions) -> tuple[stage_options.Examples, ...]:
-    scored = [m for m in gate.metrics if m.name in TENSOR_METRICS and m.data.is_file()]
+    scored = [m for m in gate.metrics if m.name in TENSOR_METRICS]
     return tuple(
         dict.fromkeys(stage_options.Examples(m.signature, m.data, m.label) for m in scored)
     )
@@ -259,10 +259,15 @@ def _gate(
             if advice and ":" not in metric.name:
                 advice = [((*at, "name"), f"unknown metric; {nearest(metric.name, METRICS)}")]
             problems += advice
-        if not metric.data.exists():
+        data = None
+        with contextlib.suppress(FileNotFoundError):
+            data, _ = local_copy(metric.data)
+        if data is None or not data.exists():
             problems.append(((*at, "data"), f"{metric.data} does not exist"))
-        files |= dict(files_at(metric.data, f"metrics/{index}"))
-        metrics.append(stage_options.MetricOptions(**dict(metric)))
+            continue
+        files |= dict(files_at(data, f"metrics/{index}"))
+        given = {key: value for key, value in metric if value is not None}
+        metrics.append(stage_options.MetricOptions(**{**given, "data": data}))
     for index, use in enumerate(config.gate.checks):
         plugin = check_plugin(use, "cellmill.gates", "check", ("gate", "checks", index), problems)
         code.append(plugin.code)

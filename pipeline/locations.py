@@ -3,14 +3,9 @@
 from __future__ import annotations
 
 import os
-import re
 from pathlib import Path
 
-_URL = re.compile(r"(\w+::)*[a-zA-Z][a-zA-Z0-9+.-]+://")
-
-
-def is_url(location: str) -> bool:
-    return bool(_URL.match(location))
+from ..base.urls import is_url
 
 
 def absolute_location(text: str, folder: Path) -> str:

@@ -24,13 +24,13 @@ from luigi.task import MixinNaiveBulkComplete
 from ..backends.table import MYELIN, XLA
 from ..base.errors import CellmillError, ConfigError, SourceNotReadyError
 from ..base.isolation import cause_of_death
+from ..base.urls import is_url
 from ..runtime.remote import RemotePath
 from ..stages.catalog import STAGES
 from .config.fields import nearest
 from .config.reader import RawConfig, as_override, read_configs
 from .conversion import Conversion
 from .job import resolve_job
-from .locations import is_url
 from .publish.versions import Versions
 from .stage_directory import completed
 

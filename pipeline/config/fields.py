@@ -12,7 +12,8 @@ from typing import Annotated, Any, Literal
 
 from pydantic import AfterValidator, BeforeValidator, Field, PlainValidator, WithJsonSchema
 
-from ..locations import absolute_location, is_url
+from ...base.urls import is_url
+from ..locations import absolute_location
 
 _DURATION_PART = re.compile(r"\s*(\d+(?:\.\d+)?)\s*([a-z]*)\s*")
 _SECONDS = {"second": 1, "minute": 60, "hour": 3600, "day": 86400, "week": 604800}
@@ -38,7 +39,7 @@ def _location(value: Any) -> str:
 
 def local_path(value: Any) -> Path:
     if is_url(location := _location(value)):
-        raise ValueError("expected a local path; only source and output may be URLs")
+        raise ValueError("expected a local path; this key takes no URL")
     return Path(location)
 
 
@@ -61,6 +62,12 @@ def some_words(value: Any) -> Any:
     if not (words := listed_words(value)):
         raise ValueError("expected at least one")
     return words
+
+
+def _as_texts(value: Any) -> Any:
+    """A config that is a dict may name columns and classes by numbers."""
+    is_list = isinstance(value, list | tuple)
+    return [str(each) if isinstance(each, int) else each for each in value] if is_list else value
 
 
 def _distinct(names: tuple[str, ...]) -> tuple[str, ...]:
@@ -140,7 +147,9 @@ LocalPaths = Annotated[
 Location = Annotated[str, BeforeValidator(_location)]
 Name = Annotated[str, BeforeValidator(_name), WithJsonSchema({"type": ["string", "number"]})]
 Words = Annotated[tuple[str, ...], BeforeValidator(listed_words), WithJsonSchema(_TEXT_LIST)]
-Columns = Annotated[Words, BeforeValidator(some_words), AfterValidator(_distinct)]
+Columns = Annotated[
+    Words, BeforeValidator(_as_texts), BeforeValidator(some_words), AfterValidator(_distinct)
+]
 Tokenizer = Annotated[
     str | None, PlainValidator(_tokenizer), WithJsonSchema({"type": ["boolean", "string"]})
 ]

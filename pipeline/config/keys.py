@@ -11,19 +11,22 @@ from pydantic import (
     ConfigDict,
     Field,
     WithJsonSchema,
+    field_validator,
     model_validator,
 )
 
 from ...backends.myelin.abi import WEIGHT_TYPES, WeightType
-from ...backends.myelin.targets import TARGETS
+from ...backends.myelin.targets import NAMES
 from ...backends.xla.platforms import PLATFORMS
-from ..locations import is_url
+from ...base.urls import is_url, redacted
 from . import fields
 from .fields import Components, LocalPath, LocalPaths, Location, Name, Tolerance, Words, choice
 
-TENSOR_METRICS = ("accuracy", "auc", "log_loss", "recall_at_k", "mean_error", "rmse")
+_CLASS_METRICS = ("accuracy", "auc", "log_loss", "recall_at_k")
+_SHARES = ("accuracy", "auc", "recall_at_k", "tag_accuracy", "uas", "las")
+TENSOR_METRICS = (*_CLASS_METRICS, "mean_error", "rmse")
 METRICS = ("tag_accuracy", "uas", "las", *TENSOR_METRICS)
-GATE_CHECKS = ("finite_weights", "signatures")
+GATE_CHECKS = ("finite_weights", "finite_outputs", "signatures", "columns")
 Pooling = Literal["mean", "cls", "last", "none"]
 
 
@@ -33,6 +36,8 @@ class Section(BaseModel):
 
     # The key that a bare value stands for: `xla: none` is `xla: {components: none}`.
     shorthand: ClassVar[str] = ""
+    # Keys that may not be left empty, since their defaults would switch a check off.
+    never_empty: ClassVar[tuple[str, ...]] = ()
 
 
 class TextConfig(Section):
@@ -110,7 +115,7 @@ class SourceConfig(Section):
 
 
 def _known_targets(names: tuple[str, ...]) -> tuple[str, ...]:
-    return tuple(dict.fromkeys(fields.chosen(name, TARGETS) for name in names))
+    return tuple(dict.fromkeys(fields.chosen(name, NAMES) for name in names))
 
 
 class MyelinConfig(Section):
@@ -185,10 +190,12 @@ def _metric_name(name: str) -> str:
 class MetricConfig(Section):
     """A score on labelled data."""
 
+    never_empty = ("floor", "margin")
+
     name: Annotated[str, AfterValidator(_metric_name)] = Field(
         description=f"{', '.join(METRICS)}, or module:function."
     )
-    data: LocalPath = Field(description="The labelled data.")
+    data: Location = Field(description="The labelled data: a path or a URL.")
     floor: fields.Number | None = Field(None, description="The worst score that is allowed.")
     margin: Tolerance | None = Field(
         None, description="How much worse than the current version the score may be."
@@ -197,6 +204,9 @@ class MetricConfig(Section):
     output: str | None = Field(None, description="The output to score.")
     waive: bool = Field(False, description="Report the score, but refuse nothing.")
     label: str | None = Field(None, description="The column that holds the labels.")
+    classes: fields.Columns | None = Field(
+        None, description="The classes' names, in the order of the model's scores."
+    )
     threshold: Annotated[float, Field(ge=0, le=1)] | None = Field(
         None, description="For accuracy: the probability above which a score means yes."
     )
@@ -204,10 +214,25 @@ class MetricConfig(Section):
 
     @model_validator(mode="after")
     def _has_no_idle_key(self) -> MetricConfig:
-        users = {"label": TENSOR_METRICS, "threshold": ("accuracy",), "k": ("recall_at_k",)}
+        users = {"label": TENSOR_METRICS, "classes": _CLASS_METRICS}
+        users |= {"threshold": ("accuracy",), "k": ("recall_at_k",)}
         for key, names in users.items():
             if getattr(self, key) is not None and self.name not in names:
                 raise ValueError(f"{key} does not apply to {self.name}, only to {', '.join(names)}")
+        return self
+
+    @model_validator(mode="after")
+    def _limits_can_refuse(self) -> MetricConfig:
+        for key in self.never_empty:
+            if key in self.model_fields_set and getattr(self, key) is None:
+                raise ValueError(f"{key} is empty, and would gate nothing; set it or remove it")
+        if self.name in _SHARES and (self.margin or 0) >= 1:
+            raise ValueError(
+                f"margin is {self.margin:g}, but {self.name} lies between 0 and 1, so any model "
+                "would pass. Write two points as 0.02"
+            )
+        if self.name in METRICS and (self.floor or 0) < 0:
+            raise ValueError(f"floor is {self.floor:g}, but {self.name} is never below 0")
         return self
 
 
@@ -254,6 +279,16 @@ class Config(Section):
                 raise ValueError("myelin.slim leaves out the weights that xla reads; set xla: none")
             self.__dict__["xla"] = self.xla.model_copy(update={"components": ()})
         return self
+
+    @field_validator("output")
+    @classmethod
+    def _holds_no_secret(cls, output: str) -> str:
+        if redacted(output) != output:
+            raise ValueError(
+                "holds a password or a query, and would be stored in reports. Give the "
+                "credentials to the storage's package, for instance as AWS_ACCESS_KEY_ID"
+            )
+        return output
 
     @model_validator(mode="after")
     def _work_needs_url(self) -> Config:

@@ -13,6 +13,7 @@ from typing import Any
 import pydantic
 
 from ...base.errors import ConfigError, listed
+from ...base.urls import redacted
 from .fields import nearest, one_or_more
 from .keys import Config, Section
 from .yaml_reader import MAX_DEPTH, Text, parse_yaml, placed, read_yaml
@@ -123,7 +124,7 @@ def explain(error: Any) -> tuple[KeyPath, str]:
         return path, str(error["ctx"]["error"])
     expected = _EXPECTED.get(kind) or error["msg"].replace("Input should be", "expected")
     given = error["input"]
-    return path, f"{expected}, not {given[:60]!r}" if isinstance(given, str) else expected
+    return path, f"{expected}, not {redacted(given)[:60]!r}" if isinstance(given, str) else expected
 
 
 def _advice_on_key(path: KeyPath) -> str:
@@ -160,7 +161,7 @@ def _tidy(value: Any, section: type[Section]) -> Any:
     tidy = {}
     for key, item in value.items():
         inner, is_list = _section_of(section, key)
-        if item is None and key in section.model_fields:
+        if item is None and key in section.model_fields and key not in section.never_empty:
             continue
         if inner and is_list:
             item = [_tidy(part, inner) for part in one_or_more(item)]

@@ -17,9 +17,9 @@ from typing import Any
 from ...base.atomic import move
 from ...base.errors import ConfigError, FormatError
 from ...base.files import files_under, json_bytes, json_digest, sync, sync_tree
+from ...base.urls import is_url
 from ...bundle.manifest import MANIFEST, PROVENANCE, Manifest, check_files, version_of
 from ...runtime.remote import RemotePath, cache_root, fetch
-from ..locations import is_url
 from ..workspace import Workspace
 from .lease import Lease
 

@@ -16,8 +16,8 @@ from ...backends.table import COMPILERS
 from ...base.digests import remembered_digest
 from ...base.errors import FormatError
 from ...base.files import files_under, sync
+from ...base.urls import is_url
 from ...bundle.manifest import MANIFEST, Manifest
-from ..locations import is_url
 from ..workspace import Workspace
 from .versions import Versions
 

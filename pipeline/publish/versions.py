@@ -16,7 +16,8 @@ from typing import Any
 
 from ...base.errors import ConfigError, FormatError
 from ...base.files import json_bytes
-from ...bundle.manifest import CURRENT, MANIFEST, PROVENANCE, number_in
+from ...bundle.location import CURRENT, number_in
+from ...bundle.manifest import MANIFEST, PROVENANCE
 from .storage import open_store
 
 STATE_FILE = "cellmill-state.json"

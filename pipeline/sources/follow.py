@@ -15,13 +15,13 @@ from typing import TYPE_CHECKING, Literal
 
 from ...base.digests import remembered_digest
 from ...base.errors import CellmillError, FormatError, SourceNotReadyError, listed
+from ...base.urls import is_url
 from ...formats.archive import SUFFIXES, unpack
 from ...formats.recognise import explain_foreign
 from ...frontends.interface import Source
 from ...frontends.options import CaseRanks, SourceOptions, TextOptions
 from ...frontends.table import MARKERS, locate
 from ...runtime.remote import RemotePath, cached, download_all
-from ..locations import is_url
 from . import exports
 from .exports import CHECKPOINT_PART
 
@@ -93,6 +93,16 @@ def _follow(config: SourceConfig, follower: Follower, case_ranks: CaseRanks) -> 
     if checkpoint and source.checkpoint and follower.copy_of(checkpoint) is None:
         follower.origin = str(source.checkpoint)
     return Followed(source, follower.origin, follower.notes, follower.originals)
+
+
+def local_copy(location: str) -> tuple[Path, dict[Path, str]]:
+    """A file or folder on this machine under its own name, and what the cache's copy is of."""
+    place, follower = _place(location), Follower(has_model=False, has_checkpoint=False)
+    if isinstance(place, Path):
+        return place, {}
+    files = [f"{place.name}/{name}" for name in place.sizes()] if place.is_dir() else [place.name]
+    copy = follower._download(place.parent, {name: place.parent / name for name in files})
+    return copy / place.name, follower.originals
 
 
 def _place(location: str) -> Place:
@@ -249,8 +259,8 @@ class Follower:
 
         before = revisions()
         # Exports side by side share a place in the cache, so that old ones are dropped.
-        copy = cached(home.parent.url, [home.url, before] if all(before.values()) else None, fill)
-        self.copies[copy], self.originals[copy] = list(files.values()), home.url
+        copy = cached(str(home.parent), [home.url, before] if all(before.values()) else None, fill)
+        self.copies[copy], self.originals[copy] = list(files.values()), str(home)
         return copy
 
     def _unpack(self, archive: Path, original: Place) -> Path:

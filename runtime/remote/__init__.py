@@ -9,7 +9,8 @@ from __future__ import annotations
 from pathlib import Path
 
 from ...base.errors import FormatError
-from ...bundle.manifest import CURRENT, MANIFEST, PROVENANCE, Manifest, check_files, number_in
+from ...bundle.location import entrance
+from ...bundle.manifest import MANIFEST, PROVENANCE, Manifest, check_files
 from .cache import cache_root, cached, download_all
 from .path import RemotePath
 
@@ -19,13 +20,16 @@ __all__ = ["RemotePath", "cache_root", "cached", "download_all", "fetch", "holds
 def fetch(url: str) -> Path:
     """A local copy of the bundle at a URL, or of the current version of the output there."""
     try:
-        place = RemotePath(url.rstrip("/"))
-        version, manifest = _version_at(place)
-        own = {MANIFEST: manifest}
+        if (found := entrance(RemotePath(url.rstrip("/")))) is None:
+            raise FormatError(
+                f"has neither {MANIFEST} nor CURRENT. Give what 'cellmill convert' wrote"
+            )
+        version = found.version
+        own = {MANIFEST: (version / MANIFEST).read_bytes()}
         try:
             own[PROVENANCE] = (version / PROVENANCE).read_bytes()
         except (FileNotFoundError, PermissionError) as error:
-            if isinstance(error, PermissionError) and version != place:  # a version has one
+            if isinstance(error, PermissionError) and found.current:  # a version has one
                 raise
 
         def fill(folder: Path) -> None:
@@ -37,7 +41,7 @@ def fetch(url: str) -> Path:
 
         revision = [data.hex() for data in own.values()]
         # All versions of an output share a place, so that old copies are dropped.
-        return cached(version.parent.url, revision, fill)
+        return cached(str(version.parent), revision, fill)
     except OSError as cause:
         raise FormatError(f"{cause.filename or url}: {cause.strerror or cause}") from cause
     except FormatError as cause:
@@ -47,33 +51,6 @@ def fetch(url: str) -> Path:
 def holds_bundle(place: RemotePath) -> bool:
     """Whether there is a bundle or an output to be read at a place."""
     try:
-        return _entrance(place) is not None
+        return entrance(place) is not None
     except PermissionError:
         return False
-
-
-def _entrance(place: RemotePath) -> tuple[str, bytes] | None:
-    """The name and contents of a bundle's manifest, or else of an output's CURRENT."""
-    refusal = None
-    for name in (MANIFEST, CURRENT):
-        try:
-            return name, (place / name).read_bytes()
-        except FileNotFoundError:
-            continue
-        except PermissionError as error:
-            refusal = error
-    if refusal:
-        raise refusal
-    return None
-
-
-def _version_at(place: RemotePath) -> tuple[RemotePath, bytes]:
-    if (found := _entrance(place)) is None:
-        raise FormatError(f"has neither {MANIFEST} nor CURRENT. Give what 'cellmill convert' wrote")
-    name, data = found
-    if name == MANIFEST:
-        return place, data
-    if (number := number_in(data)) is None:
-        raise FormatError("CURRENT names no version. Choose one with 'cellmill promote'")
-    version = place / "versions" / str(number)
-    return version, (version / MANIFEST).read_bytes()

@@ -11,6 +11,8 @@ import socket
 from collections.abc import Iterator
 from typing import Any
 
+from ...base.urls import redacted
+
 UNAVAILABLE = errno.EAGAIN  # the one kind that is worth another try
 
 _BY_STATUS = {
@@ -80,4 +82,4 @@ def as_os_error(error: Exception, url: str) -> OSError:
     if isinstance(error, OSError) and error.errno in (errno.ENOSPC, errno.EDQUOT):
         return OSError(error.errno, error.strerror, error.filename)  # this machine's disk
     kind, detail = _meaning(error)
-    return OSError(kind, _TEXTS[kind].format(detail), url)
+    return OSError(kind, _TEXTS[kind].format(redacted(detail)), url)

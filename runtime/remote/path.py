@@ -7,12 +7,15 @@ import errno
 import logging
 import random
 import time
+import traceback
 from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, TypeVar
 
 from ...base.errors import ConfigError
+from ...base.failures import missing_package
+from ...base.urls import redacted
 from .faults import UNAVAILABLE, as_os_error
 from .revisions import coarse_time, revision_in, written_at
 
@@ -22,9 +25,10 @@ _log = logging.getLogger("cellmill")
 _PAUSES_SECONDS = (0.5, 1.0, 2.0, 4.0)  # before each further try
 _SILENCE_SECONDS = 30  # a web server that sends nothing for this long is unavailable
 _TICK_SECONDS = 1.1  # of a file time in whole seconds
+_MODULES = {"s3": "s3fs", "s3a": "s3fs", "http": "aiohttp", "https": "aiohttp"}
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, repr=False)
 class RemotePath:
     """A URL with the part of `pathlib.Path` that cellmill needs. Every failure is an OSError.
 
@@ -32,14 +36,20 @@ class RemotePath:
     a published version would look absent, and its `write_bytes` cannot create only if absent.
     """
 
-    url: str
+    url: str  # to open, and never to show: it may hold a password or a signature
 
-    def __str__(self) -> str:
+    def __repr__(self) -> str:
+        """The URL without its secrets, which `str` gives too."""
+        return redacted(self._without_query)
+
+    def __fspath__(self) -> str:
         return self.url
 
     def __truediv__(self, name: str) -> RemotePath:
-        query = self.url.removeprefix(self._without_query)
-        return RemotePath(f"{self._without_query}/{name}{query}")
+        return self._with_query(f"{self._without_query}/{name}")
+
+    def _with_query(self, url: str) -> RemotePath:
+        return RemotePath(url + self.url.removeprefix(self._without_query))
 
     @property
     def _is_web(self) -> bool:
@@ -55,16 +65,20 @@ class RemotePath:
 
     @property
     def parent(self) -> RemotePath:
-        return RemotePath(self._without_query.rpartition("/")[0])
+        return self._with_query(self._without_query.rpartition("/")[0])
 
-    def _opened(self) -> tuple[Any, str]:
-        import fsspec
-
+    def file_system(self) -> tuple[Any, str]:
+        """fsspec's file system for this URL, and the path in it."""
+        protocol = self.url.partition(":")[0]
         try:
-            options = _web_options(self.url.partition(":")[0]) if self._is_web else {}
+            import fsspec
+
+            options = _web_options(protocol) if self._is_web else {}
             system, path = fsspec.url_to_fs(self.url, **options)
         except (ImportError, ValueError) as cause:
-            raise ConfigError(f"{self.url}: cannot be opened: {cause}") from cause
+            module = _MODULES.get(protocol) if isinstance(cause, ImportError) else None
+            problem = missing_package(module) if module else f"cannot be opened: {cause}"
+            raise ConfigError(f"{self}: {problem}") from _shown(cause)
         system.invalidate_cache()  # other machines write here too
         return system, path
 
@@ -73,14 +87,14 @@ class RemotePath:
         pauses = iter(_PAUSES_SECONDS)
         while True:
             try:
-                return request(*self._opened())
+                return request(*self.file_system())
             except ConfigError:
                 raise
             except Exception as cause:  # each storage client has exceptions of its own
-                error = as_os_error(cause, self.url)
+                error = as_os_error(cause, str(self))
                 if error.errno != UNAVAILABLE or (pause := next(pauses, None)) is None:
-                    raise error from cause
-            _log.info("%s: is unavailable; trying again", self._without_query)
+                    raise error from _shown(cause)
+            _log.info("%s: is unavailable; trying again", self)
             time.sleep(pause * random.uniform(0.75, 1.25))  # so that rivals fall out of step
 
     def _info(self) -> dict[str, Any]:
@@ -140,7 +154,7 @@ class RemotePath:
         if written := written_at(self._info()):
             return written
         if self._is_web:
-            raise OSError(errno.ENOTSUP, "has no age: the server sends no Last-Modified", self.url)
+            raise OSError(errno.ENOTSUP, "has no age: the server sends no Last-Modified", str(self))
         return self._ask(lambda system, path: float(system.modified(path).timestamp()))
 
     def revision(self) -> str | None:
@@ -208,11 +222,15 @@ class RemotePath:
         self._ask(remove)
 
 
+def _shown(cause: Exception) -> Exception | None:
+    """A storage client's exception, unless its traceback would show a URL's secret."""
+    text = "".join(traceback.format_exception(cause))
+    return cause if redacted(text) == text else None
+
+
 def _web_options(protocol: str) -> dict[str, Any]:
     """By default a download fails after five minutes, however well it goes, and no sooner."""
     import fsspec
-
-    fsspec.get_filesystem_class(protocol)  # says what to install
     from aiohttp import ClientTimeout
 
     timeout = ClientTimeout(sock_connect=_SILENCE_SECONDS, sock_read=_SILENCE_SECONDS)

@@ -27,6 +27,7 @@ verify:
 output: build
 """
 LEAST = "source: m\noutput: o\n"
+GATED = LEAST + "gate: {metrics: [{name: accuracy, data: d, %s }]}"
 
 
 @pytest.fixture
@@ -139,6 +140,25 @@ def test_overrides(read, tmp_path, monkeypatch):
         read(CLEAN, ["verify.rtoll=1"])
 
 
+def test_an_empty_limit_on_the_command_line_is_refused(read):
+    with pytest.raises(ConfigError, match="floor is empty"):
+        read(GATED % "floor: 0.9", ["gate.metrics.0.floor="])
+
+
+def test_columns_text_and_targets(read, tmp_path):
+    changes = ["source.columns.x=a, b", "source.text.pooling=MEAN", "myelin.targets=darwin-aarch64"]
+    config = read(LEAST, changes)
+    assert (config.source.columns, config.source.text.pooling) == ({"x": ("a", "b")}, "mean")
+    assert config.myelin.targets == ("darwin-aarch64",)
+    for text, tokenizer in [("none", "none"), ("off", "none"), ("t.json", f"{tmp_path}/t.json")]:
+        assert (
+            read(f"source: {{model: m, text: {text}}}\noutput: o").source.text.tokenizer
+            == tokenizer
+        )
+    (raw,) = read_configs({"source": {"model": "m", "columns": {"x": [0, 1]}}, "output": "o"})
+    assert raw.check().source.columns == {"x": ("0", "1")}
+
+
 def test_models_share_defaults(read, tmp_path):
     first, second = read(
         "output: all\nverify: {rtol: 0.5}\nmodels:\n"
@@ -170,6 +190,16 @@ def test_models_share_defaults(read, tmp_path):
         (LEAST + "xla: {platforms: []}", "expected at least one"),
         (LEAST + "myelin: {targets: x86_64_v3}", "did you mean 'x86-64-v3'"),
         (LEAST + "gate: {waive: signature}", "did you mean 'signatures'"),
+        (GATED % "floor:", "c.yaml:3: gate.metrics.0: floor is empty"),
+        (GATED % "floor: 0.9, margin: null", "margin is empty"),
+        (GATED % "floor: '${NO_SUCH:-}'", "floor: expected a number"),
+        (GATED % "margin: 2", "accuracy lies between 0 and 1"),
+        (GATED % "floor: -1", "never below 0"),
+        (GATED % "classes: [a, b, a]", "names 'a' twice"),
+        ("source: {model: m, columns: {x: []}}\noutput: o", "x: expected at least one"),
+        ("source: {model: m, text: {pooling: maen}}\noutput: o", "did you mean 'mean'"),
+        ("source: {model: m, text: {tokenizer: none, pooling: cls}}\noutput: o", "has no effect"),
+        ("source: m\noutput: s3://key:secret@b/o", "output: holds a password"),
         (LEAST + "name: ../up", "c.yaml:3: name: a name cannot hold '/'"),
         (LEAST + "verify: {cases: [*.npz]}", "put a value that starts with * in quotes"),
         (LEAST + "---\n" + LEAST, "c.yaml:3: a second document"),

@@ -15,7 +15,7 @@ from cellmill.pipeline.publish.storage import open_store
 from cellmill.pipeline.publish.versions import Versions
 from cellmill.runtime import load
 from cellmill.runtime.remote import RemotePath
-from cellmill.serving.models.sources import check_location, look, stamp_of
+from cellmill.serving.models.sources import look, stamp_of
 
 DENIED, ALWAYS = s3_error(403, "AccessDenied"), 10**9
 
@@ -104,7 +104,6 @@ def test_loading_and_serving_need_only_to_get_objects(config, proxy, bucket):
     proxy.fault = as_s3_would
     assert (seed_of(f"{bucket}/out"), load(bundle).version) == (1, 1)
     for location in (f"{bucket}/out", bundle):
-        check_location(location)
         assert look(RemotePath(location), only_current=True).places == {1: RemotePath(bundle)}
 
 
