@@ -14,7 +14,8 @@ from ..base.errors import FormatError, listed
 from ..base.files import json_digest, read_json
 from ..base.text import encoding_of
 
-FORMAT_VERSION = 1
+# Version 2 adds primitives, host functions and keys to version 1, and changes none.
+FORMAT_VERSION = 2
 MANIFEST = "manifest.json"
 PROVENANCE = "provenance.json"
 CURRENT = "CURRENT"
