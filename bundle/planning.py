@@ -13,7 +13,7 @@ from ..graph import dtypes, host
 from ..graph.dtypes import Array
 from ..graph.ir import Cell, Constraint, Graph, Node, Value, symbols_of
 from ..graph.model import Function, ImportedModel, Variable
-from ..graph.partition import Plan, Segment, on_host, partition
+from ..graph.partition import Plan, Segment, heavy_host_work, on_host, partition
 from ..graph.passes import simplify
 from ..graph.serialize import array_to_json, cell_to_json
 from ..graph.sizes import Dim, substitute, symbol
@@ -57,6 +57,7 @@ class ProgramWriter:
         self.uses: dict[str, list[Cell]] = {}  # by name; they differ only in their origins
         self.reached: dict[str, Variable] = {}
         self.host_work: dict[str, set[str]] = {}
+        self.notes: list[str] = []
         plans = {name: self._plan(each, each.cell) for name, each in model.functions.items()}
         self.functions = {
             name: self._completed(plans[name], each) for name, each in model.functions.items()
@@ -97,6 +98,9 @@ class ProgramWriter:
             plan = on_host(cell)  # only rare data leads here, so compiling it would not pay
         for name in (*cell.variables, *function.states):
             self.reached[name] = self._variables[name]
+        for segment in plan.segments if main is None else ():
+            if segment.on_host and (work := heavy_host_work(segment.cell)):
+                self.notes.append(f"in {function.component!r}, {work}")
         self.host_work.setdefault(function.component, set()).update(
             _work_name(node)
             for segment in plan.segments
@@ -121,6 +125,7 @@ def write_program(
 ) -> dict[str, Variable]:
     """Writes the cells, and returns the variables that they reach."""
     writer = ProgramWriter(model)
+    model.warnings += writer.notes
     program = {
         "kind": kind,
         "components": components,

@@ -39,7 +39,7 @@ def preview(source: Source) -> dict[str, Any]:
     program = ProgramWriter(model)
     host = {name: sorted(work) for name, work in program.host_work.items()}
     same_as = {name: to for name, to in second_names(program.functions).items() if name in host}
-    return {"host": host, "same_as": same_as, "warnings": model.warnings}
+    return {"host": host, "same_as": same_as, "warnings": [*model.warnings, *program.notes]}
 
 
 def load(options: Options, source: Source, done: Done, out: Path) -> None:

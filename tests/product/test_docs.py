@@ -1,16 +1,26 @@
 """Checks the manual: its examples run, its links lead somewhere, and it names every command.
 
-A page's blocks run in order, in a folder that has only examples/ and configs/. A block is run if
-its fence says `sh run` or `python run`, and saved if it says `file=NAME`. `$MODEL` is a small
-SavedModel with the input `features`.
+The examples are the public surface. A page's blocks run in order, in a folder that has only
+examples/ and configs/. After the language, a fence says what is done with its block:
+
+    run           It runs. A `text output` block after it shows some of its lines, in order,
+                  with `...` for any text.
+    file=NAME     It is saved.
+    needs=WHAT    It cannot run here, as it needs a cluster, say. Python is still compiled.
+
+A bare `yaml` block is part of a config, and its keys are checked. `$MODEL` is a small SavedModel
+with the input `features`.
 """
 
+import json
 import os
 import re
 import sys
 from pathlib import Path
 
+import jsonschema
 import pytest
+import yaml
 from commands import run
 from flat_models import dense_model, dense_weights
 from servers import free_ports
@@ -19,7 +29,8 @@ from shared_data import ROOT
 from cellmill.cli import main, serve
 
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
-BLOCK = re.compile(r"^```(\w+) (run|file=\S+)\n(.*?)^```$", re.MULTILINE | re.DOTALL)
+BLOCK = re.compile(r"^```(\w+) (run|output|file=\S+)\n(.*?)^```$", re.MULTILINE | re.DOTALL)
+ANY_BLOCK = re.compile(r"^```(\w+) ?(\S*)\n(.*?)^```$", re.MULTILINE | re.DOTALL)
 COMMANDS = {"sh": ["bash", "-euo", "pipefail", "-c"], "python": [sys.executable, "-c"]}
 # An HTTP error fails the block, a slow start does not, and the server ends with the block.
 AROUND_SERVER = """
@@ -49,13 +60,47 @@ def test_the_examples_run(page, tmp_path):
     work.mkdir()
     for name in ("examples", "configs"):
         (work / name).symlink_to(ROOT / name)
+    if re.search(r"(?m)^ *original +matches", page.read_text()):
+        variables["WITH_ORIGINALS"] = "1"
+    printed = ""
     for language, action, text in BLOCK.findall(page.read_text()):
-        if action != "run":
+        if action == "output":
+            assert _shows(text, printed), printed
+        elif action == "run":
+            printed = run(*COMMANDS[language], _on_a_free_port(text), cwd=work, env=variables)
+        else:
             target = work / action.removeprefix("file=")
             target.parent.mkdir(parents=True, exist_ok=True)
             target.write_text(text)
-            continue
-        run(*COMMANDS[language], _on_a_free_port(text), cwd=work, env=variables)
+
+
+def _shows(shown, printed):
+    """Whether the shown lines are among the printed ones, in order. Spacing does not count."""
+    lines = (" ".join(line.split()) for line in printed.splitlines())
+    patterns = (
+        ".*".join(map(re.escape, " ".join(line.split()).split("...")))
+        for line in shown.splitlines()
+        if line.strip() not in ("", "...")
+    )
+    return all(any(re.fullmatch(pattern, line) for line in lines) for pattern in patterns)
+
+
+def test_shown_output_must_be_printed_in_order():
+    assert _shows("a  1.2...\nc", "a 1.25\nb\nc\n")
+    assert not _shows("a 1.3...", "a 1.25\n")
+    assert not _shows("c\na", "a\nc\n")
+
+
+@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+def test_no_example_goes_unchecked(page):
+    schema = json.loads((ROOT / "configs" / "schema.json").read_text())
+    for language, action, text in ANY_BLOCK.findall(page.read_text()):
+        assert action or language not in COMMANDS, f"say run, file= or needs= of:\n{text}"
+        if language == "python":
+            compile(text, page.name, "exec")
+        if language == "yaml" and not action:
+            whole = {"source": "model", "output": "out", **yaml.safe_load(text)}
+            jsonschema.validate(whole, schema)
 
 
 def _prose(page):
