@@ -9,6 +9,7 @@ from ..formats.recognise import explain_foreign
 from .dragnn.source import DragnnSource
 from .interface import Source
 from .keras.source import KerasSource
+from .onnx.source import OnnxSource
 from .options import SourceOptions
 from .stablehlo.source import JaxExportSource
 from .tensorflow.frozen.source import FrozenGraphSource
@@ -19,6 +20,7 @@ from .tensorflow.source import SavedModelSource
 FRONT_ENDS: tuple[type[Source], ...] = (
     KerasSource,
     JaxExportSource,
+    OnnxSource,
     DragnnSource,
     SavedModelSource,
     FrozenGraphSource,
