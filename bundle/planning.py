@@ -73,7 +73,8 @@ class ProgramWriter:
         self._variables[name] = Variable(dtype, array.shape, value=array)
         return name
 
-    def _store(self, segment: Segment) -> SegmentPlan:
+    def store(self, segment: Segment) -> SegmentPlan:
+        """Names a segment's cell, and keeps it for writing."""
         validate(segment.cell.graph)
         text = json.dumps(cell_to_json(segment.cell), separators=(",", ":"))
         if text not in self.cells:
@@ -114,7 +115,7 @@ class ProgramWriter:
             dict(zip(function.outputs, graph.outputs, strict=False)),
             dict(zip(function.states, graph.inputs[len(function.inputs) :], strict=True)),
             plan.constraints,
-            tuple(map(self._store, plan.segments)),
+            tuple(map(self.store, plan.segments)),
             plan.results,
             draws=any(node.attrs.get("function") == host.SEED for node in graph.walk()),
         )

@@ -22,6 +22,35 @@ class SegmentPlan:
 
 
 @dataclass(frozen=True)
+class Grouping:
+    """Says that a function's segments after the first run once for each group of rows.
+
+    The first segment gives matrices of shape [rows, longest], and last the length of each row. The
+    others see the rows of one group, cut to their length, and have size symbols of their own.
+    """
+
+    rows: tuple[str, ...]  # the symbols that stand for the number of a group's rows
+    lengths: tuple[str, ...]  # and for their length
+    constraints: tuple[Constraint, ...]  # on those
+    alone: bool  # whether each row is a group, since the model may mix the rows of a batch
+
+    def sizes(self, rows: int, length: int) -> dict[str, int]:
+        """The values of the symbols for one group. Raises if the model does not take it."""
+        values = dict.fromkeys(self.rows, rows) | dict.fromkeys(self.lengths, length)
+        for constraint in self.constraints:
+            constraint.check(values)
+        return values
+
+    def to_json(self) -> dict[str, Any]:
+        return {**vars(self), "constraints": [*map(serialize.constraint_to_json, self.constraints)]}
+
+    @classmethod
+    def from_json(cls, data: Mapping[str, Any]) -> Grouping:
+        constraints = tuple(map(serialize.constraint_from_json, data["constraints"]))
+        return cls(tuple(data["rows"]), tuple(data["lengths"]), constraints, data["alone"])
+
+
+@dataclass(frozen=True)
 class FunctionPlan:
     """A function's segments in order. Slots hold the inputs, the states, then their outputs."""
 
@@ -39,6 +68,7 @@ class FunctionPlan:
     draws: bool = False  # whether it, or a variant, may draw random numbers
     # Tried in order where this plan refuses a call's sizes: see `graph.variants`.
     variants: tuple[FunctionPlan, ...] = ()
+    grouping: Grouping | None = None  # of the signature `text`
 
     @property
     def all_segments(self) -> list[SegmentPlan]:
@@ -61,6 +91,7 @@ class FunctionPlan:
             "defaults": {name: serialize.array_to_json(x) for name, x in self.defaults.items()},
             "draws": self.draws,
             "variants": [variant.to_json() for variant in self.variants],
+            "grouping": self.grouping and self.grouping.to_json(),
         }
         return {
             "component": self.component,
@@ -95,6 +126,7 @@ class FunctionPlan:
             {key: serialize.array_from_json(x) for key, x in data.get("defaults", {}).items()},
             data.get("draws", False),
             tuple(cls.from_json(variant, name, None) for variant in data.get("variants", ())),
+            Grouping.from_json(data["grouping"]) if "grouping" in data else None,
         )
 
 

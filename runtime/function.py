@@ -9,10 +9,11 @@ from typing import TYPE_CHECKING, cast
 
 from ..backends.interface import Buffers, Executable
 from ..base.errors import InputError, printable
-from ..bundle.program import FunctionPlan
+from ..bundle.program import FunctionPlan, SegmentPlan
 from ..graph.dtypes import Array, zeros
 from ..graph.ir import Cell, PartError, SizeError, symbols_of
 from ..graph.sizes import Size, evaluate, evaluate_shape
+from .text import run_in_groups
 
 if TYPE_CHECKING:
     from ..backends.reference.interpreter import Interpreter
@@ -132,8 +133,20 @@ class FunctionRunner:
     def _run(self, arrays: Sequence[Array], sizes: dict[str, int]) -> list[Array]:
         if not self.is_one_cell:
             sizes = dict(sizes)
+        if self.plan.grouping:
+            return run_in_groups(self, arrays, sizes)
+        slots = self.run_steps(self.steps, arrays, sizes)
+        return [slots[index] for index in self.plan.results]
+
+    def run_steps(
+        self,
+        steps: Sequence[tuple[SegmentPlan, Executable]],
+        arrays: Sequence[Array],
+        sizes: dict[str, int],
+    ) -> list[Array]:
+        """The slots after some of the steps, given those before. Adds what they bind to `sizes`."""
         slots = list(arrays)
-        for segment, executable in self.steps:
+        for segment, executable in steps:
             operands = [slots[index] for index in segment.inputs]
             try:
                 if segment.on_host:
@@ -142,7 +155,7 @@ class FunctionRunner:
                     slots += executable.run(operands, sizes)
             except InputError as error:
                 raise self.explain(error, segment.cell, executable) from error
-        return [slots[index] for index in self.plan.results]
+        return slots
 
     def bind(self, shapes: Sequence[Sequence[int]]) -> Buffers:
         """Preallocated arguments and results for these shapes."""
