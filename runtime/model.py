@@ -101,17 +101,23 @@ class Model:
         return {name: signature_of(runner.plan) for name, runner in self._live.runners.items()}
 
     def run(
-        self, inputs: Mapping[str, Any] | Any, signature: str | None = None
+        self,
+        inputs: Mapping[str, Any] | Any,
+        signature: str | None = None,
+        columns: Sequence[str] | Mapping[str, Sequence[str]] | None = None,
     ) -> dict[str, Array]:
         """Calls a signature: by default `serving_default`, or the only one.
 
         `inputs` is a dict of arrays by name, or a DataFrame whose columns match the inputs.
+        `columns` names those of an input, in order, or those of several inputs in a dict.
         """
         live = self._live
         if type(inputs) is not dict and hasattr(inputs, "columns"):
             from .tables.scoring import score_frame
 
-            return score_frame(live, signature, inputs)
+            return score_frame(live, signature, inputs, columns)
+        if columns is not None:
+            raise InputError("columns is for a DataFrame, and these inputs are none")
         try:
             caller = live.callers[signature]
         except KeyError:

@@ -1,179 +1,153 @@
-"""Matches a table's columns with a signature's inputs, and makes the inputs of each batch."""
+"""Makes a signature's inputs from a batch of rows."""
 
 from __future__ import annotations
 
-import itertools
-import logging
-import math
-import string
-from collections.abc import Collection, Iterator
-from functools import lru_cache
+from collections import Counter
+from collections.abc import Iterator
+from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any
 
 import numpy as np
+import pyarrow as pa
 
 from ...base.errors import InputError
-from ...base.names import natural_order
-from ...bundle.program import FunctionPlan
 from ...bundle.reader import Bundle
 from ...graph.dtypes import Array
-from ...graph.ir import Value
-from ..signature import with_signature
+from .cells import Faults, is_list
+from .matching import LABELS, Match, Matcher, row_size
+from .program import Vocabulary, traits_of
+from .reading import Reader
 from .rows import Rows
 
-# Each note is logged once, though a conversion reads the gate's table several times.
-_note = lru_cache(maxsize=64)(logging.getLogger("cellmill").info)
+
+@dataclass
+class Tally:
+    """The rows that a job has met, and by column, the cells that its owner should know about."""
+
+    rows: int = 0
+    rejected: int = 0
+    gaps: Counter[str] = field(default_factory=Counter)
+    unknown: Counter[str] = field(default_factory=Counter)  # categories
+    misspelt: Counter[str] = field(default_factory=Counter)  # of those
+
+    def add(self, other: Tally) -> None:
+        for name, count in vars(other).items():
+            setattr(self, name, getattr(self, name) + count)
+
+    def lines(self) -> Iterator[str]:
+        for counts, what in ((self.gaps, "no value"), (self.unknown, "an unknown category")):
+            for column, count in (+counts).items():
+                line = f"{column!r} has {what} in {count:,} rows ({count / self.rows:.1%})"
+                if counts is self.unknown and (near := self.misspelt[column]):
+                    line += f"; {near:,} are a known one in another letter case or spelling"
+                yield line
 
 
-def _example_features(bundle: Bundle, plan: FunctionPlan, name: str) -> dict[str, str]:
-    """The type of each feature that is parsed from an input, if that holds tf.Example records."""
-    from ...graph.host.examples import parser_settings
+class Feed:
+    """Each input with the rows along its first axis, even if the model takes a scalar."""
 
-    graph = bundle.whole_cell(plan).graph
-    reached, readers = {graph.inputs[list(plan.inputs).index(name)]}, []
-    for node in graph.walk():
-        if not reached.isdisjoint(node.operands):
-            readers.append(node)
-            reached.update(node.outputs, *(inner.inputs for inner in node.graphs))
-    return {
-        key: dtype for each in parser_settings(readers) for _, key, dtype, _ in each["features"]
-    }
-
-
-def _named(rows: Rows, name: str) -> list[str]:
-    """The column `name`, or else `name_0`, `name_1` and so on."""
-    if (column := rows.find(name)) is not None:
-        return [column]
-    numbered = (rows.find(f"{name}_{index}") for index in itertools.count())
-    return [column for column in itertools.takewhile(bool, numbered) if column]
-
-
-def _row_size(value: Value) -> int | None:
-    """The number of values in one row of an input, if that is fixed."""
-    sizes = [size for size in value.shape[1:] if isinstance(size, int)]
-    return math.prod(sizes) if len(sizes) == len(value.shape[1:]) else None
-
-
-class Feeder:
-    """Columns go to inputs by name. One input may instead take all the columns that are left.
-
-    `reserved` columns, such as a label or an id, are not among those that are left.
-    """
-
-    def __init__(
-        self, bundle: Bundle, signature: str, first: Rows, reserved: Collection[str] = ()
-    ) -> None:
-        self.plan = plan = bundle.functions[signature]
-        self._columns = {name: found for name in plan.inputs if (found := _named(first, name))}
-        self._features: dict[str, tuple[str, list[str]]] = {}
-        self._records: str | None = None  # the input that gets tf.Example records
-        lacking = [
-            name for name in plan.inputs if name not in self._columns and name not in plan.defaults
+    def __init__(self, bundle: Bundle, match: Match, rows: Rows) -> None:
+        self._plan, self._rows = bundle.functions[match.signature], rows
+        self._traits = traits_of(bundle, match.signature)
+        self.faults: Faults = dict(rows.faults)
+        self.gaps: dict[str, Array] = {}  # by column: the rows that have one
+        self.tally = Tally(len(rows))
+        numeric = [
+            c
+            for n, cs in match.columns.items()
+            if self._plan.inputs[n].dtype != "string"
+            for c in cs
         ]
-        try:
-            if len(lacking) > 1:
-                names = ", ".join(map(repr, lacking))
-                raise InputError(f"has no columns for the inputs {names}. {first.listing()}")
-            for name in lacking:
-                if plan.inputs[name].dtype == "string" and (
-                    features := _example_features(bundle, plan, name)
-                ):
-                    self._match_features(first, name, features)
-                else:
-                    self._columns[name] = self._left_over(first, name, reserved)
-        except InputError as error:
-            raise InputError(f"{first.place}: {with_signature(error, signature, plan)}") from error
+        for name, features in match.features.items():
+            kinds = self._traits.features[name]
+            numeric += [c for key, cs in features.items() if kinds[key] != "string" for c in cs]
+        for column in numeric:
+            rows.notation.observe(rows.cells(column))
+        self.inputs = {name: self._array(name, each) for name, each in match.columns.items()}
+        self.inputs |= {name: self._records(name, each) for name, each in match.features.items()}
 
-    def _match_features(self, first: Rows, name: str, features: dict[str, str]) -> None:
-        """The model itself refuses a record that lacks a feature that it requires."""
-        self._records = name
-        for key, dtype in features.items():
-            if columns := _named(first, key):
-                self._features[key] = dtype, columns
-        if not self._features:
-            wanted = ", ".join(map(repr, features))
-            raise InputError(f"has none of the features {wanted}. {first.listing()}")
-        if absent := [key for key in features if key not in self._features]:
-            _note("no column gives these features: %s", ", ".join(map(repr, absent)))
-
-    def _left_over(self, first: Rows, name: str, reserved: Collection[str]) -> list[str]:
-        value = self.plan.inputs[name]
-        is_text, size = value.dtype == "string", _row_size(value)
-        taken = {column for columns in self._columns.values() for column in columns}
-        # A column with no name is the index that pandas writes.
-        left = [column for column in first.names if column.strip() and column not in taken]
-        left = [column for column in left if column not in reserved]
-        fitting = [c for c in left if not len(first) or first.is_numeric(c) != is_text]
-        holds_lists = len(fitting) == 1 and first.holds_lists(fitting[0])
-        if not fitting or (size not in (None, len(fitting)) and not holds_lists):
-            kind = "text" if is_text else "numeric"
-            others = [
-                f"{c!r} (which begins {str(first.table[c][0])[:20]!r})"
-                for c in left
-                if c not in fitting
-            ]
-            raise InputError(
-                f"has no column {name!r}, and {len(fitting)} other {kind} columns where that input "
-                f"takes {size or 'some'}. Columns that are kept, or hold labels, do not count"
-                + (f", nor do {', '.join(others[:5])}. " if others else ". ")
-                + first.listing()
-            )
-        is_numbered = len({column.rstrip(string.digits) for column in fitting}) == 1
-        in_order = sorted(fitting, key=natural_order)
-        if is_numbered and fitting != in_order:
-            raise InputError(
-                f"has the columns {in_order[0]!r} to {in_order[-1]!r} out of order, so their order "
-                f"in {name!r} is unclear. Sort them, or name them {name}_0, {name}_1 and so on"
-            )
-        _note("the input %r takes the columns from %r to %r", name, fitting[0], fitting[-1])
-        return [first.require(column, "") for column in fitting]
-
-    def inputs(self, rows: Rows) -> dict[str, Array]:
-        """Each input with the rows along its first axis, even if the model takes a scalar."""
-        inputs = {name: self._array(rows, name) for name in self._columns}
-        if self._records:
-            records = np.array([*self._examples(rows)], object)
-            inputs[self._records] = records.reshape(
-                -1, *[1] * len(self.plan.inputs[self._records].shape[1:])
-            )
-        return inputs
-
-    def _array(self, rows: Rows, name: str) -> Array:
-        value = self.plan.inputs[name]
-        parts = [rows.array(column, value.dtype) for column in self._columns[name]]
-        array = parts[0] if len(parts) == 1 else np.stack(parts, axis=1)
+    def _array(self, name: str, columns: list[str]) -> Array:
+        rows, value, default = self._rows, self._plan.inputs[name], self._plan.defaults.get(name)
         shape = [size if isinstance(size, int) else -1 for size in value.shape[1:]]
+        parts, holes = [], []
+        for column in columns:
+            values, gaps, faults = rows.array(column, value.dtype, [*shape, row_size(value)])
+            self.gaps[column] = gaps.any(tuple(range(1, gaps.ndim)))
+            self.tally.gaps[column] = int(self.gaps[column].sum())
+            if default is not None and default.size == 1:
+                values[gaps] = default.flat[0]
+            elif values.dtype.kind in "iub":
+                why = f"column {column!r}: is empty, and the input takes only whole numbers"
+                faults = dict.fromkeys(np.flatnonzero(self.gaps[column]).tolist(), why) | faults
+            self.faults = faults | self.faults
+            parts.append(values)
+            holes.append(gaps)
         if not len(rows):
-            return np.empty((0, *(abs(size) for size in shape)), array.dtype)
-        if array.ndim == 1 + len(shape):
-            return array
+            return np.empty((0, *map(abs, shape)), parts[0].dtype)
         try:
-            return array.reshape(len(rows), *shape)
+            array = parts[0] if len(parts) == 1 else np.stack(parts, axis=1)
+            array = array if array.ndim == 1 + len(shape) else array.reshape(len(rows), *shape)
         except ValueError as cause:
-            problem = f"gives the input {name!r} rows of shape {list(array.shape[1:])}"
-            raise InputError(f"{rows.place}: {problem}, but it is {value}") from cause
+            problem = f"{len(parts)} columns with cells of shape {list(parts[0].shape[1:])}"
+            raise InputError(f"{rows.place}: {problem} do not fit {name!r}: {value}") from cause
+        flat = array.reshape(len(rows), -1)
+        for (owner, at), vocabulary in self._traits.vocabularies.items():
+            if owner == name and at < flat.shape[1]:
+                index, inner = divmod(at, flat.shape[1] // len(columns))
+                label = columns[index] + (f"[{inner}]" if holes[index][0].size > 1 else "")
+                gaps = holes[index].reshape(len(rows), -1)[:, inner]
+                self._count_unknown(label, flat[:, at], gaps, vocabulary)
+        return array
 
-    def _examples(self, rows: Rows) -> Iterator[bytes]:
+    def _count_unknown(self, column: str, cells: Array, gaps: Array, known: Vocabulary) -> None:
+        """In CSV, it first mends the cells that differ from a category only invisibly."""
+        places = np.flatnonzero(known.lacks(cells) & ~gaps)
+        if self._rows.notation.separator and cells.dtype == object:
+            meant = {word: known.respelt(word) for word in set(cells[places])}
+            cells[places] = np.array([meant[word] for word in cells[places]], object)
+            places = places[known.lacks(cells[places])]
+        counts = Counter(cells[places].tolist())
+        self.tally.unknown[column] = len(places)
+        self.tally.misspelt[column] = sum(n for word, n in counts.items() if known.resembles(word))
+
+    def _records(self, name: str, features: dict[str, list[str]]) -> Array:
+        """A tf.Example for each row. A gap leaves its feature out."""
         from ...graph.host.examples import LIST_KINDS
         from ...protos.example_pb2 import Example
 
-        columns: list[tuple[str, str, Any]] = [
-            (key, LIST_KINDS[dtype], rows.lists(column, dtype))
-            for key, (dtype, names) in self._features.items()
-            for column in names
-        ]
-        for index in range(len(rows)):
-            record = Example()
-            for key, kind, cells in columns:
-                if cells[index] is not None:
-                    getattr(record.features.feature[key], kind).value.extend(cells[index])
-            yield record.SerializeToString()
+        records = [Example() for _ in range(len(self._rows))]
+        for key, column in ((key, column) for key, each in features.items() for column in each):
+            cells, dtype = self._rows.cells(column), self._traits.features[name][key]
+            owners = np.arange(len(cells))
+            if is_list(cells):
+                owners = owners.repeat(pa.compute.list_value_length(cells).fill_null(0).to_numpy())
+            flat = Rows(
+                [column],
+                lambda _, x=cells: x.flatten() if is_list(x) else x,
+                owners,
+                self._rows.place,
+                self._rows.notation,
+            )  # type: ignore[misc]
+            values, gaps, faults = flat.array(column, dtype)
+            self.faults = {int(owners[at]): why for at, why in faults.items()} | self.faults
+            given = ~gaps | (is_list(cells) and dtype == "string")
+            for owner, value in zip(owners[given].tolist(), values[given].tolist(), strict=True):
+                getattr(records[owner].features.feature[key], LIST_KINDS[dtype]).value.append(value)
+        array = np.array([record.SerializeToString() for record in records], object)
+        return array.reshape(-1, *[1] * len(self._plan.inputs[name].shape[1:]))
 
 
-def table_inputs(bundle: Bundle, signature: str, path: Path, count: int) -> dict[str, Array]:
-    """A signature's inputs from the first rows of a table: at most `count`, and perhaps fewer."""
-    from .reading import read_rows
-
-    rows = next(read_rows(path))[:count]
-    return Feeder(bundle, signature, rows, ["label", "labels"]).inputs(rows)
+def table_inputs(
+    bundle: Bundle, signature: str, path: Path, count: int, label: str | None = None
+) -> dict[str, Array]:
+    """A signature's inputs from the readable ones among the first `count` rows of a table."""
+    matcher, feeds = Matcher(bundle, signature, others=[label] if label else LABELS), []
+    for rows in filter(len, Reader(matcher.knows).table(path)):
+        feed = Feed(bundle, matcher.match(rows), rows.slice(0, count))
+        feeds.append({name: np.delete(x, [*feed.faults], 0) for name, x in feed.inputs.items()})
+        if (count := count - len(rows)) <= 0:
+            break
+    try:
+        return {name: np.concatenate([each[name] for each in feeds]) for name in feeds[0]}
+    except (LookupError, ValueError) as cause:
+        raise InputError(f"{path}: has no rows, or rows of different sizes") from cause

@@ -1,169 +1,148 @@
-"""Reads a table file a batch of rows at a time, so that its size does not matter."""
+"""Reads a table's files a batch of rows at a time, so that their size does not matter."""
 
 from __future__ import annotations
 
 import io
-import re
+import json
 from collections.abc import Callable, Iterator
-from functools import reduce
+from dataclasses import dataclass, replace
+from itertools import chain
 from pathlib import Path
-from typing import Any, BinaryIO
+from typing import Any
 
-import numpy as np
 import pyarrow as pa
-import pyarrow.compute as pc
 
-from ...base.errors import InputError
+from ...base.errors import ConfigError, InputError
 from ...base.text import encoding_of
-from ...formats.table_files import TABLE_FORMATS
-from .csv_layout import layout_of
-from .rows import Rows
+from ...formats.table_files import codec_of, format_of
+from ..places import Part, parts_of, readable
+from .cells import Faults
+from .csv_files import MAX_ROW, read_csv
+from .rows import Knows, Rows, column_of
 
-_BATCH_BYTES = 1 << 22  # also the most that one row of a CSV file may have
+_BATCH_BYTES = 1 << 22
 
-Progress = Callable[[float], None]  # is told the share of the file that has been read
 _Batches = Iterator[tuple[Rows, float]]  # each with the share of the file that ends with it
 
 
-def read_rows(path: Path, progress: Progress = lambda share: None) -> Iterator[Rows]:
-    """The file's rows, in at least one batch."""
-    read = {"csv": _csv, "parquet": _parquet, "jsonl": _json_lines}[
-        TABLE_FORMATS[path.suffix.lower()]
-    ]
-    try:
+@dataclass(frozen=True)
+class Reader:
+    knows: Knows
+    encoding: str | None = None
+    separator: str | None = None
+    reads_all: bool = False  # Otherwise the columns of Parquet that are not needed come as nulls.
+
+    def table(self, path: Path) -> Iterator[Rows]:
+        """The rows of a file or folder, in at least one batch."""
+        return (rows for part in parts_of(path) for rows, _ in self.part(part))
+
+    def part(self, part: Part) -> _Batches:
+        place, kind = str(part.file), format_of(part.file.name)
+        if (self.separator and kind != "csv") or (self.encoding and kind == "parquet"):
+            raise ConfigError(f"{place}: --separator is only for CSV, and --encoding for text")
+        with readable(part.file) as path:
+            try:
+                for rows, share in (self._parquet if kind == "parquet" else self._text)(
+                    path, place
+                ):
+                    yield _with_keys(rows, part), share
+            except UnicodeError as cause:
+                advice = "Save it as UTF-8, or give 'cellmill run' --encoding, such as cp1252"
+                problem = f"is not {self.encoding or 'UTF-8'} text"
+                raise InputError(f"{place}: {problem}. {advice}") from cause
+            except (pa.ArrowException, OSError) as cause:
+                problem = getattr(cause, "strerror", None) or str(cause)
+                raise InputError(f"{place}: cannot be read: {problem}") from cause
+
+    def _text(self, path: Path, place: str) -> _Batches:
         with path.open("rb") as file:
-            for rows, share in read(path, file):
-                yield rows
-                progress(min(share, 1))
-    except (pa.ArrowException, UnicodeError) as cause:
-        advice = ". Save it as UTF-8" if re.search("(?i)utf|codec", str(cause)) else ""
-        raise InputError(f"{path}: cannot be read: {cause}{advice}") from cause
-    except OSError as cause:
-        raise InputError(f"{path}: cannot be read: {cause.strerror or cause}") from cause
+            codec = codec_of(path.name)
+            data = io.BufferedReader(pa.CompressedInputStream(file, codec)) if codec else file
+            start = data.peek(4)
+            encoding = encoding_of(start)
+            if self.encoding and encoding == "utf-8-sig" and start[:3] != "".encode(encoding):
+                encoding = self.encoding  # a byte-order mark would know better
+            text, size = io.TextIOWrapper(data, encoding, newline=""), path.stat().st_size
+
+            def line() -> str:
+                if len(found := text.readline(MAX_ROW)) == MAX_ROW:
+                    raise InputError(f"{place}: has a row of more than {MAX_ROW:,} characters")
+                return found
+
+            def chunk() -> str:
+                return text.read(_BATCH_BYTES) + line()
+
+            if format_of(path.name) == "csv":
+                batches = read_csv(iter(line, ""), chunk, place, self.separator, self.knows)
+            else:
+                batches = _json_lines(chunk, place)
+            for rows in batches:
+                yield rows, file.tell() / size if path.is_file() else 0
+
+    def _parquet(self, path: Path, place: str) -> _Batches:
+        from pyarrow import parquet
+
+        options = {"buffer_size": _BATCH_BYTES, "page_checksum_verification": True}
+        with parquet.ParquetFile(path, pre_buffer=False, **options) as source:
+            schema, first = source.schema_arrow, 1
+            needed = [name for name in schema.names if self.reads_all or self.knows(name)]
+
+            def rows_of(batch: Any) -> Rows:
+                def column(at: int) -> Any:
+                    name, kind = schema.names[at], schema.types[at]
+                    place = batch.schema.get_all_field_indices(name)
+                    return batch.column(place[0]) if place else pa.nulls(len(batch), kind)
+
+                return Rows(schema.names, column, range(first, first + len(batch)), place)
+
+            for index in range(source.num_row_groups):
+                group = source.metadata.row_group(index)
+                count = 1 + _BATCH_BYTES * group.num_rows // max(1, group.total_byte_size)
+                for batch in source.iter_batches(min(count, 1 << 16), [index], needed, False):
+                    yield rows_of(batch), (first + len(batch) - 1) / source.metadata.num_rows
+                    first += len(batch)
+            if first == 1:
+                yield rows_of(schema.empty_table()), 1
 
 
-def _csv(path: Path, file: BinaryIO) -> _Batches:
-    from pyarrow import csv
+def _with_keys(rows: Rows, part: Part) -> Rows:
+    keys = {key: value for key, value in part.keys.items() if key not in rows.names}
 
-    layout, marks = layout_of(path), set[str]()
-    skipped: list[int] = []  # blank rows of another width, by their number below the header
-    uneven: list[Any] = []
+    def column(at: int) -> Any:
+        if at >= len(keys):
+            return rows.read(at - len(keys))
+        return pa.repeat(pa.scalar([*keys.values()][at], pa.string()), len(rows))
 
-    def on_uneven(row: Any) -> str:
-        if row.text.strip(f" \t\r{layout.delimiter}"):
-            uneven.append(row)
-            return "error"
-        skipped.append(row.number - layout.header_line)
-        return "skip"
-
-    keys = [str(index) for index in range(len(layout.names))]
-    first, encoding = 1, layout.encoding.removesuffix("-sig")  # Arrow skips that mark itself
-    # Arrow reads many blocks ahead, so the file's position says little.
-    share, step = 0.0, _BATCH_BYTES / path.stat().st_size
-    try:
-        for batch in csv.open_csv(
-            file,
-            csv.ReadOptions(
-                use_threads=False,  # rows have numbers only so
-                block_size=_BATCH_BYTES,
-                skip_rows=layout.header_line,
-                column_names=keys,
-                encoding=encoding,
-            ),
-            csv.ParseOptions(
-                delimiter=layout.delimiter,
-                newlines_in_values=True,
-                ignore_empty_lines=False,
-                invalid_row_handler=on_uneven,
-            ),
-            csv.ConvertOptions(column_types=dict.fromkeys(keys, pa.string())),
-        ):
-            table = pa.table(batch.columns, names=layout.names)
-            numbers = np.arange(first, first + len(batch))
-            first, share = first + len(batch), share + step
-            numbers += np.searchsorted(np.subtract(skipped, range(len(skipped))), numbers, "right")
-            if not pc.all(_has_text(table[0])).as_py():
-                kept = reduce(pc.or_, map(_has_text, table.columns))
-                table, numbers = table.filter(kept), numbers[kept.to_numpy()]
-            if len(numbers):
-                numbers += layout.header_row
-                yield Rows(table, numbers, str(path), layout.delimiter, marks), share
-    except pa.ArrowInvalid as cause:
-        if uneven:
-            number = uneven[0].number - layout.header_line + layout.header_row
-            problem = f"has {uneven[0].actual_columns} cells, and the header has {len(keys)}"
-            raise InputError(f"{path}: row {number} {problem}") from cause
-        if first > 1 or not re.search("Empty CSV|Could not skip", str(cause)):
-            raise
-    empty = pa.table([pa.array([], pa.string())] * len(keys), names=layout.names)
-    yield Rows(empty, np.arange(0), str(path), layout.delimiter, marks), 1
+    return replace(rows, names=[*keys, *rows.names], read=column) if keys else rows
 
 
-def _has_text(cells: Any) -> Any:
-    return pc.not_equal(pc.ascii_trim_whitespace(cells), "")
+def _json_lines(chunk: Callable[[], str], place: str) -> Iterator[Rows]:
+    """Python parses the lines. Arrow needs one type for each field, and rounds large integers."""
+    names: list[str] = []
+    number = 0
+    for text in iter(chunk, ""):
+        records, numbers, faults = list[Any](), list[int](), Faults()
+        for line in io.StringIO(text, newline=""):
+            number += 1
+            if line.isspace():
+                continue
+            try:
+                if not isinstance(record := json.loads(line), dict):
+                    raise ValueError("is no object")
+            except (ValueError, RecursionError) as cause:
+                faults[len(records)] = f"{getattr(cause, 'msg', cause)}. Give one object a line"
+                record = {}
+            records.append(record)
+            numbers.append(number)
+        names = list(dict.fromkeys(chain(names, chain.from_iterable(records))))
 
+        def column(at: int, records: list[Any] = records, names: list[str] = names) -> Any:
+            return column_of([record.get(names[at]) for record in records])
 
-def _parquet(path: Path, file: BinaryIO) -> _Batches:
-    from pyarrow import parquet
-
-    source, first = parquet.ParquetFile(file, buffer_size=_BATCH_BYTES, pre_buffer=False), 1
-    names = [name for name in source.schema_arrow.names if not name.startswith("__index_level_")]
-    for index in range(source.num_row_groups):
-        group = source.metadata.row_group(index)
-        count = min(1 << 16, 1 + _BATCH_BYTES * group.num_rows // max(1, group.total_byte_size))
-        for batch in source.iter_batches(count, [index], names):
-            numbers, first = np.arange(first, first + len(batch)), first + len(batch)
-            yield Rows(pa.table(batch), numbers, str(path)), first / source.metadata.num_rows
-    yield Rows(source.schema_arrow.empty_table().select(names), np.arange(0), str(path)), 1
-
-
-def _check_lines(path: Path, lines: list[str], first: int) -> None:
-    """Refuses the first line that is not JSON. Arrow does not say which one that is."""
-    from json import loads
-
-    def refuse(word: str) -> None:
-        raise ValueError(f"JSON has no {word}")
-
-    for number, line in enumerate(lines, first):
-        try:
-            loads(line.strip() or "{}", parse_constant=refuse)
-        except (ValueError, RecursionError) as cause:
-            problem = getattr(cause, "msg", cause)
-            raise InputError(f"{path}: row {number}: {problem}. Give one object a line") from cause
-
-
-def _json_lines(path: Path, file: BinaryIO) -> _Batches:
-    """Each batch has its own column types, as `1` in one may be followed by `1.5` in the next."""
-    from pyarrow import json
-
-    encoding, size = encoding_of(file.read(4)), path.stat().st_size
-    file.seek(0)
-    text, first, names = io.TextIOWrapper(file, encoding), 1, list[str]()
-    while lines := text.readlines(_BATCH_BYTES):
-        numbers = np.flatnonzero([not line.isspace() for line in lines]) + first
-        data, first = "".join(lines).encode(), first + len(lines)
-        if not len(numbers):
-            continue
-        whole = json.ReadOptions(use_threads=False, block_size=len(data) + 1)
-        try:
-            table = json.read_json(pa.BufferReader(data), whole)
-        except pa.ArrowInvalid as cause:
-            problem, _, row = str(cause).rpartition(" in row ")
-            if not row.isdecimal():
-                _check_lines(path, lines, first - len(lines))
-                raise
-            number = numbers[min(int(row), len(numbers) - 1)]
-            raise InputError(f"{path}: row {number}: {problem}. Give one object a line") from cause
-        if len(table) != len(numbers):
-            raise InputError(f"{path}: is not JSON Lines. Give one object a line")
-        # Arrow takes text that looks like a date for one, which would change it.
-        if dates := [
-            (each.name, pa.string()) for each in table.schema if pa.types.is_temporal(each.type)
-        ]:
-            as_text = json.ParseOptions(explicit_schema=pa.schema(dates))
-            table = json.read_json(pa.BufferReader(data), whole, as_text).select(table.column_names)
-        names = list(dict.fromkeys([*names, *table.column_names]))
-        columns = [table[n] if n in table.column_names else pa.nulls(len(table)) for n in names]
-        yield Rows(pa.table(columns, names=names), numbers, str(path)), file.tell() / size
+        rows = Rows(names, column, numbers, place, faults=faults)
+        if faults and not names:
+            raise rows.error(faults)
+        if records:
+            yield rows
     if not names:
-        raise InputError(f"{path}: is empty")
+        raise InputError(f"{place}: is empty")

@@ -1,83 +1,115 @@
-"""Some rows of a table, and their cells as arrays of the types that a model takes."""
+"""A batch of a table's rows, whose columns are found by name and read when they are asked for."""
 
 from __future__ import annotations
 
 import contextlib
-from collections.abc import Callable
+import json
+import unicodedata
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field, replace
+from functools import cached_property
+from itertools import accumulate
 from typing import Any
 
-import numpy as np
 import pyarrow as pa
-import pyarrow.compute as pc
 
 from ...base.errors import InputError
-from ...graph import dtypes
-from ...graph.dtypes import Array
-from ..signature import as_array
+from .cells import Converted, Faults, Notation, convert, is_kind
 
-_NUMBER = r"(?i)^\s*[-+−]?((\d[\d.,]*|[.,]\d+)(e[-+]?\d+)?|nan|inf(inity)?|true|false)\s*$"
-_FAULTS = (ValueError, TypeError, pa.ArrowNotImplementedError)
+Knows = Callable[[str], bool]  # whether a name is that of a column which the job needs
 
 
-def _is_text(kind: Any) -> bool:
-    tests = ("is_string", "is_large_string", "is_string_view", "is_binary", "is_large_binary")
-    return any(getattr(pa.types, test)(kind) for test in tests)
+def folded(name: str) -> str:
+    """A column's name without what people vary: letter case, and spaces around it."""
+    return unicodedata.normalize("NFC", name).strip().casefold()
 
 
-def _is_list(kind: Any) -> bool:
-    return any(
-        test(kind)
-        for test in (pa.types.is_list, pa.types.is_large_list, pa.types.is_fixed_size_list)
-    )
+def as_text(value: Any) -> str | None:
+    is_plain = value is None or isinstance(value, str)
+    return value if is_plain else json.dumps(value, ensure_ascii=False, default=str).strip('"')
 
 
-def _matches(cells: Any, pattern: str) -> int:
-    return int(pc.sum(pc.match_substring_regex(cells, pattern), min_count=0).as_py())
+def column_of(values: Any) -> Any:
+    """Python's values, or pandas', as an Arrow array. Values of mixed types become text."""
+    with contextlib.suppress(pa.ArrowException, TypeError, OverflowError):
+        return pa.array(values, from_pandas=True)
+    given = [value for value in values if value is not None]
+    if all(type(value) is int for value in given):
+        for kind in (pa.uint64(), pa.decimal128(38)):
+            with contextlib.suppress(pa.ArrowException, OverflowError):
+                return pa.array(list(values), kind)
+    if not any(isinstance(value, list) for value in given):
+        gaps = values.isna() if hasattr(values, "isna") else None
+        return pa.array(list(map(as_text, values)), pa.string(), mask=gaps)
+    lists = [value if isinstance(value, list) else [value] for value in values]
+    inner = column_of([each for value in lists for each in value])
+    return pa.ListArray.from_arrays([0, *accumulate(map(len, lists))], inner)
 
 
 @dataclass(frozen=True)
 class Rows:
-    """A batch of a table's rows. A CSV file's cells are all text until a model asks for them."""
-
-    table: Any  # a pyarrow.Table
-    numbers: Array  # of each row, as its owner counts them
+    names: list[str]
+    read: Callable[[int], Any]  # a column by its place. In a CSV file, all are text.
+    numbers: Any  # of each row, as the table's owner counts them
     place: str  # the file, for messages
-    delimiter: str = ""  # if the file is CSV
-    # The decimal marks met so far in a file with semicolons. All its batches share this set.
-    marks: set[str] = field(default_factory=set)
+    notation: Notation = field(default_factory=Notation)  # all of a file's batches share it
+    faults: Faults = field(default_factory=dict)  # of the rows that could not be read
 
     @classmethod
     def of_frame(cls, frame: Any) -> Rows:
         """The rows of a pandas or Polars DataFrame, or of an Arrow table."""
-        try:
-            is_pandas = hasattr(frame, "iloc")
-            table = (
-                pa.Table.from_pandas(frame, preserve_index=False) if is_pandas else pa.table(frame)
-            )
-        except _FAULTS as cause:
-            raise InputError(f"the DataFrame cannot be read: {cause}") from cause
-        if is_pandas:  # Arrow reads pandas' NaN as a missing value
-            for index, column in enumerate(table.schema):
-                if pa.types.is_floating(column.type):
-                    table = table.set_column(index, column, table[index].fill_null(np.nan))
-        return cls(table, np.arange(table.num_rows), "the DataFrame")
+        place = "the DataFrame"
+        if hasattr(frame, "map_partitions"):
+            raise InputError("call the model on each partition of a Dask DataFrame: map_partitions")
+        if hasattr(frame, "iloc"):
+            names = list(map(str, frame.columns))
+            return cls(names, lambda at: column_of(frame.iloc[:, at]), frame.index, place)
+        table = pa.table(frame)
+        return cls(table.column_names, table.column, range(len(table)), place)
 
     def __len__(self) -> int:
         return len(self.numbers)
 
-    def __getitem__(self, part: slice) -> Rows:
-        return replace(self, table=self.table[part], numbers=self.numbers[part])
+    def slice(self, start: int, count: int) -> Rows:
+        part = slice(start, start + count)
+        faults = {at - start: why for at, why in self.faults.items() if 0 <= at - start < count}
+        return replace(
+            self, read=lambda at: self._cells(at)[part], numbers=self.numbers[part], faults=faults
+        )
 
-    @property
-    def names(self) -> list[str]:
-        return list(self.table.column_names)
+    def only(self, name: str) -> Rows:
+        """One column, without the memory of the others."""
+        cells = self.cells(name)
+        return replace(self, names=[name], read=lambda _: cells)
+
+    @cached_property
+    def _read(self) -> dict[int, Any]:
+        return {}
+
+    def _cells(self, at: int) -> Any:
+        if at not in self._read:
+            cells = self.read(at)
+            cells = cells.combine_chunks() if hasattr(cells, "chunks") else cells
+            self._read[at] = cells.dictionary_decode() if is_kind(cells, "dictionary") else cells
+        return self._read[at]
+
+    def cells(self, name: str) -> Any:
+        try:
+            return self._cells(self.names.index(name))
+        except UnicodeError as cause:
+            raise InputError(f"{self.place}: column {name!r}: {cause}") from cause
+
+    @cached_property
+    def _spellings(self) -> dict[str, list[str]]:
+        found: dict[str, list[str]] = {}
+        for name in self.names:
+            found.setdefault(folded(name), []).append(name)
+        return found
 
     def find(self, wanted: str) -> str | None:
         """The column of this name, or else the one that differs only in letter case or spaces."""
-        found = [name for name in self.names if name == wanted] or [
-            name for name in self.names if name.strip().casefold() == wanted.strip().casefold()
-        ]
+        found = self._spellings.get(folded(wanted), [])
+        found = [name for name in found if name == wanted] or found
         if len(found) > 1:
             raise InputError(f"{self.place}: has {len(found)} columns named {wanted!r}; rename one")
         return found[0] if found else None
@@ -87,130 +119,21 @@ class Rows:
             raise InputError(f"{self.place}: has no column {wanted!r} {purpose}. {self.listing()}")
         return name
 
-    def label_column(self, label: str | None) -> str:
-        """The column that a metric's `label` names: by default, `label` or `labels`."""
-        default = None if label else self.find("label") or self.find("labels")
-        purpose = "for the labels; name it in the metric's label"
-        return default or self.require(label or "label", purpose)
-
     def listing(self) -> str:
-        shown = ", ".join(map(repr, self.names[:30]))
+        shown = ", ".join(repr(name[:40]) for name in self.names[:30])
         return f"Its columns are {shown}" + (" and more" if len(self.names) > 30 else "")
 
-    def is_numeric(self, name: str) -> bool:
-        """Whether a column holds numbers. In CSV most cells decide, so a bad one is reported."""
-        cells = self.table[self.names.index(name)]
-        if self.delimiter:
-            return 2 * _matches(cells, _NUMBER) >= max(1, _matches(cells, r"\S"))
-        kind = cells.type
-        while _is_list(kind):
-            kind = kind.value_type
-        tests = (
-            pa.types.is_integer,
-            pa.types.is_floating,
-            pa.types.is_decimal,
-            pa.types.is_boolean,
-        )
-        return any(test(kind) for test in tests)
-
-    def holds_lists(self, name: str) -> bool:
-        return _is_list(self.table[self.names.index(name)].type)
-
-    def array(self, name: str, dtype: str) -> Array:
-        """A column as an array with one row for each of these. Lists give it more axes."""
-        return np.asarray(self._located(name, lambda cells: self._stacked(cells, dtype)))
-
-    def lists(self, name: str, dtype: str) -> list[list[Any] | None]:
-        """Each cell's values, or None for an empty cell. The lengths may differ."""
-
-        def convert(cells: Any) -> list[list[Any] | None]:
-            present = cells.is_valid()
-            if self.delimiter:
-                present = pc.match_substring_regex(cells, "." if dtype == "string" else r"\S")
-            given = cells.filter(present)
-            is_list = _is_list(given.type)
-            lengths = iter(given.value_lengths().to_pylist() if is_list else [1] * len(given))
-            values = iter(self._stacked(given.flatten() if is_list else given, dtype).tolist())
-            return [
-                [next(values) for _ in range(next(lengths))] if is_present else None
-                for is_present in present.to_pylist()
-            ]
-
-        return list(self._located(name, convert))
-
-    def _located(self, name: str, convert: Callable[[Any], Any]) -> Any:
-        """Converts a column. On a fault, it finds the first cell that causes one, by halving."""
-        cells = self.table[name].combine_chunks()
+    def array(self, name: str, dtype: str, sizes: Sequence[Any] = ()) -> Converted:
+        """A column in a model's type. Each fault names the column."""
+        cells = self.cells(name)
         try:
-            return convert(cells)
-        except _FAULTS as cause:
-            good, bad, fault = 0, len(cells), cause
-        while bad - good > 1:
-            middle = (good + bad) // 2
-            try:
-                convert(cells[:middle])
-                good = middle
-            except _FAULTS as cause:
-                bad, fault = middle, cause
-        row = f"row {self.numbers[good]}, " if len(cells) else ""
-        raise InputError(f"{self.place}: {row}column {name!r}: {fault}")
+            values, gaps, faults = convert(cells, dtype, self.notation, sizes)
+        except (ValueError, pa.ArrowNotImplementedError) as cause:
+            raise InputError(f"{self.place}: column {name!r}: {cause}") from cause
+        return Converted(values, gaps, {at: f"column {name!r}: {x}" for at, x in faults.items()})
 
-    def _stacked(self, cells: Any, dtype: str) -> Array:
-        shape = [len(cells)]
-        while True:
-            if cells.null_count:
-                raise ValueError("is empty")
-            if pa.types.is_dictionary(cells.type):
-                cells = cells.dictionary_decode()
-            if not _is_list(cells.type):
-                return self._values(cells, dtype).reshape(shape)
-            lengths = pc.unique(pc.list_value_length(cells)).to_pylist()
-            if len(lengths) > 1:
-                raise ValueError(f"has {lengths[-1]} values, but earlier rows have {lengths[0]}")
-            shape.append(lengths[0] if lengths else 0)
-            cells = cells.flatten()
-
-    def _values(self, cells: Any, dtype: str) -> Array:
-        if dtype == "string":
-            if len(cells) and not _is_text(cells.type) and not pa.types.is_integer(cells.type):
-                raise ValueError(f"holds {cells.type} values, but must hold text")
-            text = cells.cast(pa.string()) if pa.types.is_integer(cells.type) else cells
-            return np.asarray(text.cast(pa.large_binary()).to_numpy(zero_copy_only=False), object)
-        if _is_text(cells.type):
-            cells = self._parsed(cells.cast(pa.string()), dtype)
-        elif pa.types.is_decimal(cells.type):
-            cells = cells.cast(pa.float64())
-        values = cells.to_numpy(zero_copy_only=False)
-        if values.dtype.kind == "f" and dtype not in dtypes.FLOATS and values.size:
-            # Tables turn whole numbers into floats, as pandas does in a column with a gap.
-            if not (is_whole := (values % 1 == 0) & (abs(values) < 2**53)).all():
-                raise ValueError(f"holds {values[~is_whole][0]}, but must hold a whole number")
-            values = values.astype(np.int64)
-        return as_array(values, dtype)
-
-    def _parsed(self, cells: Any, dtype: str) -> Any:
-        """Text as numbers, the way that programs and spreadsheets write them."""
-        if self.delimiter == ";":
-            # Beside decimal commas, `1.234` may mean a thousand and more.
-            marks = self.marks | {mark for mark in ",." if _matches(cells, f"[{mark}]")}
-            if len(marks) > 1:
-                raise ValueError(
-                    f"{cells[-1].as_py()!r} is unclear, as the file has numbers with commas and "
-                    "with points. Save it with one decimal mark and no thousands separators"
-                )
-            self.marks.update(marks)
-            cells = pc.replace_substring(cells, ",", ".") if "," in marks else cells
-        kinds = (
-            [pa.float64()] if dtype in dtypes.FLOATS else [pa.int64(), pa.uint64(), pa.float64()]
-        )
-        with contextlib.suppress(pa.ArrowInvalid):
-            return cells.cast(kinds[0])
-        plain = pc.utf8_lower(pc.utf8_trim_whitespace(cells))
-        for written, meant in (("^true$", "1"), ("^false$", "0"), (r"^\+", ""), ("^\u2212", "-")):
-            plain = pc.replace_substring_regex(plain, written, meant)
-        for kind in kinds:
-            with contextlib.suppress(pa.ArrowInvalid):
-                return plain.cast(kind)
-        # `_located` shortens the column until the first bad cell is its last.
-        last = cells[-1].as_py()
-        raise ValueError(f"{last[:40]!r} is not a number" if last.strip() else "is empty")
+    def error(self, faults: Faults) -> InputError:
+        """The error for the first of these rows."""
+        at, why = min(faults.items())
+        mark = "," if why.startswith("column ") else ":"
+        return InputError(f"{self.place}: row {self.numbers[at]}{mark} {why}")

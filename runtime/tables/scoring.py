@@ -2,8 +2,11 @@
 
 from __future__ import annotations
 
-from collections.abc import Collection, Iterable, Iterator
-from typing import Any
+import logging
+import math
+from collections.abc import Iterable, Iterator
+from typing import Any, NamedTuple
+from weakref import WeakKeyDictionary
 
 import numpy as np
 
@@ -11,71 +14,156 @@ from ...base.errors import InputError
 from ...graph import dtypes
 from ...graph.dtypes import Array
 from ..model import Version
-from .feeding import Feeder
+from .cells import Faults
+from .feeding import Feed, Tally
+from .matching import Columns, Match, Matcher
+from .program import traits_of
 from .rows import Rows
 
 _ROWS_PER_CALL = 1024
+_VALUES_PER_BATCH = 1 << 23  # of the outputs
+_USUAL_SIZE = 128  # of an output's free axis
+_PROBED_ROWS = 4  # of each batch, and as many again that have gaps
+_MIXES = (
+    "the model's rows affect each other{}, so its scores would depend on how the table is cut "
+    "into calls. Give all rows as the arrays of one call: an .npz file, or a dict"
+)
 
 Arrays = dict[str, Array]
 
 
+class Scored(NamedTuple):
+    rows: Rows
+    outputs: Arrays  # of the rows that have no fault
+    faults: Faults
+
+
+def joined(parts: list[Array]) -> Array:
+    """Rows from several calls. An axis as long as a call's longest text is padded with zeros."""
+    shape = np.max([part.shape for part in parts], 0)[1:]
+    if all(part.shape[1:] == tuple(shape) for part in parts):
+        return parts[0] if len(parts) == 1 else np.concatenate(parts)
+    blank = b"" if parts[0].dtype == object else 0
+    whole, start = np.full((sum(map(len, parts)), *shape), blank, parts[0].dtype), 0
+    for part in parts:
+        whole[start:][tuple(map(slice, part.shape))] = part
+        start += len(part)
+    return whole
+
+
+def _nan_rows(array: Array) -> Array:
+    return np.flatnonzero((array != array).any(tuple(range(1, array.ndim))))
+
+
 class Scorer:
-    """Gives each row its outputs, whatever batch size the model was exported with."""
+    """Gives each row its outputs, whatever batch size the model was exported with.
+
+    A row that cannot be scored is an error, unless `rejects` is set. With `nan`, NaN is a score.
+    """
 
     def __init__(
-        self, version: Version, signature: str | None, first: Rows, reserved: Collection[str] = ()
+        self, version: Version, matcher: Matcher, *, rejects: bool = False, nan: bool = False
     ) -> None:
-        name = version.resolve(signature)
-        self._feeder, self._caller = (
-            Feeder(version.bundle, name, first, reserved),
-            version.callers[name],
-        )
+        self._version, self._matcher, self._rejects, self._nan = version, matcher, rejects, nan
+        self._names: list[str] | None = None
+        self._calls = 0
+        self.tally = Tally()
 
-    def outputs(self, rows: Rows) -> Arrays:
-        plan, inputs = self._feeder.plan, self._feeder.inputs(rows)
-        if not len(rows):
-            return {
-                name: np.empty(
-                    (0, *(n if isinstance(n, int) else 1 for n in v.shape[1:])),
-                    dtypes.to_numpy(v.dtype),
-                )
-                for name, v in plan.outputs.items()
-            }
-        leading = [plan.inputs[name].shape[0] if plan.inputs[name].shape else 1 for name in inputs]
-        fixed = next((size for size in leading if isinstance(size, int)), None)
-        step = fixed or _ROWS_PER_CALL
+    def _use(self, match: Match) -> None:
+        self._match, self._plan = match, self._version.bundle.functions[match.signature]
+        shapes = [self._plan.inputs[name].shape for name in (*match.columns, *match.features)]
+        leading = [shape[0] if shape else 1 for shape in shapes]
+        self._fixed = next((size for size in leading if isinstance(size, int)), None)
+        if self._plan.states and self._rejects:
+            raise InputError("the model keeps state from row to row, so no row can be left out")
+
+    def score(self, batches: Iterable[Rows]) -> Iterator[Scored]:
+        for rows in batches:
+            if rows.names != self._names:  # parts may differ, and so may lines of JSON
+                self._use(self._matcher.match(rows))
+                self._names = rows.names
+            shapes = [value.shape[1:] for value in self._plan.outputs.values()]
+            width = sum(
+                math.prod(n if isinstance(n, int) else _USUAL_SIZE for n in s) for s in shapes
+            )
+            step = self._fixed or 8
+            count = step * max(1, _VALUES_PER_BATCH // max(1, width * step))
+            for start in range(0, max(1, len(rows)), count):
+                yield self._scored(rows.slice(start, count))
+
+    def _scored(self, rows: Rows) -> Scored:
+        feed = Feed(self._version.bundle, self._match, rows)
+        self._feed, self._rows, step = feed, rows, self._fixed or _ROWS_PER_CALL
+        self._check_faults()
+        good = np.delete(np.arange(len(rows)), [*feed.faults])
         parts = [
-            self._call(
-                rows, start, {name: x[start : start + step] for name, x in inputs.items()}, fixed
-            )
-            for start in range(0, len(rows), step)
+            x for at in range(0, len(good), step) for x in self._calls_on(good[at : at + step])
         ]
-        try:
-            return {name: np.concatenate([part[name] for part in parts]) for name in parts[0]}
-        except ValueError as cause:
-            raise InputError(f"{rows.place}: an output's size varies between rows") from cause
-
-    def _call(self, rows: Rows, start: int, inputs: Arrays, fixed: int | None) -> Arrays:
-        plan, count = self._feeder.plan, len(next(iter(inputs.values())))
-        size = count if plan.states else fixed or count  # padding would change the state
-        given = {
-            name: x[np.arange(size) % count] if size > count else x for name, x in inputs.items()
-        }
-        try:
-            outputs = self._caller.run(
-                {name: x if plan.inputs[name].shape else x[0, ...] for name, x in given.items()}
+        good = np.delete(np.arange(len(rows)), [*feed.faults])
+        outputs = {
+            name: joined([part[name] for part in parts])
+            if parts
+            else np.empty(
+                (0, *(n if isinstance(n, int) else 1 for n in v.shape[1:])),
+                dtypes.to_numpy(v.dtype),
             )
+            for name, v in self._plan.outputs.items()
+        }
+        self._refuse_mixing(good, outputs)
+        lost = (
+            {} if self._nan else {at: n for n, x in outputs.items() for at in _nan_rows(x).tolist()}
+        )
+        for at, name in lost.items():
+            empty = [repr(column) for column, gaps in feed.gaps.items() if gaps[good[at]]]
+            cause = f", and has no value for {', '.join(empty[:10])}" if empty else ""
+            feed.faults[int(good[at])] = f"scores NaN in {name!r}{cause}"
+        self._check_faults()
+        feed.tally.rejected = len(feed.faults)
+        self.tally.add(feed.tally)
+        if lost:
+            outputs = {name: np.delete(x, [*lost], 0) for name, x in outputs.items()}
+        return Scored(rows, outputs, feed.faults)
+
+    def _check_faults(self) -> None:
+        if self._feed.faults and not self._rejects:
+            raise self._rows.error(self._feed.faults)
+
+    def _calls_on(self, places: Array) -> Iterator[Arrays]:
+        """The outputs of these rows. If the model refuses them, halving finds those at fault."""
+        self._calls += 1
+        if self._plan.states and not self._fixed and self._calls > 1:
+            raise InputError(_MIXES.format(" through its state"))
+        try:
+            outputs = self._call(places)
         except InputError as error:
-            for index in range(count if count > 1 and not plan.states else 0):  # which row is it?
-                one = {name: x[index : index + 1] for name, x in inputs.items()}
-                self._call(rows, start + index, one, fixed)
-            first, last = rows.numbers[[start, start + count - 1]]
-            where = f"row {first}" if count == 1 else f"rows {first} to {last}"
-            raise InputError(f"{rows.place}: {where}: {error}") from error
+            if len(places) > 1 and not self._plan.states:
+                for half in np.array_split(places, 2):
+                    yield from self._calls_on(half)
+            else:
+                more = f" (or one of the next {len(places) - 1})" if len(places) > 1 else ""
+                self._feed.faults[int(places[0])] = f"the model refuses it{more}: {error}"
+                self._check_faults()
+            return
+        yield self._as_rows(outputs, len(places))
+
+    def _size(self, count: int) -> int:
+        return count if self._plan.states else self._fixed or count  # padding would change a state
+
+    def _call(self, places: Array) -> Arrays:
+        index: Any = np.resize(places, self._size(len(places)))
+        if len(index) == len(places) == places[-1] - places[0] + 1:
+            index = slice(places[0], places[-1] + 1)  # which copies nothing
+        inputs = {
+            name: x[index] if self._plan.inputs[name].shape else x[places[0], ...]
+            for name, x in self._feed.inputs.items()
+        }
+        return self._version.callers[self._match.signature].run(inputs)
+
+    def _as_rows(self, outputs: Arrays, count: int) -> Arrays:
         for name, array in outputs.items():
-            if fixed == 1 and plan.outputs[name].shape[:1] != (1,):
+            if self._fixed == 1 and self._plan.outputs[name].shape[:1] != (1,):
                 array = array[None]
-            if array.shape[:1] != (size,):
+            if array.shape[:1] != (size := self._size(count),):
                 raise InputError(
                     f"the output {name!r} has the shape {list(array.shape)} for {size} rows, so "
                     "it cannot be a column. Use .npz files, or leave it out with source.outputs"
@@ -83,21 +171,46 @@ class Scorer:
             outputs[name] = array[:count]
         return outputs
 
+    def _refuse_mixing(self, good: Array, outputs: Arrays) -> None:
+        """Unless the program proves the rows independent, some are scored again on their own.
 
-def score_rows(
-    version: Version, signature: str | None, batches: Iterable[Rows], reserved: Collection[str] = ()
-) -> Iterator[tuple[Rows, Arrays]]:
-    """Each batch with its outputs. An empty batch comes only from a table with no rows."""
-    scorer, columns = None, None
-    for rows in batches:
-        if scorer is None or len(rows):
-            # In JSON Lines, a column may first appear in a later batch.
-            if scorer is None or rows.names != columns:
-                names = [rows.require(name, "as asked") for name in reserved]
-                scorer, columns = Scorer(version, signature, rows, names), rows.names
-            yield rows, scorer.outputs(rows)
+        The proof fails for many sound models, such as those that split text into words.
+        """
+        bundle, plan = self._version.bundle, self._plan
+        is_proved = self._fixed == 1 or traits_of(bundle, self._match.signature).is_row_wise
+        if is_proved or len(good) < 2 or plan.states or plan.draws:
+            return
+        gaps = np.flatnonzero(np.any([x[good] for x in self._feed.gaps.values()], 0))
+        chosen = np.union1d(
+            np.linspace(0, len(good) - 1, _PROBED_ROWS, dtype=int), gaps[:_PROBED_ROWS]
+        )
+        try:  # each row twice, since some models squeeze a batch of one
+            alone = [self._as_rows(self._call(good[[at, at]]), 2) for at in chosen]
+        except InputError as error:
+            raise InputError(_MIXES.format("")) from error
+        rtol = max(1e-4, bundle.manifest.verification["rtol"])
+        for name, array in outputs.items():
+            first, again = np.split(joined([array[chosen], *(x[name][:1] for x in alone)]), 2)
+            if array.dtype.kind in "iubO":  # rounding may tip one close decision
+                differs = (first != again).reshape(len(chosen), -1).any(1).sum() > 1
+            else:
+                first, again = first.astype(complex), again.astype(complex)
+                bound = rtol * (abs(first[np.isfinite(first)]).max(initial=0) + 0.01)
+                differs = not np.allclose(first, again, 0, bound, equal_nan=True)
+            if differs:
+                raise InputError(_MIXES.format(f" in {name!r}"))
 
 
-def score_frame(version: Version, signature: str | None, frame: Any) -> Arrays:
-    rows = Rows.of_frame(frame)
-    return Scorer(version, signature, rows).outputs(rows)
+_WARNED: WeakKeyDictionary[Version, set[str]] = WeakKeyDictionary()
+
+
+def score_frame(version: Version, signature: str | None, frame: Any, columns: Columns) -> Arrays:
+    """A column with unknown categories gets a warning, once for each loaded model."""
+    matcher = Matcher(version.bundle, signature, columns, offer=lambda _, x: f"columns={x!r}")
+    scorer = Scorer(version, matcher)
+    parts = [scored.outputs for scored in scorer.score([Rows.of_frame(frame)])]
+    tally, warned = scorer.tally, _WARNED.setdefault(version, set())
+    if tally.unknown.keys() - warned:
+        warned.update(tally.unknown)
+        logging.getLogger("cellmill").warning("the DataFrame: %s", "; ".join(tally.lines()))
+    return {name: joined([part[name] for part in parts]) for name in parts[0]}

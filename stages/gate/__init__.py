@@ -2,16 +2,18 @@
 
 from __future__ import annotations
 
+import logging
 import math
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
+from itertools import zip_longest
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
 from ...backends.table import REFERENCE, is_slim
-from ...base.errors import CellmillError
+from ...base.errors import CellmillError, ConfigError, InputError
 from ...base.isolation import call_isolated
 from ...base.options import create
 from ...bundle.manifest import Manifest
@@ -22,14 +24,19 @@ from ...graph import dtypes
 from ...runtime.signature import default_signature
 from ..options import GateOptions, MetricOptions
 
+if TYPE_CHECKING:
+    from .metrics import Names, Score
+
 _CHUNK = 1 << 22
 
 
 @dataclass
 class GateResult:
-    """The gate's report, and its reasons for refusing, if it has any."""
+    """The gate's report, and its reasons for refusing. Both are stored, so they quote no data."""
 
-    report: dict[str, list[Any]] = field(default_factory=lambda: {"checks": [], "metrics": []})
+    report: dict[str, list[Any]] = field(
+        default_factory=lambda: {"checks": [], "metrics": [], "notes": []}
+    )
     refusals: list[str] = field(default_factory=list)
 
     @property
@@ -144,12 +151,36 @@ def _broken_callers(candidate: Path, current: Path) -> Iterator[str]:
         yield from _default_breaks(before, after)
 
 
-def _scores(bundle: Path, metrics: Sequence[MetricOptions], plugins: Sequence[str]) -> list[float]:
+def _named_inputs(manifest: Manifest) -> dict[str, list[str]]:
+    return {n: x for each in manifest.signatures for n, x in manifest.columns(each).items()}
+
+
+def _changed_columns(old: Manifest, new: Manifest) -> Iterator[str]:
+    """Scoring jobs find an input's values by these names, so the model must agree on the order."""
+    names = _named_inputs(new)
+    inputs = {name for each in new.signatures.values() for name in each["inputs"]}
+    for name, before in _named_inputs(old).items():
+        if name not in names:
+            if name in inputs:
+                yield f"the input {name!r} has lost its column names. Give them in source.columns"
+            continue
+        for at, (was, now) in enumerate(zip_longest(before, names[name], fillvalue=""), 1):
+            if was.strip().casefold() != now.strip().casefold():
+                yield (
+                    f"column {at} of the input {name!r} was {was!r}, and is {now!r}. If only the "
+                    "gate's table changed, set source.columns to the order of training"
+                )
+                break
+
+
+def _scores(
+    bundle: Path, metrics: Sequence[MetricOptions], plugins: Sequence[str], names: Names
+) -> list[Score]:
     from .metrics import needs_own_process, scores
 
     if needs_own_process(bundle):
-        return call_isolated(scores, bundle, metrics, plugins)
-    return scores(bundle, metrics, plugins)
+        return call_isolated(scores, bundle, metrics, plugins, names)
+    return scores(bundle, metrics, plugins, names)
 
 
 def _metric_faults(metric: MetricOptions, value: float, before: float | None) -> Iterator[str]:
@@ -168,22 +199,50 @@ def _metric_faults(metric: MetricOptions, value: float, before: float | None) ->
         )
 
 
+def _current_value(
+    current: Path, candidate: Path, metric: MetricOptions, plugins: Sequence[str]
+) -> float | None:
+    """A version that has no names for an input's columns borrows the candidate's."""
+    try:
+        old, new = Manifest.read(current), Manifest.read(candidate)
+        signature = old.signatures.get(metric.signature or default_signature(old.signatures) or "")
+        bare = (
+            [n for n, x in signature["inputs"].items() if "columns" not in x] if signature else []
+        )
+        names = {name: each for name, each in _named_inputs(new).items() if name in bare}
+        return _scores(current, [metric], plugins, names)[0].value
+    except CellmillError as error:  # which may quote the data, so it stays out of the report
+        logging.getLogger("cellmill").warning("the current version cannot be scored: %s", error)
+        return None
+
+
 def _add_metrics(
     result: GateResult,
     candidate: Path,
     current: Path | None,
     options: GateOptions,
     plugins: Sequence[str],
-) -> None:
-    values = _scores(candidate, options.metrics, plugins)
-    for metric, value in zip(options.metrics, values, strict=True):
-        before, faults = None, []
-        try:
-            before = _scores(current, [metric], plugins)[0] if current else None
-        except CellmillError as error:
-            if metric.margin is not None:
-                faults.append(f"the current version cannot be scored for comparison: {error}")
-        faults += _metric_faults(metric, value, before)
+) -> list[str]:
+    """Gives the places where the candidate answers NaN."""
+    scores: Sequence[Score | None]
+    try:
+        scores = _scores(candidate, options.metrics, plugins, {})
+    except (ConfigError, InputError):
+        if result.passed:
+            raise
+        scores = [None] * len(options.metrics)  # the data cannot fit a signature that was refused
+    for metric, score in zip(options.metrics, scores, strict=True):
+        value, before, status = None, None, "skipped"
+        if score is not None:
+            value = score.value
+            before = _current_value(current, candidate, metric, plugins) if current else None
+            faults = [*_metric_faults(metric, value, before), *filter(None, [score.doubt])]
+            if current and before is None and metric.margin is not None:
+                faults.append("the current version cannot be scored for comparison")
+            status = result.judge(metric.name, faults, metric.waive or metric.name in options.waive)
+            if not faults and metric.floor is None and None in (metric.margin, before):
+                status = "not gated"
+            result.report["notes"] += [x for x in score.notes if x not in result.report["notes"]]
         finite = [x if x is not None and math.isfinite(x) else None for x in (value, before)]
         result.report["metrics"].append(
             {
@@ -194,11 +253,10 @@ def _add_metrics(
                 "current": finite[1],
                 "floor": metric.floor,
                 "margin": metric.margin,
-                "status": result.judge(
-                    metric.name, faults, metric.waive or metric.name in options.waive
-                ),
+                "status": status,
             }
         )
+    return [*dict.fromkeys(score.nan for score in scores if score and score.nan)]
 
 
 def check(
@@ -216,11 +274,17 @@ def check(
     else:
         try:
             faults = list(_broken_callers(candidate, current))
+            changes = list(_changed_columns(Manifest.read(current), bundle.manifest))
         except CellmillError as error:
-            faults = [f"the current version cannot be compared: {error}"]
+            faults, changes = [f"the current version cannot be compared: {error}"], []
         result.add_check("signatures", faults, options)
+        if changes or _named_inputs(bundle.manifest):
+            result.add_check("columns", changes, options)
+    only_nan = bundle.manifest.verification.get("only_nan", ())
+    faults = [f"{name!r} was NaN for every input that verification tried" for name in only_nan]
     if options.metrics:
-        _add_metrics(result, candidate, current, options, plugins)
+        faults += _add_metrics(result, candidate, current, options, plugins)
+    result.add_check("finite_outputs", faults, options)
     for use in options.checks:
         custom = create(use.use, "cellmill.gates", use.options)
         result.add_check(use.use, list(custom.check(candidate, current)), options)

@@ -1,6 +1,7 @@
 """The built-in metrics, as functions of a model's output and the true labels.
 
-They follow scikit-learn. Each raises `ValueError` for labels that do not fit the output.
+They follow scikit-learn. Each raises `ValueError` for labels that do not fit the output, and none
+is given NaN or class names.
 """
 
 from __future__ import annotations
@@ -10,7 +11,6 @@ from collections.abc import Callable
 import numpy as np
 
 from ...graph.dtypes import Array
-from ...runtime.signature import as_array
 from ..options import MetricOptions
 
 
@@ -23,7 +23,7 @@ def _paired(found: Array, wanted: Array) -> tuple[Array, Array]:
     return found, wanted.reshape(found.shape)
 
 
-def _is_wide(scores: Array) -> bool:
+def is_wide(scores: Array) -> bool:
     """Whether there is a score for each class, and not a single one."""
     return scores.ndim > 1 and scores.shape[-1] > 1
 
@@ -37,7 +37,7 @@ def _numbers(array: Array) -> Array:
 def _indicators(scores: Array, labels: Array) -> tuple[Array, Array]:
     """Scores and labels as two matrices, with a row per example and a column per score."""
     scores, labels = _numbers(scores), _numbers(labels)
-    width = scores.shape[-1] if _is_wide(scores) else 1
+    width = scores.shape[-1] if is_wide(scores) else 1
     if width > 1 and labels.squeeze().shape != scores.squeeze().shape:
         _, classes = _paired(scores[..., 0], labels)
         if not np.isin(classes, np.arange(width)).all():
@@ -64,17 +64,38 @@ def _has_one_class(labels: Array) -> bool:
     return labels.shape[1] > 1 and bool((labels.sum(1) == 1).all())
 
 
+def best_classes(found: Array, wanted: Array) -> Array:
+    """The class that the model gives each row."""
+    if found.dtype.kind in "iub":
+        return found if found.size == wanted.size else found[..., 0]
+    return found.argmax(-1) if is_wide(found) else _probabilities(found, False) > 0.5
+
+
+def _check_overlap(found: Array, wanted: Array) -> None:
+    """An output of classes does not say how many there are, so its answers have to."""
+    answers, labels = np.unique(found), np.unique(wanted)
+    if not np.isin(labels, answers).any():
+        raise ValueError("no label is a class that the model ever answers")
+    if len(labels) > 1 and np.array_equal(labels, answers + 1) and not answers[0]:
+        raise ValueError("the labels count from 1, and the model's classes from 0")
+
+
 def accuracy(found: Array, wanted: Array, metric: MetricOptions) -> float:
-    if found.dtype.kind in "iubO":
+    if found.dtype.kind in "iub":
         if metric.threshold is not None:
             raise ValueError("a threshold needs scores, and the output holds classes")
-        wanted = as_array(wanted, "string") if found.dtype == object else _numbers(wanted)
+        _check_overlap(found, wanted)
         return float(np.mean(np.equal(*_paired(found, wanted))))
-    if _is_wide(found) and metric.threshold is None:
-        scores, wanted = _numbers(found), _numbers(wanted)
-        wanted = wanted.argmax(-1) if wanted.shape == scores.shape else wanted
-        classes = np.where(np.isnan(scores).any(-1), np.nan, scores.argmax(-1))
-        return float(np.mean(np.equal(*_paired(classes, wanted))))
+    are_tags = (
+        wanted.shape == found.shape
+        and np.isin(wanted, (0, 1)).all()
+        and (wanted.sum(-1) != 1).any()
+    )
+    if is_wide(found) and metric.threshold is None and not are_tags:
+        scores, labels = _indicators(
+            found, wanted.argmax(-1) if wanted.shape == found.shape else wanted
+        )
+        return float(np.mean(scores.argmax(1) == labels.argmax(1)))
     scores, labels = _indicators(found, wanted)
     chances = _probabilities(scores, _has_one_class(labels))
     if _has_one_class(labels):
@@ -82,7 +103,7 @@ def accuracy(found: Array, wanted: Array, metric: MetricOptions) -> float:
             raise ValueError("a threshold needs two classes, or a 0 or 1 for each score")
         chances, labels = chances[:, 1], labels[:, 1]
     threshold = 0.5 if metric.threshold is None else metric.threshold
-    return float(np.mean(((chances > threshold) == labels) & ~np.isnan(chances)))
+    return float(np.mean((chances > threshold) == labels))
 
 
 def _area(scores: Array, labels: Array) -> float:
@@ -99,8 +120,6 @@ def auc(found: Array, wanted: Array, metric: MetricOptions) -> float:
     scores, labels = _indicators(found, wanted)
     if _has_one_class(labels):
         scores = _probabilities(scores, one_class=True)
-    if np.isnan(scores).any():
-        return np.nan
     first = int(_has_one_class(labels) and labels.shape[1] == 2)
     return float(np.mean([*map(_area, scores.T[first:], labels.T[first:])]))
 
@@ -116,10 +135,9 @@ def log_loss(found: Array, wanted: Array, metric: MetricOptions) -> float:
 def recall_at_k(found: Array, wanted: Array, metric: MetricOptions) -> float:
     """The share of each row's right classes that are among its best k, averaged over the rows."""
     k = metric.k or 5
-    if not _is_wide(found):
+    if not is_wide(found):
         raise ValueError("recall_at_k needs a score for each class, or a ranked list of ids")
-    if found.dtype.kind in "iuO":  # the ids, best first
-        wanted = as_array(wanted, "string") if found.dtype == object else _numbers(wanted)
+    if found.dtype.kind in "iu":  # the ids, best first
         _, right = _paired(found[..., 0], wanted)
         return float(np.mean((found[..., :k] == right[..., None]).any(-1)))
     scores, labels = _indicators(found, wanted)
@@ -130,7 +148,7 @@ def recall_at_k(found: Array, wanted: Array, metric: MetricOptions) -> float:
     if not (asked := labels.any(1)).any():
         raise ValueError("no row has a right class")
     best = np.argsort(scores, 1, kind="stable")[:, -k:]
-    hits = np.take_along_axis(labels, best, 1).sum(1) * ~np.isnan(scores).any(1)
+    hits = np.take_along_axis(labels, best, 1).sum(1)
     return float(np.mean(hits[asked] / labels.sum(1)[asked]))
 
 
@@ -141,11 +159,12 @@ def mean_error(found: Array, wanted: Array, metric: MetricOptions) -> float:
 def rmse(found: Array, wanted: Array, metric: MetricOptions) -> float:
     """With several outputs a row, the mean of each one's error."""
     errors = np.subtract(*_paired(_numbers(found), _numbers(wanted)))
-    columns = errors.reshape(-1, errors.shape[-1] if _is_wide(errors) else 1)
+    columns = errors.reshape(-1, errors.shape[-1] if is_wide(errors) else 1)
     return float(np.mean(np.sqrt(np.mean(columns**2, 0))))
 
 
 FORMULAS: dict[str, Callable[[Array, Array, MetricOptions], float]] = {
     each.__name__: each for each in (accuracy, auc, log_loss, recall_at_k, mean_error, rmse)
 }
-LOWER_IS_BETTER = frozenset({"log_loss", "mean_error", "rmse"})
+REGRESSION = frozenset({"mean_error", "rmse"})
+LOWER_IS_BETTER = REGRESSION | {"log_loss"}

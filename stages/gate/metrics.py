@@ -2,14 +2,14 @@
 
 from __future__ import annotations
 
-import itertools
-from collections.abc import Callable, Collection, Iterator, Sequence
+import json
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
 
-from ...base.errors import ConfigError
+from ...base.errors import ConfigError, InputError
 from ...base.plugins import resolve
 from ...bundle.reader import Bundle
 from ...formats.table_files import holds_table
@@ -19,10 +19,24 @@ from ...runtime.executables import backend_of
 from ...runtime.model import Model, live_version, load
 from ...runtime.npz import read_npz, with_prefix
 from ..options import MetricOptions
-from .formulas import FORMULAS
+from .formulas import FORMULAS, REGRESSION
+from .labels import as_classes, table_labels
 
 if TYPE_CHECKING:
     from ...specs.sentences import Token
+
+# The outputs of a classifier, as scikit-learn's exporter names them.
+_CLASSIFIERS = ({"label", "probabilities"}, {"output_label", "output_probability"})
+Names = Mapping[str, Sequence[str]]  # the columns of inputs, for a version that has stored none
+
+
+class Score(NamedTuple):
+    """The texts are stored in reports, so they quote none of the data."""
+
+    value: float
+    nan: str = ""  # where the model answers NaN
+    doubt: str = ""  # why the value may be wrong
+    notes: Sequence[str] = ()
 
 
 def annotated_pairs(model: Model, data: Path) -> Iterator[tuple[Token, Token]]:
@@ -59,18 +73,21 @@ def _token_score(model: Model, metric: MetricOptions) -> float:
 
 
 def _scored_output(
-    metric: MetricOptions, outputs: Collection[str], labelled: Collection[str]
+    metric: MetricOptions, outputs: Mapping[str, Array], labelled: Collection[str]
 ) -> str:
-    names = (
-        [metric.output] if metric.output else [n for n in labelled if n in outputs] or [*outputs]
-    )
+    names = [metric.output] if metric.output else [*outputs]
+    if not metric.output:
+        if metric.name in ("auc", "log_loss"):  # which need scores, and not classes
+            names = [name for name in names if outputs[name].dtype.kind not in "iubO"] or names
+        elif metric.name == "accuracy" and {*names} in _CLASSIFIERS and metric.threshold is None:
+            names = [name for name in names if name.endswith("label")]
+        names = [name for name in labelled if name in names] or names
     if len(names) != 1 or names[0] not in outputs:
         raise ConfigError(f"the metric {metric.name} needs 'output': one of {', '.join(outputs)}")
     return names[0]
 
 
-def _from_npz(model: Model, metric: MetricOptions) -> tuple[Array, Array]:
-    """The model's predictions, and the labels."""
+def _from_npz(model: Model, metric: MetricOptions) -> Score:
     arrays = read_npz(metric.data)
     inputs = with_prefix(arrays, "in/")
     labels = {key.removeprefix("out/"): x for key, x in arrays.items() if not key.startswith("in/")}
@@ -83,37 +100,66 @@ def _from_npz(model: Model, metric: MetricOptions) -> tuple[Array, Array]:
         raise ConfigError(
             f"{metric.data}: has no labels under {metric.label or f'out/{name} or labels'}"
         )
-    return outputs[name], wanted
+    if wanted.dtype.kind == "f" and np.isnan(wanted).any():
+        raise ConfigError(f"{metric.data}: some labels are NaN")
+    return _judged(metric, outputs[name], wanted, lambda at: f"at index {at}")
 
 
-def _from_table(model: Model, metric: MetricOptions) -> tuple[Array, Array]:
-    from ...runtime.tables.reading import read_rows
-    from ...runtime.tables.scoring import score_rows
+def _from_table(model: Model, metric: MetricOptions, names: Names) -> Score:
+    from ...runtime.tables.matching import LABELS, Matcher
+    from ...runtime.tables.reading import Reader
+    from ...runtime.tables.scoring import Scorer, joined
 
-    batches = read_rows(metric.data)
-    first = next(batches)
-    if not len(first):
-        raise ConfigError(f"{metric.data}: has no rows to score")
-    label, found, wanted = first.label_column(metric.label), [], []
-    every = itertools.chain([first], batches)
-    for rows, outputs in score_rows(live_version(model), metric.signature, every, [label]):
-        found.append(outputs[_scored_output(metric, outputs, [label])])
-        kind = {"O": "string", "i": "int64"}.get(found[-1].dtype.kind, "float64")
-        wanted.append(rows.array(label, kind))
-    return np.concatenate(found), np.concatenate(wanted)
+    def offer(name: str, columns: list[str]) -> str:
+        return f"source:\n    columns: {json.dumps({name: columns}, ensure_ascii=False)}"
+
+    version, wanted = live_version(model), [metric.label] if metric.label else LABELS
+    matcher = Matcher(version.bundle, metric.signature, names, wanted, offer)
+    scorer, label, found, batches = Scorer(version, matcher, nan=True), "", [], []
+    for rows in filter(len, Reader(matcher.knows).table(metric.data)):
+        label = next(filter(None, map(rows.find, wanted)), wanted[0])
+        rows.require(label, "for the labels; name it in the metric's label")
+        found += [x[_scored_output(metric, x, [label])] for _, x, _ in scorer.score([rows])]
+        rows.notation.observe(rows.cells(label))
+        batches.append(rows.only(label))
+    if not batches:
+        raise InputError(f"{metric.data}: has no rows to score")
+
+    def where(at: int) -> str:
+        return f"row {[number for rows in batches for number in rows.numbers][at]}"
+
+    scores = joined(found)
+    result = _judged(metric, scores, table_labels(batches, metric, scores), where)
+    return result._replace(notes=[f"{metric.data.name}: {line}" for line in scorer.tally.lines()])
 
 
-def score(model: Model, metric: MetricOptions) -> float:
-    if metric.name in _TOKEN_METRICS:
-        return _token_score(model, metric)
-    model.reset()
-    if metric.name not in FORMULAS:
-        return float(resolve(metric.name, "cellmill.metrics")(model, metric.data))
-    found, wanted = (_from_table if holds_table(metric.data) else _from_npz)(model, metric)
+def _judged(
+    metric: MetricOptions, found: Array, wanted: Array, where: Callable[[int], str]
+) -> Score:
+    is_nan = np.atleast_1d((found != found).any(tuple(range(1, found.ndim))))
+    if is_nan.any():
+        share, first = f"{is_nan.sum():,} of the {is_nan.size:,} rows", where(int(is_nan.argmax()))
+        return Score(
+            np.nan, f"the model answers NaN for {share} of {metric.data.name}, first {first}"
+        )
     try:
-        return FORMULAS[metric.name](found, wanted, metric)
+        doubt = ""
+        if metric.name not in REGRESSION:
+            found, wanted, doubt = as_classes(found, wanted, metric)
+        return Score(FORMULAS[metric.name](found, wanted, metric), doubt=doubt)
     except ValueError as cause:
         raise ConfigError(f"{metric.data}: {cause} (the metric {metric.name})") from cause
+
+
+def score(model: Model, metric: MetricOptions, names: Names) -> Score:
+    if metric.name in _TOKEN_METRICS:
+        return Score(_token_score(model, metric))
+    model.reset()
+    if metric.name not in FORMULAS:
+        return Score(float(resolve(metric.name, "cellmill.metrics")(model, metric.data)))
+    return (
+        _from_table(model, metric, names) if holds_table(metric.data) else _from_npz(model, metric)
+    )
 
 
 def needs_own_process(folder: Path) -> bool:
@@ -121,8 +167,10 @@ def needs_own_process(folder: Path) -> bool:
     return any(backend_of(bundle, name).needs_own_process for name in bundle.manifest.components)
 
 
-def scores(bundle: Path, metrics: Sequence[MetricOptions], plugins: Sequence[str]) -> list[float]:
+def scores(
+    bundle: Path, metrics: Sequence[MetricOptions], plugins: Sequence[str], names: Names
+) -> list[Score]:
     """Each metric, on the back end that `load` picks: the one that will serve."""
     import_plugins(plugins)
     model = load(bundle)
-    return [score(model, metric) for metric in metrics]
+    return [score(model, metric, names) for metric in metrics]

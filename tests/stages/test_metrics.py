@@ -68,7 +68,7 @@ def test_ties_tags_ids_and_errors():
     assert ours("rmse", LOGITS[:, :1], YES) == pytest.approx(
         metrics.root_mean_squared_error(YES, LOGITS[:, 0])
     )
-    assert np.isnan(ours("auc", np.where(YES, np.nan, 0.5), YES))
+    assert ours("accuracy", LOGITS, TAGS) == np.mean((LOGITS > 0) == TAGS)
 
 
 @pytest.mark.parametrize(
@@ -77,6 +77,9 @@ def test_ties_tags_ids_and_errors():
         ("auc", LOGITS[:, 0], 0 * YES, {}, "every class"),
         ("auc", LOGITS[:, 0], CLASSES, {}, "0 or 1"),
         ("log_loss", LOGITS, CLASSES + 1, {}, "from 0 to 6"),
+        ("accuracy", LOGITS, CLASSES + 1, {}, "from 0 to 6"),
+        ("accuracy", LOGITS.argmax(1), CLASSES + 1, {}, "count from 1"),
+        ("accuracy", LOGITS.argmax(1), CLASSES + 10, {}, "no label is a class"),
         ("recall_at_k", LOGITS, CLASSES, {"k": 7}, "Set k"),
         ("accuracy", LOGITS, CLASSES, {"threshold": 0.3}, "two classes"),
         ("rmse", LOGITS, YES, {}, "do not fit"),

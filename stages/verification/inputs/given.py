@@ -75,16 +75,14 @@ def read_examples(
     It gives None for data that only the gate understands, or that the gate will refuse.
     """
     name = signature or default_signature(bundle.functions)
-    if name is None or name not in bundle.functions or not path.is_file():
+    if name is None or name not in bundle.functions or not path.exists():
         return None
     try:
         if not holds_table(path):
             inputs = with_prefix(read_npz(path), "in/")
             return (name, inputs) if inputs else None
-        from ....runtime.tables.feeding import Feeder
-        from ....runtime.tables.reading import read_rows
+        from ....runtime.tables.feeding import table_inputs
 
-        rows = next(read_rows(path))[:_EXAMPLE_ROWS]
-        return name, Feeder(bundle, name, rows, [rows.label_column(label)]).inputs(rows)
+        return name, table_inputs(bundle, name, path, _EXAMPLE_ROWS, label)
     except (ConfigError, InputError):
         return None
