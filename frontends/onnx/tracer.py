@@ -60,6 +60,7 @@ class Tracer:
     def __init__(self, b: Builder, file: OnnxFile, variables: dict[str, Variable]) -> None:
         self.b, self.file, self._variables = b, file, variables
         self.weights: dict[Value, StoredTensor] = {}
+        self.exponentials: dict[Value, Value] = {}  # the softmax for each log-softmax
         self._names = {each.key: name for name, each in variables.items()}
         self._tensors: dict[str, Item] = {}
         self._functions = table.functions_of(file.model)

@@ -69,12 +69,13 @@ class _Loop:
     def __init__(self, op: OnnxOp) -> None:
         self.op, self.b, self.first = op, op.b, op.inputs[2:]
         self.limit = op.b.maximum(op.scalar(0), 0) if op.has(0) else None
+        self.count = self.limit and op.b.known_size(self.limit)
         self.begins = op.scalar(1) if op.has(1) else op.b.constant(True)
         self.lists = [p for p, item in enumerate(self.first) if isinstance(item, TensorSequence)]
         self.carries = _tensors(op, [x for p, x in enumerate(self.first) if p not in self.lists])
 
     def run(self) -> Result:
-        b, count = self.b, None if self.limit is None else self.b.known_size(self.limit)
+        b, count = self.b, self.count
         if self.lists and isinstance(count, int) and 0 < count <= _MAX_UNROLLED:
             return self._unrolled(count)
         # A trial shows whether the loop can end early, and what it gives.
@@ -94,6 +95,8 @@ class _Loop:
     def _advance(self, now: Results) -> Results:
         """From the index, the condition and the carries, to the next ones and the rows."""
         b, carries = self.b, iter(now[2:])
+        if self.count is not None:
+            b.count_up(now[0], self.count)
         items = [
             TensorSequence(carried=place) if place in self.lists else next(carries)
             for place in range(len(self.first))

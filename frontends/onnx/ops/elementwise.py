@@ -18,7 +18,7 @@ from ..reader import dtype_of
 from ..symbolic import to_integer, truncated
 from ..table import register
 
-_PRIMITIVES = "Abs Ceil Cos Erf Exp Expm1 Floor Log Log1p Neg Not Round Sigmoid Sign Sin Sqrt Tanh"
+_PRIMITIVES = "Abs Ceil Cos Erf Expm1 Floor Log1p Neg Not Round Sigmoid Sign Sin Sqrt Tanh"
 _BINARY = {
     **{name: name.lower() for name in ("Add", "Sub", "Mul", "And", "Or", "Xor", "Max", "Min")},
     **{"BitwiseAnd": "and", "BitwiseOr": "or", "BitwiseXor": "xor", "Sum": "add"},
@@ -165,13 +165,6 @@ def _biased_gelu(op: OnnxOp) -> Value:
 def _quick_gelu(op: OnnxOp) -> Value:
     b, x = op.b, op.value(0)
     return b.mul(x, activations.sigmoid(b, b.mul(x, op.attrs["alpha"])))
-
-
-@register("Softmax LogSoftmax", "axis")
-def _softmax(op: OnnxOp) -> Value:
-    x, axis = op.value(0), op.axis()
-    function = activations.softmax if op.type == "Softmax" else activations.log_softmax
-    return function(op.b, x, [axis] if op.version >= 13 else range(axis, x.rank))
 
 
 def _cast(b: Builder, x: Value, dtype: str) -> Value:

@@ -27,7 +27,7 @@ def _places(op: OnnxOp) -> Value:
 
 
 def _vectors(b: Builder, indices: Value, shape: tuple[Dim, ...]) -> Value:
-    depth = b.resolve(indices.shape[-1])
+    depth, indices = b.resolve(indices.shape[-1]), b.cast(indices, "int64")
     lengths = b.size_vector(shape[:depth] if isinstance(depth, int) else shape)
     return b.select(b.lt(indices, 0), b.add(indices, lengths), indices)
 

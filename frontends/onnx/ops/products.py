@@ -30,7 +30,7 @@ def _matmul(op: OnnxOp) -> Value:
 
 @register("Gemm", "transA transB alpha beta")
 def _gemm(op: OnnxOp) -> Value:
-    b, x = op.b, op.ranked(0, 2)
+    b, x = op.b, op.value(0) if op.version >= 29 else op.ranked(0, 2)
     y = scaled(op, transposed_product(op, x, op.ranked(1, 2)), "alpha")
     if op.has(2) and op.attrs["beta"]:
         bias = b.broadcast(scaled(op, op.value(2), "beta"), y.shape)

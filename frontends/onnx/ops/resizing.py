@@ -31,7 +31,7 @@ def _targets(op: OnnxOp, lengths: Sequence[Dim]) -> list[tuple[Dim, Value]]:
     """The new length and the float32 scale of each axis."""
     b, index = op.b, 2 if op.type == "Resize" and op.version > 10 else 1
     have = [b.size(length, "float32") for length in lengths]
-    if "scales" in op.attrs or (op.has(index) and op.value(index).shape != (0,)):
+    if not op.has(3) or op.value(3).shape == (0,):
         known = op.attrs["scales"] if "scales" in op.attrs else op.known(index)
         vector = op.value(index) if known is None else b.constant(known, "float32")
         scales, half = shapes.unstack(b, vector, 0, len(lengths)), 0.0
@@ -122,10 +122,6 @@ def _resize(op: OnnxOp) -> Value:
         if b.same(have, want) and (known is None or known == 1) and not crops:
             continue
         b.require(have, ">=", sizes.minimum(want, 1), "resizing")
-        if transform == "align_corners" and op.tracer.file.model.producer_name != "pytorch":
-            # ONNX's reference aligns with the length before rounding. Others, as PyTorch, after.
-            excess = b.unary("abs", b.sub(b.mul(scale, have), want))
-            b.check(b.lt(excess, 0.01), "aligning corners needs a scale that gives a whole size")
         at = _positions(op, have, want, scale, region[place :: len(axes)])
         if mode == "nearest":
             y = resize.pixels(b, y, axis, _rounded(op, at, scale))

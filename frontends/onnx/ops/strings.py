@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from ....graph.ir import Value
+from ....graph.nn import shapes
 from ..op import OnnxOp
 from ..table import register
 
@@ -12,7 +13,9 @@ def _concat(op: OnnxOp) -> Value:
     b = op.b
     shape = b.common_shape(*(x.shape for x in op.values))
     parts = b.stack([b.broadcast(x, shape) for x in op.values], -1)
-    return b.host("strings.join", [parts], [("string", shape)], {"separator": b""})[0]
+    rows = shapes.flatten(b, parts, len(shape))
+    (joined,) = b.host("strings.join", [rows], [("string", rows.shape[:1])], {"separator": b""})
+    return b.reshape(joined, shape)
 
 
 @register("RegexFullMatch", "pattern")

@@ -88,6 +88,8 @@ def pool(op: OnnxOp, kind: str, x: Value) -> Value:
     settings = _sliding(op, x.rank - 2)
     ceil_mode = bool(op.attrs.get("ceil_mode")) and not isinstance(settings["padding"], str)
     counts = bool(op.attrs.get("count_include_pad"))
+    if ceil_mode and counts and max(settings["dilations"]) > 1:
+        op.refuse("ONNX and ONNX Runtime differ on dilations with ceil_mode and count_include_pad")
     window = op.attrs["kernel_shape"]
     return windows.pool(
         op.b, kind, x, window, ceil_mode=ceil_mode, count_padding=counts, **settings

@@ -54,8 +54,17 @@ def forms(case):
         yield fixed, inputs
 
 
+def expected(case):
+    inputs, outputs = case.data_sets[0]
+    if case.name in ("test_dft_inverse", "test_dft_inverse_opset19"):
+        # Where the result is 0, the stored one has float32's noise, which is above its tolerance.
+        z = np.fft.ifft(inputs[0].astype(np.float64) @ [1, 1j], axis=1)
+        return [np.stack([z.real, z.imag], -1).astype(np.float32)]
+    return map(array, outputs)
+
+
 def fault(case, actual):
-    for (name, found), wanted in zip(actual.items(), map(array, case.data_sets[0][1]), strict=True):
+    for (name, found), wanted in zip(actual.items(), expected(case), strict=True):
         if (found.dtype, found.shape) != (wanted.dtype, wanted.shape):
             return f"{name} is {found.dtype}{found.shape}, not {wanted.dtype}{wanted.shape}"
         if wanted.dtype.name in dtypes.FLOATS:

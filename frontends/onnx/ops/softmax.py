@@ -1,0 +1,61 @@
+"""Softmax, and the logarithms and exponentials that exporters spell it with."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+
+from ....graph import dtypes
+from ....graph.builder import Builder
+from ....graph.ir import Value
+from ....graph.nn import activations, arithmetic
+from ..op import OnnxOp
+from ..table import register
+
+
+def _log_of_sum(b: Builder, powers: Value, axes: Sequence[int]) -> Value:
+    """Sums the terms that are 1 apart, so that a log-probability near 0 keeps its digits."""
+    is_one = b.eq(powers, 1)
+    ones, rest = (
+        b.reduce("add", terms, axes, keepdims=True)
+        for terms in (b.cast(is_one, powers.dtype), b.select(is_one, 0, powers))
+    )
+    near = b.unary("log1p", b.add(b.sub(ones, 1), rest))
+    return b.select(b.eq(ones, 0), b.unary("log", rest), near)
+
+
+@register("Softmax LogSoftmax", "axis")
+def _softmax(op: OnnxOp) -> Value:
+    b, x, axis = op.b, op.value(0), op.axis()
+    axes = [axis] if op.version >= 13 else range(axis, x.rank)
+    weights, wide = activations.softmax(b, x, axes), arithmetic.wide(b, x)
+    if op.type == "Softmax":
+        return weights
+    shifted = b.sub(wide, b.reduce("max", wide, axes, keepdims=True))
+    y = b.cast(b.sub(shifted, _log_of_sum(b, b.unary("exp", shifted), axes)), x.dtype)
+    op.tracer.exponentials[y] = weights
+    return y
+
+
+@register("Exp")
+def _exp(op: OnnxOp) -> Value:
+    return op.tracer.exponentials.get(op.value(0)) or op.b.unary("exp", op.value(0))
+
+
+def _unwidened(b: Builder, x: Value) -> Value:
+    """What a cast between floats was made from, or else x."""
+    node = b.producer(x)
+    is_cast = node and node.op == "cast" and {x.dtype, node.inputs[0].dtype} <= dtypes.FLOATS
+    return node.inputs[0] if node and is_cast else x
+
+
+@register("Log")
+def _log(op: OnnxOp) -> Value:
+    b, x = op.b, op.value(0)
+    total = b.producer(_unwidened(b, x))
+    total = b.producer(total.inputs[0]) if total and total.op == "reshape" else total
+    if total and total.op == "reduce" and total.attrs["kind"] == "add":
+        terms = b.producer(_unwidened(b, total.inputs[0]))
+        if terms and terms.op == "exp":
+            y = _log_of_sum(b, total.inputs[0], total.attrs["axes"])
+            return b.cast(b.reshape(y, x.shape), x.dtype)
+    return b.unary("log", x)
