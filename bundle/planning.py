@@ -121,12 +121,7 @@ class ProgramWriter:
         )
 
 
-def write_program(
-    model: ImportedModel, kind: str, components: list[str], out: Path
-) -> dict[str, Variable]:
-    """Writes the cells, and returns the variables that they reach."""
-    writer = ProgramWriter(model)
-    model.warnings += writer.notes
+def write_program(writer: ProgramWriter, kind: str, components: list[str], out: Path) -> None:
     program = {
         "kind": kind,
         "components": components,
@@ -138,4 +133,3 @@ def write_program(
         (out / "cells" / f"{name}.json").write_text(text, encoding="ascii")
     constraints = {n: [c.origin for c in f.constraints] for n, f in writer.functions.items()}
     write_origins(out, writer.uses, constraints)
-    return writer.reached

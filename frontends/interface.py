@@ -17,9 +17,12 @@ from ..base.errors import ConfigError, ModelError, listed, printable
 from ..base.plugins import resolve
 from ..formats.recognise import saved_model_file
 from .options import SourceOptions
+from .text.files import ROLE as TEXT
+from .text.files import text_files
 
 if TYPE_CHECKING:
     from ..bundle.contents import Contents
+    from ..bundle.planning import ProgramWriter
     from ..bundle.reader import Bundle
     from ..graph.dtypes import Array
     from ..graph.model import ImportedModel, Variable
@@ -85,7 +88,7 @@ class Source(ABC):
         self.options = options
         # Every file that a stage reads, as `role/name`. A name holds no place on this machine.
         # The convert stage reads only those whose role is `weights`.
-        self.files: dict[str, Path] = {}
+        self.files: dict[str, Path] = text_files(options) if "text" in self.takes else {}
         self.warmup: Path | None = None  # TensorFlow Serving's warm-up requests
         self.assets: Path | None = None  # a folder that enters the bundle whole
         self.checkpoint: Path | None = None  # the one that the weights come from, if any does
@@ -113,6 +116,17 @@ class Source(ABC):
     @abstractmethod
     def load(self) -> Loaded: ...
 
+    def plan(self, loaded: Loaded) -> ProgramWriter:
+        """The model's functions cut into cells, and the signature `text` if it has a tokenizer."""
+        from ..bundle.planning import ProgramWriter
+
+        program = ProgramWriter(loaded.model)
+        if self.files_in(TEXT):
+            from .text.signature import add_text
+
+            add_text(program, self)
+        return program
+
     def bind_weights(self, loaded: Loaded, used: dict[str, Variable]) -> dict[str, Variable]:
         """The variables that the program uses, with their keys in `open_weights`."""
         return used
@@ -133,11 +147,10 @@ class Source(ABC):
     def contents(cls, options: SourceOptions) -> Contents:
         """The program and the weights, for `cellmill diff`."""
         from ..bundle.contents import model_contents
-        from ..bundle.planning import ProgramWriter
 
         source = cls(options)
         loaded = source.load()
-        program = ProgramWriter(loaded.model)
+        program = source.plan(loaded)
         variables, reader = source.bind_weights(loaded, program.reached), source.open_weights()
         chunks = None if reader is None else reader.iter_chunks
         return model_contents(cls.kind, program, variables, chunks, loaded.model.resources)
@@ -147,8 +160,9 @@ class Source(ABC):
 
     def refuse_other_signatures(self) -> None:
         """For a kind that has only the default signature: raises if the config lists another."""
-        if others := [name for name in self.options.signatures or () if name != DEFAULT_SIGNATURE]:
-            problem = f"signatures: {self.title} has only {[DEFAULT_SIGNATURE]}, not {others}"
+        known = [DEFAULT_SIGNATURE, *([TEXT] if self.files_in(TEXT) else [])]
+        if others := [name for name in self.options.signatures or () if name not in known]:
+            problem = f"signatures: {self.title} has only {known}, not {others}"
             raise ConfigError(printable(problem))
 
     def confine(self) -> None:
@@ -160,8 +174,9 @@ class Source(ABC):
         places = [place.resolve() for place in (*places, *options.resource_dirs)]
         outside = [
             f"{path} leads to {path.resolve()}"
-            for path in self.files.values()
-            if not any(path.resolve().is_relative_to(place) for place in places)
+            for name, path in self.files.items()
+            if not name.startswith(f"{TEXT}/")  # those are only parsed, and may be one folder up
+            and not any(path.resolve().is_relative_to(place) for place in places)
         ]
         if outside:
             heading = (

@@ -24,19 +24,19 @@ def _read(source: Source) -> Loaded:
     return source.load()
 
 
-def _master_spec(loaded: Loaded) -> MasterSpec:
+def _master_spec(loaded: Loaded, program: ProgramWriter) -> MasterSpec:
     if loaded.spec is not None:
         return loaded.spec
     spec = MasterSpec()
-    for name in dict.fromkeys(each.component for each in loaded.model.functions.values()):
+    for name in dict.fromkeys(each.component for each in program.functions.values()):
         spec.component.add(name=name).component_builder.registered_name = "SavedModelComponent"
     return spec
 
 
 def preview(source: Source) -> dict[str, Any]:
     """What loading would find, with nothing written. It raises what loading would."""
-    model = _read(source).model
-    program = ProgramWriter(model)
+    loaded = _read(source)
+    model, program = loaded.model, source.plan(loaded)
     host = {name: sorted(work) for name, work in program.host_work.items()}
     same_as = {name: to for name, to in second_names(program.functions).items() if name in host}
     return {"host": host, "same_as": same_as, "warnings": [*model.warnings, *program.notes]}
@@ -49,14 +49,15 @@ def load(options: Options, source: Source, done: Done, out: Path) -> None:
         registered.pop(module_of(resolve(name, "cellmill.plugins")), None)
     if registered:
         write_json(out / REGISTERED_FILE, registered)
-    model, spec = loaded.model, _master_spec(loaded)
-    used = write_program(model, source.kind, [component.name for component in spec.component], out)
+    model, program = loaded.model, source.plan(loaded)
+    spec = _master_spec(loaded, program)
+    write_program(program, source.kind, [component.name for component in spec.component], out)
     (out / "cells" / "MasterSpec").write_text(format_master_spec(spec), encoding="utf-8")
-    write_variables(source.bind_weights(loaded, used), out)
+    write_variables(source.bind_weights(loaded, program.reached), out)
     for name, path in model.resources.items():
         target = out / "resources" / name.removeprefix("resources/")
         target.parent.mkdir(parents=True, exist_ok=True)
         shutil.copyfile(path, target)
     write_json(out / "source.json", loaded.facts)
     write_json(out / UNCONFIRMED_FILE, loaded.needs_comparison)
-    write_json(out / "notes.json", model.warnings)
+    write_json(out / "notes.json", [*model.warnings, *program.notes])

@@ -19,6 +19,7 @@ from ...frontends.interface import NoOracleError, Source
 from ...graph.dtypes import Array
 from ..options import VerifyOptions
 from .findings import Findings
+from .inputs.trees import has_trees, without_ties
 from .oracle_main import pack, unpack
 from .oracle_process import OracleEndedError, OracleProcess, why_not_asked
 from .samples import Sample, alike_functions
@@ -65,18 +66,24 @@ class Original:
         if error:
             self.notes.append(f"{self._title} said: {printable(error.strip())[:300]}")
 
+    def _known(self, samples: Sequence[Sample]) -> dict[int, Sample]:
+        """By place, those of the model's own signatures: the framework does not have `text`."""
+        plans = self._bundle.functions
+        return {i: each for i, each in enumerate(samples) if not plans[each.function].grouping}
+
     def ask(self, samples: Sequence[Sample], thread: Executor) -> Future[Any] | None:
         """Has the framework run the samples, while the caller does other work."""
         if self._process is None:
             return None
         plans = self._bundle.functions
         has_state = any(plan.states for plan in plans.values())
+        known = self._known(samples).values()
         groups = [
             [
                 (s.function, dict(zip(plans[s.function].inputs, map(pack, s.inputs), strict=True)))
                 for s in group
             ]
-            for _, group in itertools.groupby(samples, lambda s: has_state and s.origin)
+            for _, group in itertools.groupby(known, lambda s: has_state and s.origin)
         ]
         return thread.submit(self._process.ask, (self._settings, groups))
 
@@ -105,7 +112,12 @@ class Original:
         except OracleEndedError as error:
             return self._could_not_load(str(error))
         compared, refusal, before = set(), "", len(findings.problems)
-        for place, (sample, result, unsure) in enumerate(zip(samples, results, drawn, strict=True)):
+        bundle = self._bundle
+        votes = has_trees(
+            bundle.cell(s.cell) for f in bundle.functions.values() for s in f.segments
+        )
+        for (place, sample), result in zip(self._known(samples).items(), results, strict=True):
+            unsure = drawn[place]
             if isinstance(result, str):
                 if self._python:
                     problem = f"{title} failed on {sample.label}, which cellmill took"
@@ -115,13 +127,15 @@ class Original:
                 subject = f"signature {sample.function!r}"
                 for build, given in ours.items():
                     if place in given:
-                        findings.record(subject, build, title, sample.label, given[place], wanted)
+                        sure = without_ties(wanted, given[place]) if votes else wanted
+                        findings.record(subject, build, title, sample.label, given[place], sure)
                 compared.add(sample.function)
         if not compared:
             reason = "which refused the inputs" if refusal else "for lack of repeatable calls"
             return self._give_up(reason, refusal)
         rest = [names[0] for names in alike_functions(self._bundle) if compared.isdisjoint(names)]
         self.verdict = f"differs from {title}" if findings.problems[before:] else f"matches {title}"
+        rest = [name for name in rest if not bundle.functions[name].grouping]
         release = self._source.release()
         is_same = release is None or title.endswith(f" {release}")
         self.verdict += "" if is_same else f", though {release} saved it"

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Container, Iterator, Sequence
 from enum import Enum, auto
 from typing import NamedTuple
 
@@ -21,6 +21,7 @@ from .generation import Generator, index_limits
 from .sizing import choose_sizes
 from .styles import Style
 from .terms import terms_of
+from .trees import Features, takes_features
 
 _PATIENCE = 1e9
 _COUNTS = dtypes.INTEGERS - {"int8", "uint8"}  # those are pixels
@@ -81,6 +82,9 @@ class Attempts:
             for slot, limit in index_limits(cell, segment.inputs, self._sizes or {}).items():
                 self._limits[slot] = min(limit, self._limits.get(slot, limit))
         self._terms = terms_of(bundle, plan)
+        self._features = None
+        if takes_features(self._cells):
+            self._features = Features(bundle.whole_cell(plan), bundle.variable)
         self._calibrations: dict[str, Calibration] = {}
 
     @classmethod
@@ -91,13 +95,13 @@ class Attempts:
         plan = FunctionPlan("", inputs, {}, {}, cell.constraints, (segment,), ())
         return cls(truth, plan, large, truth.witnesses[name].run, cell.symbols)
 
-    def _roles(self, defaults: Mapping[str, Array], is_whole: bool) -> Iterator[list[_Role]]:
+    def _roles(self, kept: Container[str], is_whole: bool) -> Iterator[list[_Role]]:
         """For each compiled segment, in order."""
         plan = self._plan
         parses = any(value.dtype == "string" for value in plan.inputs.values())
         loose = _Role.KEPT if is_whole else _Role.PARSED
         roles = [
-            _Role.KEPT if name in defaults or slot in self._limits else _Role.INPUT
+            _Role.KEPT if name in kept or slot in self._limits else _Role.INPUT
             for slot, name in enumerate(plan.inputs)
         ]
         roles += [_Role.KEPT] * len(plan.states)
@@ -147,10 +151,15 @@ class Attempts:
             else generator.array(slot, value, values, self._limits.get(slot))
             for slot, (name, value) in enumerate(self._plan.inputs.items())
         ]
-        roles = self._roles(defaults, is_whole)
+        kept = set(defaults)
+        for slot, name in enumerate(self._plan.inputs):
+            if self._features and name not in kept and style.calibrated:
+                kept |= {name} if self._features.fill(slot, inputs[slot], style.seed) else set()
+        roles = self._roles(kept, is_whole)
 
         def adjust(cell: str, operands: Sequence[Array], sizes: Sizes) -> list[Array]:
-            return self._calibrate(cell, operands, sizes, next(roles), generator)
+            # The signature `text` calls its cells again for each group of texts.
+            return self._calibrate(cell, operands, sizes, next(roles, []), generator)
 
         # A loop that is long on any input gets its time in the later, tamer styles.
         patience = _PATIENCE * (1 if style.calibrated or style.spread > 1 else 30)
