@@ -2,18 +2,22 @@
 
 from __future__ import annotations
 
+import dataclasses
+import functools
 import importlib
 import pkgutil
 import re
-from collections.abc import Mapping, Sequence
-from functools import cached_property
-from typing import Any
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any, TypeVar
 
 from ..base.errors import ModelError, listed, printable
 from ..graph.extensions import Entry, OneOf, Op, Refusal, Registry
+from ..graph.ir import Value
+from ..graph.nn.complex_numbers import Complex
 
-__all__ = ["Entry", "OneOf", "Op", "OpTable", "Refusal", "Unsupported", "UnsupportedModelError"]
+__all__ = ["Entry", "OneOf", "Op", "Refusal"]  # which live below the front ends, for plug-ins
 
+_Op = TypeVar("_Op", bound=Op)
 _MAX_LISTED, _MAX_PLACES = 200, 5
 
 
@@ -35,7 +39,7 @@ class OpTable(Registry):
         self.plugins = plugins or Registry(noun)
         self._packages, self._reasons = packages, reasons or {}
 
-    @cached_property
+    @functools.cached_property
     def built_in(self) -> Mapping[str, Entry]:
         for package in map(importlib.import_module, self._packages):
             for module in pkgutil.iter_modules(package.__path__):
@@ -90,3 +94,19 @@ class Unsupported:
             more = f" and {len(places) - _MAX_PLACES:,} more" if places[_MAX_PLACES:] else ""
             lines.append(printable(f"{op}{where}{more}: {reason}"))
         return UnsupportedModelError(lines, advice)
+
+
+def componentwise(handler: Callable[[_Op], Any]) -> Callable[[_Op], Any]:
+    """Extends a linear op to complex inputs, by applying it to both parts."""
+
+    @functools.wraps(handler)
+    def convert(op: _Op) -> Any:
+        if not any(isinstance(item, Complex) for item in op.inputs):
+            return handler(op)
+        reals = [item.real if isinstance(item, Complex) else item for item in op.inputs]
+        imags = [item.imag if isinstance(item, Complex) else item for item in op.inputs]
+        real = handler(dataclasses.replace(op, inputs=reals))
+        imag = handler(dataclasses.replace(op, inputs=imags))
+        return Complex(real, imag) if isinstance(real, Value) else list(map(Complex, real, imag))
+
+    return convert

@@ -19,7 +19,7 @@ from .sizes import Dim, Size
 
 Operand = Value | int | float | bool | Size
 Results = Sequence[Value]
-HostTypes = Sequence[tuple[str, Sequence[Dim | None]]]
+HostTypes = list[tuple[str, Sequence[Dim | None]]]
 Step = tuple[Results, Results]  # of a scan: the next carries, and a row of each result
 
 
@@ -447,7 +447,7 @@ class Builder(Broadcaster):
         self,
         function: str,
         inputs: Results,
-        types: HostTypes,
+        types: Sequence[tuple[str, Sequence[Dim | None]]],
         settings: Mapping[str, Any] | None = None,
         binds: Sequence[Size] = (),
     ) -> tuple[Value, ...]:

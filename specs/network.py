@@ -9,10 +9,11 @@ from typing import TypeVar
 
 from ..base.errors import ModelError
 from ..base.registrations import note_registered
-from ..graph.activations import softmax
 from ..graph.builder import Builder
 from ..graph.ir import Value
 from ..graph.model import Variable
+from ..graph.nn import norms
+from ..graph.nn.activations import softmax
 from ..graph.sizes import Dim, Size
 from ..protos.dragnn_pb2 import ComponentSpec
 from .attributes import Attributes
@@ -120,12 +121,8 @@ class Network:
         return self.b.add(self.project(x, weights, width), self.weight(bias, width))
 
     def layer_norm(self, x: Value, gamma: str, beta: str) -> Value:
-        b, width = self.b, x.shape[-1]
-        scale, shift = self.weight(gamma, width), self.weight(beta, width)
-        centred = b.sub(x, b.div(b.reduce("add", x, [-1], keepdims=True), width))
-        variance = b.div(b.reduce("add", b.mul(centred, centred), [-1], keepdims=True), width)
-        inverse = b.div(1.0, b.unary("sqrt", b.add(variance, LAYER_NORM_EPSILON)))
-        return b.add(b.mul(b.mul(centred, inverse), scale), shift)
+        scale, offset = self.weight(gamma, x.shape[-1]), self.weight(beta, x.shape[-1])
+        return norms.layer_norm(self.b, x, [-1], LAYER_NORM_EPSILON, scale, offset)
 
     def logits(self, last: Value) -> dict[str, Value]:
         """The layer `logits` from the last hidden one, or no layer if there are no actions."""

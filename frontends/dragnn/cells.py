@@ -19,12 +19,13 @@ from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
-from itertools import accumulate, groupby
+from itertools import groupby
 
 from ...base.errors import ModelError
-from ...graph.builder import Builder
+from ...graph.builder import Builder, Results, Step
 from ...graph.ir import Cell, Constraint, Node, Value
 from ...graph.model import Function
+from ...graph.nn import shapes
 from ...graph.rewrite import prune
 from ...graph.sizes import Dim
 from ...protos.dragnn_pb2 import ComponentSpec
@@ -137,8 +138,7 @@ class _Draft:
         sizes += [*(spec.linked_feature[index].size for index in links), 1]
         features = self.input("features", "int32", steps, lanes, sum(sizes))
         rows = b.reshape(features, [steps * lanes, sum(sizes)])
-        starts = accumulate(sizes[:-1], initial=0)
-        *parts, marks = (b.slice_axis(rows, 1, *each) for each in zip(starts, sizes, strict=True))
+        *parts, marks = shapes.split(b, rows, 1, sizes)
         count = len(spec.fixed_feature)
         return parts[:count], dict(zip(links, parts[count:], strict=True)), b.eq(marks, 0)
 
@@ -266,9 +266,7 @@ def _loop(
     widths = {name: unit.widths[name] for name in unit.state} | cell.own_links()
     slots: dict[str, int] = {}  # aliases of one value share a result of the loop
 
-    def step(
-        _: Value, carried: Sequence[Value], rows: Sequence[Value]
-    ) -> tuple[list[Value], list[Value]]:
+    def step(_: Value, carried: Results, rows: Results) -> Step:
         fresh, *given = rows
         previous = {name: b.select(fresh, 0.0, x) for name, x in zip(widths, carried, strict=True)}
         links = dict(zip(linked, given[len(fixed) :], strict=True))

@@ -9,7 +9,7 @@ from ...formats.checkpoint.location import find_checkpoint
 from ...formats.recognise import saved_model_file
 from ..interface import Loaded, folder_of
 from ..options import SourceOptions
-from ..tensorflow.source import CheckpointSource, checkpoint_files
+from .bridge import CheckpointSource, checkpoint_files, under_model_names
 from .discovery import find_dragnn_checkpoint, find_master_spec, resource_files
 
 
@@ -62,7 +62,6 @@ class DragnnSource(CheckpointSource):
         from ...formats.checkpoint.reader import tensor_types
         from ...formats.messages import parse_binary
         from ...protos.tensorflow_pb2 import MetaGraphDef
-        from ..tensorflow.retarget import under_model_names
         from .loading import load_dragnn
 
         graph = self.saved.meta_graph(self.options.tags).graph_def if self.saved else None

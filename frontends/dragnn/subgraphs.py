@@ -16,6 +16,7 @@ from ...protos.dragnn_pb2 import CellSubgraphSpec, ComponentSpec
 from ...protos.tensorflow_pb2 import GraphDef
 from ...specs.network import Unit
 from ...specs.weights import WeightFinder
+from .bridge import import_subgraph
 
 _MAX_IDENTITIES = 16
 
@@ -38,8 +39,6 @@ class SubgraphUnit(Unit):
     """A unit imported from the graph. It takes Google's inputs, and embeds its features itself."""
 
     def __init__(self, spec: CellSubgraphSpec, weights: WeightFinder) -> None:
-        from ..tensorflow.cells import import_subgraph
-
         self._inputs = [each.name for each in spec.input]
         self._outputs = [each.name for each in spec.output]
         feeds = {each.tensor: _placeholder(each.tensor, weights) for each in spec.input}

@@ -141,7 +141,10 @@ def _why_unreadable(artifact: bytes, diagnostics: list[str]) -> str:
     written = _PRODUCER.search(artifact[:64])
     if written and list(map(int, written.groups())) > list(map(int, ours.split("."))):
         theirs = b".".join(written.groups()).decode()
-        return f"it holds StableHLO {theirs}, and this jaxlib reads up to {ours}. Upgrade jax"
+        return (
+            f"it holds StableHLO {theirs}, and this jaxlib reads up to {ours}. Convert it where "
+            "it was exported, or with a jax as new as that one, which may need a newer Python"
+        )
     cause = printable(diagnostics[0][:300]) if diagnostics else "jaxlib cannot parse it"
     return f"its StableHLO module is damaged: {cause}"
 

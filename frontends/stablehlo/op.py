@@ -3,14 +3,13 @@
 from __future__ import annotations
 
 import dataclasses
-from collections.abc import Callable, Mapping, Sequence
-from typing import TYPE_CHECKING, Any, NoReturn, TypeAlias, TypeVar
+from collections.abc import Callable, Sequence
+from typing import TYPE_CHECKING, TypeAlias, TypeVar
 
-from ...base.errors import ModelError
-from ...graph.builder import Builder
 from ...graph.ir import Value
 from ...graph.nn.complex_numbers import Complex
 from ...graph.sizes import Dim
+from ..op_table import Op, OpTable
 from .module import HloBlock, Instruction
 
 if TYPE_CHECKING:
@@ -22,21 +21,12 @@ _Decorated = TypeVar("_Decorated", bound=Handler)
 
 
 @dataclasses.dataclass(frozen=True)
-class HloOp:
+class HloOp(Op):
     """An instruction with its converted operands, and the builder to add primitives to."""
 
-    instruction: Instruction
     inputs: Sequence[Tensor]
-    b: Builder
+    instruction: Instruction
     translator: Translator
-
-    @property
-    def kind(self) -> str:
-        return self.instruction.kind
-
-    @property
-    def attrs(self) -> Mapping[str, Any]:
-        return self.instruction.attrs
 
     @property
     def regions(self) -> Sequence[HloBlock]:
@@ -46,16 +36,6 @@ class HloOp:
     def dtype(self) -> str:
         """That of the first result."""
         return self.instruction.types[0].dtype
-
-    def refuse(self, reason: str) -> NoReturn:
-        raise ModelError(reason)
-
-    def value(self, index: int) -> Value:
-        return self.real([self.inputs[index]])[0]
-
-    @property
-    def values(self) -> list[Value]:
-        return self.real(self.inputs)
 
     def real(self, tensors: Sequence[Tensor]) -> list[Value]:
         values = [x for x in tensors if isinstance(x, Value)]
@@ -78,16 +58,9 @@ class HloOp:
             self.refuse(f"operand {index} is a size that does not follow from the inputs' shapes")
         return dims
 
-    def integers(self, index: int) -> list[int]:
-        dims = self.dims(index)
-        numbers = [dim for dim in dims if isinstance(dim, int)]
-        if len(numbers) < len(dims):
-            self.refuse(f"operand {index} must be a constant, but is {dims}")
-        return numbers
-
     def result_shape(self) -> list[Dim]:
         """As declared, or for an op with a dynamic twin, as its last operand says."""
-        if self.kind.startswith("dynamic_"):
+        if self.type.startswith("dynamic_"):
             return self.dims(len(self.inputs) - 1)
         declared = self.instruction.types[0].shape
         if None in declared:
@@ -95,31 +68,37 @@ class HloOp:
         return [size for size in declared if size is not None]
 
 
-@dataclasses.dataclass(frozen=True)
-class HloEntry:
-    handler: Handler
-    attributes: frozenset[str]
-    # Each element of the result needs only that of the operands, so it runs on any shape.
-    is_elementwise: bool
-    # It is applied to the real and the imaginary parts of complex operands in turn.
-    is_linear: bool
-
-
-ENTRIES: dict[str, HloEntry] = {}
-# What converts an op with a complex operand or result, unless the op is linear.
+_REASONS = {
+    r"rng.*|@.*rng_bit_generator": "its random numbers differ from one platform to another",
+    r"@.*callback.*|@tf\.call_tf_function|send|recv|infeed|outfeed": (
+        "it calls code that is not in the module"
+    ),
+    r"all_.*|collective_.*|reduce_scatter|(replica|partition)_id|sdy\.manual.*|@SPMD.*": (
+        "it needs several devices. Export the function for one"
+    ),
+    r"@(lapack|blas|cu|hip).*|@(Eigh|Qr|LuDecomposition)|cholesky|triangular_solve": (
+        "matrix decompositions and solvers are not supported"
+    ),
+    r"@(tpu_custom_call|mosaic.*|.*triton.*)": "it is a kernel for one accelerator",
+}
+OPS = OpTable("op", [f"{__package__}.ops"], reasons=_REASONS)
+register = OPS.register
+# Each element of these ops' results needs only that of the operands, so they run on any shape.
+ELEMENTWISE: set[str] = set()
+# These are applied to the real and the imaginary parts of complex operands in turn.
+LINEAR = frozenset(
+    {"add", "subtract", "negate", "select", "transpose", "concatenate", "reverse"}
+    | {"real_dynamic_slice", "dynamic_update_slice"}
+    | {
+        prefix + name
+        for name in ("slice", "gather", "reshape", "pad", "broadcast_in_dim")
+        for prefix in ("", "dynamic_")
+    }
+)
+# What converts any other op that has a complex operand or result.
 ON_COMPLEX: dict[str, Handler] = {}
 
 
-def register(
-    kinds: str, attributes: str = "", *, elementwise: bool = False, linear: bool = False
-) -> Callable[[_Decorated], _Decorated]:
-    """Registers what converts some ops. One with an attribute that is not listed is refused."""
-
-    def add(handler: _Decorated) -> _Decorated:
-        entry = HloEntry(handler, frozenset(attributes.split()), elementwise, linear)
-        for kind in kinds.split():
-            if ENTRIES.setdefault(kind, entry) is not entry:
-                raise ValueError(f"the op {kind!r} is already registered")
-        return handler
-
-    return add
+def register_elementwise(kinds: str, attributes: str = "") -> Callable[[_Decorated], _Decorated]:
+    ELEMENTWISE.update(kinds.split())
+    return register(kinds, attributes)

@@ -2,21 +2,18 @@
 
 from __future__ import annotations
 
-import dataclasses
 import re
 from collections.abc import Collection, Sequence
 
-from ...base.errors import ModelError, listed, printable
+from ...base.errors import ModelError, printable
 from ...graph import dtypes
 from ...graph.builder import Builder
 from ...graph.ir import Value
-from ...graph.nn.complex_numbers import Complex
-from . import ops  # noqa: F401 - fills the table
+from ..op_table import Unsupported, componentwise
 from .inlining import inlined
 from .module import TOKEN, HloBlock, HloModule, HloType, Instruction, Name
-from .op import ENTRIES, ON_COMPLEX, HloOp, Tensor
+from .op import ELEMENTWISE, LINEAR, ON_COMPLEX, OPS, HloOp, Tensor
 
-_MAX_LISTED = 200
 # These say where and how an op runs, and change no result.
 _ANNOTATIONS = frozenset(
     {"mhlo.sharding", "sdy.sharding", "mhlo.frontend_attributes", "xla_shape", "result_layout"}
@@ -25,36 +22,14 @@ _CALLING = frozenset(
     {"api_version", "has_side_effect", "called_computations", "backend_config"}
     | {"operand_layouts", "result_layouts", "output_operand_aliases"}
 )
-_REASONS = {
-    r"rng.*|@.*rng_bit_generator": "its random numbers differ from one platform to another",
-    r"@.*callback.*|@tf\.call_tf_function|send|recv|infeed|outfeed": (
-        "it calls code that is not in the module"
-    ),
-    r"all_.*|collective_.*|reduce_scatter|(replica|partition)_id|sdy\.manual.*|@SPMD.*": (
-        "it needs several devices. JaxExport the function for one"
-    ),
-    r"@(lapack|blas|cu|hip).*|@(Eigh|Qr|LuDecomposition)|cholesky|triangular_solve": (
-        "matrix decompositions and solvers are not supported"
-    ),
-    r"@(tpu_custom_call|mosaic.*|.*triton.*)": "it is a kernel for one accelerator",
-}
+# An accuracy that names no tolerance. Every function is computed as well as the back end can.
+_BEST_EFFORT = re.compile(r"mode<(DEFAULT|HIGHEST)>")
 # Scopes that JAX opens itself: transformations, control flow and an einsum's subscripts.
 _PLUMBING = re.compile(
     r".*[()].*|.*->.*|while|body|cond|branch_\d+_fun|closed_call|checkpoint|remat2?|rematted_.*|"
 )
 # What an op with the wrong number, rank or kind of operands makes its handler raise.
 _MALFORMED = (ValueError, IndexError, KeyError, TypeError, ArithmeticError)
-
-
-class UnsupportedModuleError(ModelError):
-    """The error that lists everything in a module that cannot be converted."""
-
-    def __init__(self, problems: Sequence[str]) -> None:
-        self.problems = list(problems)
-        super().__init__(listed("the model cannot be converted:", problems, _MAX_LISTED))
-
-    def __reduce__(self) -> tuple[type, tuple[list[str]]]:
-        return type(self), (self.problems,)
 
 
 class _Noted(Exception):
@@ -70,15 +45,15 @@ def layer_of(location: str) -> str:
 
 def _objection(instruction: Instruction) -> str | None:
     """What is wrong with an op, whatever its operands are."""
-    kind = instruction.kind
-    if kind not in ENTRIES:
-        reasons = (why for pattern, why in _REASONS.items() if re.fullmatch(pattern, kind))
-        return next(reasons, "it is not supported")
-    known = ENTRIES[kind].attributes | _ANNOTATIONS | (_CALLING if kind[0] == "@" else set())
-    faults = [f"the attribute {name}" for name in instruction.attrs if name not in known]
-    types = dict.fromkeys(each.dtype for each in instruction.types)
-    faults += [f"the type {dtype}" for dtype in types if dtype not in dtypes.TENSORS]
-    return "; ".join(f"{fault} is not supported" for fault in faults) or None
+    ignored = _ANNOTATIONS | (_CALLING if instruction.kind[0] == "@" else set())
+    attrs = {name: value for name, value in instruction.attrs.items() if name not in ignored}
+    if _BEST_EFFORT.search(attrs.get("result_accuracy", "")):
+        del attrs["result_accuracy"]
+    types = dict.fromkeys(
+        each.dtype for each in instruction.types if each.dtype not in dtypes.TENSORS
+    )
+    faults = OPS.objections(instruction.kind, attrs)
+    return "; ".join(faults or (f"the type {dtype} is not supported" for dtype in types)) or None
 
 
 class Translator:
@@ -87,7 +62,7 @@ class Translator:
         self.weights = weights
         self.tensors: dict[Name, Tensor] = {}
         self.makers = {name: each for each in main.walk() for name in each.results}
-        self.problems: dict[tuple[str, str], dict[str, None]] = {}  # by op and reason: the layers
+        self.problems = Unsupported()
 
     def run(
         self, block: HloBlock, arguments: Sequence[Tensor], *, lifted: bool = False
@@ -105,8 +80,7 @@ class Translator:
         return [self.tensors[name] for name in block.results]
 
     def _note(self, instruction: Instruction, reason: str) -> None:
-        layers = self.problems.setdefault((instruction.title, reason), {})
-        layers[layer_of(instruction.location)] = None
+        self.problems.add(instruction.title, layer_of(instruction.location), reason)
 
     def _survey(self, instruction: Instruction) -> None:
         """Notes what is wrong inside an op that was not converted. Dead branches do not count."""
@@ -123,7 +97,7 @@ class Translator:
 
     def _step(self, instruction: Instruction, lifted: bool) -> bool:
         reason = _objection(instruction)
-        if not reason and lifted and not ENTRIES[instruction.kind].is_elementwise:
+        if not reason and lifted and instruction.kind not in ELEMENTWISE:
             reason = "it is not supported in a function that combines or compares elements"
         if not reason and all(name in self.tensors for name in instruction.operands):
             try:
@@ -145,11 +119,11 @@ class Translator:
         return False
 
     def _convert(self, instruction: Instruction) -> Sequence[Tensor]:
-        op = HloOp(instruction, [self.tensors[name] for name in instruction.operands], self.b, self)
-        entry, types = ENTRIES[op.kind], [x.dtype for x in (*op.inputs, *instruction.types)]
-        handler = entry.handler
-        if any(dtype.startswith("complex") for dtype in types):
-            handler = _by_parts if entry.is_linear else ON_COMPLEX.get(op.kind, handler)
+        kind, inputs = instruction.kind, [self.tensors[name] for name in instruction.operands]
+        op = HloOp(kind, instruction.attrs, inputs, self.b, instruction, self)
+        handler = OPS.built_in[kind].handler
+        if any(x.dtype.startswith("complex") for x in (*inputs, *instruction.types)):
+            handler = componentwise(handler) if kind in LINEAR else ON_COMPLEX.get(kind, handler)
         results = handler(op)
         return results if isinstance(results, Sequence) else [results]
 
@@ -164,26 +138,7 @@ class Translator:
         shape = [have if want is None else want for have, want in pairs]
         if isinstance(x, Value):
             return self.b.coerce(x, shape, "the JAX function")
-        return Complex(*(self.b.coerce(p, shape, "the JAX function") for p in (x.real, x.imag)))
-
-    def listed_problems(self) -> list[str]:
-        lines = []
-        for (title, reason), layers in self.problems.items():
-            first, *others = [layer for layer in layers if layer] or [""]
-            place = f" in {first}" if first else ""
-            more = f" and {len(others):,} more" if others else ""
-            lines.append(printable(f"{title}{place}{more}: {reason}"))
-        return lines
-
-
-def _by_parts(op: HloOp) -> Complex:
-    parts = [
-        [getattr(x, part) if isinstance(x, Complex) else x for x in op.inputs]
-        for part in ("real", "imag")
-    ]
-    results = [ENTRIES[op.kind].handler(dataclasses.replace(op, inputs=each)) for each in parts]
-    real, imag = (x for x in results if isinstance(x, Value))
-    return Complex(real, imag)
+        return x.map(lambda part: self.b.coerce(part, shape, "the JAX function"))
 
 
 def parameter_types(module: HloModule, platforms: Sequence[str]) -> list[HloType]:
@@ -196,7 +151,7 @@ def call_module(
     b: Builder, module: HloModule, platforms: Sequence[str], arguments: Sequence[Tensor]
 ) -> list[Tensor]:
     """Adds a module's work to a graph. Of several platforms' code, that for the CPU is taken."""
-    main, wanted = inlined(module, ENTRIES), parameter_types(module, platforms)
+    main, wanted = inlined(module, OPS.built_in), parameter_types(module, platforms)
     if len(arguments) != len(wanted):
         raise ModelError(f"the module takes {len(wanted)} arguments, but gets {len(arguments)}")
     translator = Translator(b, main, set(b.finish([]).variables.values()))
@@ -212,5 +167,5 @@ def call_module(
     try:
         results = translator.run(main, [token if t == TOKEN else next(rest) for t in main.types])
     except _Noted:
-        raise UnsupportedModuleError(translator.listed_problems()) from None
+        raise translator.problems.error() from None
     return [x for x in results if x is not token]

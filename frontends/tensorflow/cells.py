@@ -10,26 +10,24 @@ from typing import TYPE_CHECKING, Any
 from ...base.errors import ConfigError, ModelError, printable
 from ...formats.checkpoint.object_graph import checkpoint_keys
 from ...formats.checkpoint.reader import CheckpointReader, tensor_types
-from ...formats.dtypes import TensorTypes
 from ...formats.recognise import WARMUP_FILE
 from ...formats.saved_model.signatures import callable_signatures
-from ...graph.ir import Cell
-from ...graph.model import ImportedModel, Variable
+from ...graph.model import ImportedModel
 from ...protos import tensorflow_pb2 as pb
+from ..naming import Naming
 from ..options import SourceOptions
 from . import loading
 from .cutter import Cutter
-from .items import Saved
 from .library import Library
 from .resources import Resources
 from .signatures.bare_call import add_call
 from .signatures.cuts import cut
 from .signatures.inner_types import fill_types
-from .signatures.ranks import RankFinder, UnknownRankError
-from .signatures.reader import SignatureReader
-from .signatures.records import GraphSignature, Input
+from .signatures.ranks import RankFinder
+from .signatures.reader import check_types, read_signature
+from .signatures.records import GraphSignature
 from .signatures.seen_ranks import seen_ranks
-from .tf_graph import parse_ref, read_nodes
+from .tf_graph import LimitError, read_nodes
 
 if TYPE_CHECKING:
     from ...formats.saved_model.reader import SavedModel
@@ -98,15 +96,21 @@ class Importer:
             for each in self.defined.values():
                 fill_types(each, self.meta_graph, self._nodes, cutter.trial)
         producer = self.meta_graph.graph_def.versions.producer
-        reader = SignatureReader(self._nodes, producer, options.shapes, options.aliases)
+        naming = Naming(options.shapes, options.aliases)
+        read = {
+            n: read_signature(x, self._nodes, producer, naming) for n, x in self.defined.items()
+        }
+        naming.check()
         optional = set(self.defined) - {DEFAULT} if options.signatures is None else set()
         signatures, left_out, notes = {}, {}, {}
-        for name, signature in reader.read(self.defined).items():
+        for name, signature in read.items():
             try:
+                check_types(signature, self._nodes)
                 signatures[name], notes[name] = self._ranked(name, signature, warmup)
-            except UnknownRankError as error:
+            except ModelError as error:
                 left_out[name] = [str(error).partition("\n")[0]]
-                if name not in optional or len(left_out) == len(self.defined):
+                is_last = len(left_out) == len(self.defined)
+                if name not in optional or is_last or isinstance(error, LimitError):
                     raise
         functions, failed = cutter.functions(signatures, optional)
         left_out |= failed
@@ -159,23 +163,3 @@ def import_saved_model(
     warmup = saved_model.folder / WARMUP_FILE
     importer = saved_model_importer(saved_model, checkpoint, SourceOptions(**settings))
     return importer.model(warmup if warmup.is_file() else None)
-
-
-def import_subgraph(
-    graph_def: pb.GraphDef,
-    feeds: Mapping[str, tuple[str, Sequence[int | None]]],
-    fetches: Sequence[str],
-    variables: TensorTypes,
-) -> tuple[Cell, dict[str, Variable]]:
-    """The cell between tensors of a flat graph. Variables are named by their checkpoint keys."""
-    resources = Resources(variables, names_by_key=True)
-    resources.find_saved = Saved
-    signature = GraphSignature(
-        {name: Input(parse_ref(name), dtype, tuple(s)) for name, (dtype, s) in feeds.items()},
-        {f"{name} ({place})": parse_ref(name) for place, name in enumerate(fetches)},
-    )
-    cutter = Cutter(read_nodes(graph_def.node), Library(graph_def), resources, {})
-    functions, _ = cutter.functions({"": signature})
-    if states := functions[""].states:
-        raise ModelError(printable(f"a cell must not assign variables, but assigns {list(states)}"))
-    return functions[""].cell, cutter.variables(functions)

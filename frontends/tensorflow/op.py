@@ -8,12 +8,13 @@ from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
+from ...graph import dtypes
 from ...graph.ir import Value
-from ...graph.nn import arithmetic
+from ...graph.nn.arithmetic import wide
 from ...graph.nn.complex_numbers import Complex
 from .. import op_table
 from .items import Item, Missing, Table
-from .registry import OPS, Result
+from .registry import OPS
 
 if TYPE_CHECKING:
     from .tracer import Tracer
@@ -66,23 +67,8 @@ def widened(handler: Callable[[Op], Value]) -> Callable[[Op], Value]:
 
     @functools.wraps(handler)
     def convert(op: Op) -> Value:
-        formula = arithmetic.widened(lambda _, *xs: handler(dataclasses.replace(op, inputs=xs)))
-        return formula(op.b, *op.values)
-
-    return convert
-
-
-def componentwise(handler: Callable[[Op], Result]) -> Callable[[Op], Result]:
-    """Extends a linear op to complex inputs, by applying it to both parts."""
-
-    @functools.wraps(handler)
-    def convert(op: Op) -> Result:
-        if not any(isinstance(item, Complex) for item in op.inputs):
-            return handler(op)
-        reals = [item.real if isinstance(item, Complex) else item for item in op.inputs]
-        imags = [item.imag if isinstance(item, Complex) else item for item in op.inputs]
-        real: Any = handler(dataclasses.replace(op, inputs=reals))
-        imag: Any = handler(dataclasses.replace(op, inputs=imags))
-        return Complex(real, imag) if isinstance(real, Value) else list(map(Complex, real, imag))
+        dtype, inputs = op.value(0).dtype, [wide(op.b, x) for x in op.values]
+        y = handler(dataclasses.replace(op, inputs=inputs))
+        return op.b.cast(y, dtype) if dtype in dtypes.HALVES else y
 
     return convert

@@ -39,12 +39,6 @@ def renamed(name: str, rename: Mapping[str, str]) -> str:
     return next((result for result in results if result is not None), name)
 
 
-def under_model_names(tensors: TensorTypes, rename: Mapping[str, str]) -> TensorTypes:
-    """A checkpoint's tensors, also under the names that the model knows them by."""
-    backwards = {new: old for old, new in rename.items()}
-    return {**tensors} | {renamed(name, backwards): kind for name, kind in tensors.items()}
-
-
 def _near_matches(key: str, variable: Variable, tensors: TensorTypes, taken: set[str]) -> list[str]:
     free = [name for name in tensors if name not in taken]
     alike = [name for name in free if tensors[name] == (variable.dtype, variable.shape)]

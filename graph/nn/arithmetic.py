@@ -94,6 +94,27 @@ def round_half_away(b: Builder, x: Value) -> Value:
     return signed_like(b, b.select(b.le(0.5, b.sub(size, whole)), b.add(whole, 1), whole), x)
 
 
+def round_half_up(b: Builder, x: Value) -> Value:
+    return b.unary("floor", b.add(x, 0.5))
+
+
+def fake_quantize(
+    b: Builder, x: Value, low: Value, high: Value, bits: int = 8, narrow_range: bool = False
+) -> Value:
+    """Rounds floats to a grid of 2 ** bits levels in a range. A range from 0 to 0 gives zeros."""
+    if not 2 <= bits <= 16:
+        raise ShapeError(f"num_bits must be from 2 to 16, not {bits}")
+    first, last = int(narrow_range), 2**bits - 1
+    # The range is nudged so that zero lies on the grid.
+    step = b.div(b.sub(high, low), last - first)
+    inverse = b.div(last - first, b.sub(high, low))
+    zero = round_half_up(b, clamp(b, b.sub(first, b.div(low, step)), first, last))
+    start, end = b.mul(b.sub(first, zero), step), b.mul(b.sub(last, zero), step)
+    offset = round_half_up(b, b.mul(b.unary("neg", start), inverse))
+    levels = b.sub(b.mul(b.sub(clamp(b, x, start, end), start), inverse), offset)
+    return b.select(both(b, b.eq(low, 0), b.eq(high, 0)), 0, b.mul(round_half_up(b, levels), step))
+
+
 def _divisor(b: Builder, y: Value) -> Value:
     if y.dtype in dtypes.INTEGERS:
         b.check(b.ne(y, 0), "an integer is divided by zero")

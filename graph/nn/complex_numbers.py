@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 
 from .. import dtypes
@@ -49,6 +49,19 @@ def to_value(b: Builder, x: Value | Complex) -> Value:
     if isinstance(x, Value):
         return x
     return b.host("boxes.complex", [x.real, x.imag], [(x.dtype, x.shape)])[0]
+
+
+def parts(tensors: Iterable[Value | Complex]) -> list[Value]:
+    """The real tensors among and inside some, which is what a loop or a branch can carry."""
+    return [p for x in tensors for p in ((x.real, x.imag) if isinstance(x, Complex) else (x,))]
+
+
+def with_parts(models: Iterable[Value | Complex], values: Iterable[Value]) -> list[Value | Complex]:
+    """Tensors like the models, from values in the order of their `parts`."""
+    rest = iter(values)
+    return [
+        Complex(next(rest), next(rest)) if isinstance(x, Complex) else next(rest) for x in models
+    ]
 
 
 def as_complex(b: Builder, x: Value | Complex) -> Complex:

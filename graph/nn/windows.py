@@ -182,6 +182,8 @@ def _by_phases(b: Builder, x: Value, kernel: Value, axes: Sequence[Axis]) -> Val
     y = b.reshape(b.transpose(phases(kernel, 0), [0, *pairs, -1]), [x.shape[0], *merged, width])
     starts = [axis.low - skip * axis.stride for axis, skip in zip(axes, skipped, strict=True)]
     shape = [x.shape[0], *(axis.length for axis in axes), width]
+    for dim in shape:
+        b.require(dim, ">=", 0, "a transposed convolution")
     return b.slice(y, [0, *starts, 0], shape, in_bounds=True)
 
 

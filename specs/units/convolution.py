@@ -6,6 +6,7 @@ from collections.abc import Mapping
 
 from ...base.errors import ModelError
 from ...graph.ir import Value
+from ...graph.nn import windows
 from ..activations import activation_named
 from ..attributes import Attributes
 from ..network import Network, Unit, register_unit
@@ -15,8 +16,7 @@ from .feed_forward import TRAINING
 def _convolve(net: Network, scope: str, x: Value, window: tuple[int, int], depth: int) -> Value:
     """`x` is `[1, height, width, channels]`, and is padded as by TensorFlow's SAME."""
     weights = net.weight(f"{scope}/weights", *window, x.shape[3], depth)
-    padding = [((span - 1) // 2, span // 2) for span in window]
-    result = net.b.conv(x, weights, [1, 1], [1, 1], padding)
+    result = windows.convolve(net.b, x, weights, padding="same")
     return net.b.add(result, net.weight(f"{scope}/biases", depth))
 
 

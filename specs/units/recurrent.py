@@ -3,9 +3,12 @@
 from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
+from functools import partial
 
 from ...base.errors import ModelError
+from ...graph.builder import Results, Step
 from ...graph.ir import Value
+from ...graph.nn import recurrent, shapes
 from ..attributes import Attributes
 from ..network import Network, Unit, register_unit
 from .feed_forward import TRAINING
@@ -37,24 +40,24 @@ class Lstm(Unit):
         self._factor = attributes.integer("factored_hidden_dim", -1)
         self.widths = dict.fromkeys(("lstm_h", "lstm_c", "layer_0"), self._size)
 
-    def _gate(self, net: Network, gate: str, **inputs: Value) -> Value:
-        total = net.weight(f"b{gate}", self._size)
-        for source, x in inputs.items():
-            name = f"{source}2{gate}"
-            if self._factor > 0:
-                x, name = net.project(x, f"{name}_in", self._factor), f"{name}_out"
-            total = net.b.add(net.project(x, name, self._size), total)
-        return total
+    def _product(self, net: Network, name: str, x: Value) -> Value:
+        if self._factor > 0:
+            x, name = net.project(x, f"{name}_in", self._factor), f"{name}_out"
+        return net.project(x, name, self._size)
+
+    def _gate(self, net: Network, gate: str, x: Value, h: Value) -> Value:
+        total = net.b.add(self._product(net, f"x2{gate}", x), net.weight(f"b{gate}", self._size))
+        return net.b.add(self._product(net, f"h2{gate}", h), total)
 
     def build(self, net: Network) -> Mapping[str, Value]:
-        b, x = net.b, net.input(without=self.state)
+        x = net.input(without=self.state)
         # Links with the states' names take their place.
         c, h = (net.linked.get(name) or net.previous[name] for name in self.state)
-        update = b.unary("sigmoid", self._gate(net, "i", x=x, h=h, c=c))
-        written = b.unary("tanh", self._gate(net, "c", x=x, h=h))
-        c = b.add(b.mul(update, written), b.mul(b.sub(1.0, update), c))
-        output = b.unary("sigmoid", self._gate(net, "o", x=x, h=h, c=c))
-        h = b.mul(output, b.unary("tanh", c))
+        gates = [self._gate(net, gate, x, h) for gate in "ico"]
+        peepholes = {gate: partial(self._product, net, f"c2{gate}") for gate in "io"}
+        h, c, *_ = recurrent.lstm_step(
+            net.b, gates, c, order="ico", peepholes=peepholes, coupled=True
+        )
         layers = {"lstm_h": h, "lstm_c": c, "layer_0": h}
         return layers if self._omit_logits else layers | net.logits(h)
 
@@ -85,13 +88,12 @@ def _basic_lstm(
     gates = net.project(b.concat([x, h], 1), matrix, 4 * size)
     if not normalise:
         gates = b.add(gates, net.weight(bias, 4 * size))
-    update, written, forget, output = (
-        norm(b.slice_axis(gates, 1, index * size, size), name)
-        for index, name in enumerate(("input", "transform", "forget", "output"))
+    names = ("input", "transform", "forget", "output")
+    parts = list(map(norm, shapes.split(b, gates, 1, 4), names))
+    h, c, *_ = recurrent.lstm_step(
+        b, parts, c, order="icfo", forget_bias=1.0, cell_clip=lambda cell: norm(cell, "state")
     )
-    kept = b.mul(c, b.unary("sigmoid", b.add(forget, 1.0)))
-    c = norm(b.add(kept, b.mul(b.unary("sigmoid", update), b.unary("tanh", written))), "state")
-    return [c, b.mul(b.unary("tanh", c), b.unary("sigmoid", output))]
+    return [c, h]
 
 
 @register_unit("LayerNormBasicLSTMNetwork")
@@ -113,6 +115,19 @@ class StackedLstm(Unit):
         return layers | {"last_layer": x} | net.logits(x)
 
 
+def _gru(net: Network, scope: str, x: Value, h: Value, size: int) -> Value:
+    b = net.b
+
+    def affine(name: str, state: Value, width: int) -> Value:
+        return net.affine(b.concat([x, state], 1), *_kernel(net, f"{scope}/{name}"), width)
+
+    def candidate(reset: Value) -> Value:
+        return b.unary("tanh", affine("candidate", b.mul(reset, h), size))
+
+    sums = dict(zip("rz", shapes.split(b, affine("gates", h, 2 * size), 1, 2), strict=True))
+    return recurrent.gru_update(b, h, sums, candidate).hidden
+
+
 @register_unit("GRUNetwork")
 class StackedGru(Unit):
     """TensorFlow's GRUCell, wrapped and stacked as LayerNormBasicLSTMNetwork wraps its cell."""
@@ -123,14 +138,11 @@ class StackedGru(Unit):
         self.state, self.widths = list(states), states | {"last_layer": self._sizes[-1]}
 
     def build(self, net: Network) -> Mapping[str, Value]:
-        b, x, layers = net.b, net.input(), {}
-        for index, (name, size) in enumerate(zip(self.state, self._sizes, strict=True)):
-            h, scope = net.previous[name], f"cell_{index}/gru_cell"
-            gates = net.affine(b.concat([x, h], 1), *_kernel(net, f"{scope}/gates"), 2 * size)
-            reset, keep = (b.unary("sigmoid", b.slice_axis(gates, 1, k, size)) for k in (0, size))
-            seen = b.concat([x, b.mul(reset, h)], 1)
-            written = b.unary("tanh", net.affine(seen, *_kernel(net, f"{scope}/candidate"), size))
-            x = layers[name] = b.add(b.mul(keep, h), b.mul(b.sub(1.0, keep), written))
+        x, layers = net.input(), {}
+        for index, name in enumerate(self.state):
+            x = layers[name] = _gru(
+                net, f"cell_{index}/gru_cell", x, net.previous[name], self._sizes[index]
+            )
         return layers | {"last_layer": x} | net.logits(x)
 
 
@@ -147,9 +159,7 @@ class BidirectionalLstm(Unit):
         b, size, steps = net.b, self._sizes[index], x.shape[0]
         scope = f"cell_{index}/bidirectional_rnn/{scope}"
 
-        def step(
-            _: Value, state: Sequence[Value], rows: Sequence[Value]
-        ) -> tuple[list[Value], list[Value]]:
+        def step(_: Value, state: Results, rows: Results) -> Step:
             after = _basic_lstm(net, scope, self._normalise, rows[0], state, size)
             return after, after[1:]
 

@@ -11,8 +11,8 @@ from jax_compare import specs, write
 from shared_data import ZOO, needs_shared, read_case
 
 from cellmill.backends.xla.tracing import check_messages
-from cellmill.graph import activations
 from cellmill.graph.builder import Builder
+from cellmill.graph.nn import activations
 from cellmill.runtime import ConfigError, InputError, ModelError, as_jax
 from cellmill.runtime.jax_function.tracing import trace_cell
 

@@ -8,14 +8,10 @@ from collections.abc import Sequence
 from ....graph import sizes
 from ....graph.ir import Value, types_of
 from ....graph.loops.scans import emit_scan
+from ....graph.nn.complex_numbers import parts, with_parts
 from ....graph.sizes import Dim
-from ...tensorflow.values import leaves, with_leaves
 from ..module import HloBlock
 from ..op import HloOp, Tensor, register
-
-
-def _refilled(models: Sequence[Tensor], values: Sequence[Value]) -> list[Tensor]:
-    return [x for x in with_leaves(models, values) if isinstance(x, Tensor)]
 
 
 def _apply(op: HloOp, block: HloBlock, given: dict[int, Tensor]) -> list[Tensor]:
@@ -39,11 +35,11 @@ def _counter(op: HloOp, changing: Sequence[int]) -> tuple[int, Dim, Dim] | None:
     first, limits = [op.inputs[p] for p in changing], list[Dim | None]()
 
     def trial(*now: Value) -> list[Value]:
-        _apply(op, test, dict(zip(changing, _refilled(first, now), strict=True)))
+        _apply(op, test, dict(zip(changing, with_parts(first, now), strict=True)))
         limits.append(b.known_size(*op.real([op.translator.tensors[compare.operands[1]]])))
         return []
 
-    b.subgraph(types_of(leaves(first)), trial)
+    b.subgraph(types_of(parts(first)), trial)
     start = b.known_size(op.value(place))
     if one.attrs["value"] != 1 or start is None or limits[0] is None:
         return None
@@ -60,11 +56,11 @@ def _while(op: HloOp) -> Sequence[Tensor]:
     first = [op.inputs[place] for place in carried]
 
     def named(now: Sequence[Value]) -> dict[int, Tensor]:
-        return dict(zip(carried, _refilled(first, now), strict=True))
+        return dict(zip(carried, with_parts(first, now), strict=True))
 
-    def trip(given: dict[int, Tensor]) -> list[Value]:
+    def iterate(given: dict[int, Tensor]) -> list[Value]:
         following = _apply(op, body, given)
-        return leaves(following[place] for place in carried)
+        return parts(following[place] for place in carried)
 
     last: Sequence[Value]
     if counter:
@@ -74,16 +70,16 @@ def _while(op: HloOp) -> Sequence[Tensor]:
         def step(index: Value, *now: Value) -> list[Value]:
             b.count_up(index, length)
             count = b.cast(index if start == 0 else b.add(index, start), dtype)
-            return trip({place: count, **named(now)})
+            return iterate({place: count, **named(now)})
 
-        graph = b.subgraph([("int64", ()), *types_of(leaves(first))], step)
-        last = emit_scan(b, graph, leaves(first), {}, length, None)
+        graph = b.subgraph([("int64", ()), *types_of(parts(first))], step)
+        last = emit_scan(b, graph, parts(first), {}, length, None)
         results[place] = b.size(start + length, dtype)
     else:
         last = b.while_loop(
-            leaves(first),
+            parts(first),
             lambda now: op.real(_apply(op, test, named(now)))[0],
-            lambda now: trip(named(now)),
+            lambda now: iterate(named(now)),
         )
     for place, x in named(last).items():
         results[place] = x

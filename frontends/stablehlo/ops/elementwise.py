@@ -4,21 +4,17 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable, Sequence
-from typing import cast
 
 import numpy as np
 
 from ....graph import dtypes, sizes
 from ....graph.builder import Builder
 from ....graph.ir import Value
-from ....graph.nn.arithmetic import wide
-from ...tf_ops import tf_op
-from ..op import HloOp, register
+from ....graph.nn import arithmetic, trigonometry
+from ..op import HloOp, register_elementwise
 from .symbolic import selected_size
 
 Formula = Callable[..., Value]
-
-_MANTISSA_BITS = {"bfloat16": 7, "float16": 10, "float32": 23, "float64": 52}
 
 
 def _repeated(b: Builder, x: Value) -> Value | None:
@@ -47,19 +43,11 @@ def aligned(b: Builder, values: Sequence[Value]) -> list[Value]:
     return list(map(fit, values))
 
 
-def formula(
-    kinds: str, *, widen: bool = False, linear: bool = False
-) -> Callable[[Formula], Formula]:
-    """Registers `function(builder, *operands)`. With `widen`, 16-bit floats go through float32."""
+def formula(kinds: str) -> Callable[[Formula], Formula]:
+    """Registers `function(builder, *operands)`."""
 
     def add(function: Formula) -> Formula:
-        @register(kinds, elementwise=True, linear=linear)
-        def convert(op: HloOp) -> Value:
-            b, values = op.b, aligned(op.b, op.values)
-            if widen:
-                return b.cast(function(b, *(wide(b, x) for x in values)), op.dtype)
-            return function(b, *values)
-
+        register_elementwise(kinds)(lambda op: function(op.b, *aligned(op.b, op.values)))
         return function
 
     return add
@@ -79,6 +67,8 @@ def _primitive(name: str) -> Formula:
 _PRIMITIVES = {
     **{name: name for name in ("abs", "floor", "ceil", "sqrt", "log", "tanh", "atan2")},
     **{name: name for name in ("not", "and", "or", "xor")},
+    "add": "add",
+    "negate": "neg",
     "multiply": "mul",
     "maximum": "max",
     "minimum": "min",
@@ -95,14 +85,16 @@ _PRIMITIVES = {
 for _kind, _name in _PRIMITIVES.items():
     formula(_kind)(_primitive(_name))
 
-formula("add", linear=True)(_primitive("add"))
-formula("negate", linear=True)(_primitive("neg"))
-formula("rsqrt", widen=True)(lambda b, x: b.div(1, b.unary("sqrt", x)))
-formula("is_finite")(lambda b, x: b.lt(b.unary("abs", x), math.inf))
+formula("rsqrt")(arithmetic.rsqrt)
+formula("is_finite")(arithmetic.is_finite)
+formula("round_nearest_afz")(arithmetic.round_half_away)
+formula("tan")(trigonometry.tan)
+formula("sign")(lambda b, x: arithmetic.signed_like(b, b.constant(1, x.dtype), x))
+formula("popcnt")(lambda b, x: b.cast(arithmetic.population_count(b, x), x.dtype))
 formula("clamp")(lambda b, low, x, high: combine(b, "min", combine(b, "max", x, low), high))
 
 
-@formula("subtract", linear=True)
+@formula("subtract")
 def _subtract(b: Builder, x: Value, y: Value) -> Value:
     """A sum folds into the product before it, as the mean of a batch normalisation should."""
     source, node = _repeated(b, y), b.producer(x)
@@ -112,41 +104,24 @@ def _subtract(b: Builder, x: Value, y: Value) -> Value:
     return b.sub(x, y)
 
 
-formula("tan")(lambda b, x: tf_op(b, "Tan", x))
-formula("popcnt")(lambda b, x: b.cast(tf_op(b, "PopulationCount", x), x.dtype))
+_MHLO: dict[str, Formula] = {"erf": _primitive("erf"), **trigonometry.FUNCTIONS}
 
 
 # Newer exports hold these as composites, which bring their own formulas.
-@register(
-    " ".join(f"@mhlo.{n}" for n in "erf tan sinh cosh asin acos asinh acosh atanh".split()),  # noqa: SIM905
-    "mhlo.attributes mhlo.version",
-    elementwise=True,
-)
+@register_elementwise(" ".join(f"@mhlo.{name}" for name in _MHLO), "mhlo.attributes mhlo.version")
 def _from_mhlo(op: HloOp) -> Value:
     if op.attrs.get("mhlo.attributes") or op.attrs.get("mhlo.version", 1) != 1:
         op.refuse("only version 1, with no attributes, is supported")
-    return cast(Value, tf_op(op.b, op.kind.removeprefix("@mhlo.").capitalize(), *op.values))
+    return _MHLO[op.type.removeprefix("@mhlo.")](op.b, op.value(0))
 
 
-@formula("sign")
-def _sign(b: Builder, x: Value) -> Value:
-    sign = b.unary("sign", x)
-    return b.select(b.eq(x, 0), x, sign) if x.dtype in dtypes.FLOATS else sign
-
-
-@formula("cbrt", widen=True)
+@formula("cbrt")
+@arithmetic.widened
 def _cube_root(b: Builder, x: Value) -> Value:
-    return b.mul(b.binary("pow", b.unary("abs", x), 1 / 3), _sign(b, x))
+    return arithmetic.signed_like(b, b.binary("pow", b.unary("abs", x), 1 / 3), x)
 
 
-@formula("round_nearest_afz")
-def _round_away(b: Builder, x: Value) -> Value:
-    size = b.unary("abs", x)
-    whole = b.unary("floor", size)
-    return b.mul(b.select(b.le(0.5, b.sub(size, whole)), b.add(whole, 1), whole), _sign(b, x))
-
-
-@register("power", elementwise=True)
+@register_elementwise("power")
 def _power(op: HloOp) -> Value:
     if op.dtype not in dtypes.FLOATS:
         op.refuse(f"it is not supported on {op.dtype}")
@@ -173,19 +148,19 @@ def _remainder(b: Builder, x: Value, y: Value) -> Value:
 
 
 def _bits(x: Value) -> int:
-    return 8 * dtypes.to_numpy(x.dtype).itemsize
+    return arithmetic.bits(x.dtype)
 
 
-@register("shift_left shift_right_logical shift_right_arithmetic", elementwise=True)
+@register_elementwise("shift_left shift_right_logical shift_right_arithmetic")
 def _shift(op: HloOp) -> Value:
     """The count is unsigned, and a large one shifts everything out."""
     b, (x, count) = op.b, aligned(op.b, op.values)
     bits = _bits(x)
     count = b.bitcast(count, f"uint{bits}")
-    if op.kind == "shift_right_arithmetic":
+    if op.type == "shift_right_arithmetic":
         count = b.bitcast(b.minimum(count, bits - 1), f"int{bits}")
         return b.bitcast(b.binary("shr", b.bitcast(x, f"int{bits}"), count), x.dtype)
-    moved = b.binary("shl" if op.kind == "shift_left" else "shr", b.bitcast(x, count.dtype), count)
+    moved = b.binary("shl" if op.type == "shift_left" else "shr", b.bitcast(x, count.dtype), count)
     return b.bitcast(b.select(b.lt(count, bits), moved, 0), x.dtype)
 
 
@@ -196,23 +171,21 @@ def _leading_zeros(b: Builder, x: Value) -> Value:
     return b.reduce("add", b.cast(b.eq(shifted, 0), x.dtype), [-1])
 
 
-@register("convert", elementwise=True)
+@register_elementwise("convert")
 def _convert(op: HloOp) -> Value:
     return op.b.cast(op.value(0), op.dtype)
 
 
-@register("bitcast_convert", elementwise=True)
+@register_elementwise("bitcast_convert")
 def _bitcast(op: HloOp) -> Value:
-    if "bool" in (op.dtype, op.value(0).dtype):
-        op.refuse("it is not supported on bool")
-    return op.b.bitcast(op.value(0), op.dtype)
+    return arithmetic.bitcast(op.b, op.value(0), op.dtype)
 
 
-@register("reduce_precision", "exponent_bits mantissa_bits", elementwise=True)
+@register_elementwise("reduce_precision", "exponent_bits mantissa_bits")
 def _reduce_precision(op: HloOp) -> Value:
     """Rounds the mantissa to even. Too large an exponent gives infinity, and too small zero."""
     b, x = op.b, op.value(0)
-    mantissa, unsigned = _MANTISSA_BITS[x.dtype], f"uint{_bits(x)}"
+    mantissa, unsigned = int(dtypes.float_info(x.dtype).nmant), f"uint{_bits(x)}"
     rounded = x
     if (dropped := mantissa - op.attrs["mantissa_bits"]) > 0:
         bits = b.bitcast(x, unsigned)
@@ -234,7 +207,7 @@ def total_order(b: Builder, x: Value) -> Value:
     return b.select(b.lt(bits, 0), b.binary("xor", bits, int(np.iinfo(bits.dtype).max)), bits)
 
 
-@register("compare", "comparison_direction compare_type", elementwise=True)
+@register_elementwise("compare", "comparison_direction compare_type")
 def _compare(op: HloOp) -> Value:
     b, (x, y), direction = op.b, aligned(op.b, op.values), op.attrs["comparison_direction"]
     if op.attrs.get("compare_type") == "TOTALORDER" or x.dtype == "bool":
@@ -248,7 +221,7 @@ def _compare(op: HloOp) -> Value:
     return b.binary(direction.lower().replace("g", "l"), x, y)
 
 
-@register("select", elementwise=True, linear=True)
+@register_elementwise("select")
 def _select(op: HloOp) -> Value:
     b, (condition, x, y) = op.b, op.values
     if not (condition.rank or x.rank or y.rank):

@@ -12,11 +12,10 @@ from ....graph import dtypes, sizes
 from ....graph.builder import Builder, replaced
 from ....graph.ir import Value
 from ....graph.nn.arithmetic import both, clamp
-from ....graph.nn.shapes import along
+from ....graph.nn.shapes import along, inverse
 from ....graph.sizes import Dim
 from ..op import HloOp, register
 from .regions import lone_op
-from .shapes import inverse
 
 _MODES = {"add": "add", "multiply": "mul", "maximum": "max", "minimum": "min", "subtract": "add"}
 _BOOL_MODES = {"or": "max", "add": "max", "and": "min", "multiply": "min"}
@@ -51,18 +50,18 @@ def _strided(
     return op.b.slice(op.value(0), starts, counts, steps)
 
 
-@register("slice", "start_indices limit_indices strides", linear=True)
+@register("slice", "start_indices limit_indices strides")
 def _slice(op: HloOp) -> Value:
     return _strided(op, *(op.attrs[name] for name in ("start_indices", "limit_indices", "strides")))
 
 
-@register("dynamic_slice", "slice_sizes", linear=True)
+@register("dynamic_slice", "slice_sizes")
 def _dynamic_slice(op: HloOp) -> Value:
     x, *starts = op.values
     return _window(op.b, x, dict(enumerate(starts)), op.attrs["slice_sizes"])
 
 
-@register("real_dynamic_slice", linear=True)
+@register("real_dynamic_slice")
 def _real_dynamic_slice(op: HloOp) -> Value:
     """With symbolic sizes, JAX writes `dynamic_slice` so: a clamped start, and that plus a size."""
     b, (x, start, limit, _), tensors = op.b, op.values, op.translator.tensors
@@ -83,7 +82,7 @@ def _real_dynamic_slice(op: HloOp) -> Value:
     return _window(b, x, {axis: b.element(start, axis) for axis in range(x.rank)}, shape)
 
 
-@register("dynamic_update_slice", linear=True)
+@register("dynamic_update_slice")
 def _dynamic_update(op: HloOp) -> Value:
     b, (x, update, *starts) = op.b, op.values
     shape = [a if b.same(a, c) else c for a, c in zip(x.shape, update.shape, strict=True)]
@@ -125,10 +124,10 @@ def _places(
 
 
 # Sorted or unique indices are promises that only allow faster code.
-@register("gather dynamic_gather", "dimension_numbers slice_sizes indices_are_sorted", linear=True)
+@register("gather dynamic_gather", "dimension_numbers slice_sizes indices_are_sorted")
 def _gather(op: HloOp) -> Value:
     b, x, numbers = op.b, op.value(0), op.attrs["dimension_numbers"]
-    window = list(op.attrs["slice_sizes"] if op.kind == "gather" else op.dims(2))
+    window = list(op.attrs["slice_sizes"] if op.type == "gather" else op.dims(2))
     batching = numbers["operand_batching_dims"], numbers["start_indices_batching_dims"]
     starts, batch = _starts(
         b, op.value(1), numbers["index_vector_dim"], numbers["start_index_map"], batching

@@ -2,21 +2,19 @@
 
 from __future__ import annotations
 
-import itertools
-import math
+import functools
 from collections.abc import Sequence
 
 from ....graph import dtypes, sizes
 from ....graph.builder import Builder
 from ....graph.ir import Value
-from ....graph.nn.shapes import pad_axis
-from ....graph.sizes import Dim
+from ....graph.nn import shapes, windows
+from ....graph.nn.shapes import inverse, move_axis
 from ..op import HloOp, register
-from .shapes import inverse, padded, split_padding, spread, transposed
+from .shapes import transposed
 
 _MAX_WEIGHT_STEPS = 64
 _MAX_SPACE = 3
-Padding = Sequence[tuple[Dim, Dim]]
 
 
 def _is_weight(op: HloOp, x: Value) -> bool:
@@ -86,56 +84,6 @@ def dot_general(op: HloOp) -> Value:
     return _result(op, b.transpose(swapped, [*range(first, swapped.rank), *range(first)]))
 
 
-def _convolve(
-    b: Builder,
-    x: Value,
-    weights: Value,
-    strides: Sequence[int],
-    dilations: Sequence[int],
-    padding: Padding,
-    groups: int,
-) -> Value:
-    added, cut = split_padding(padding)
-    x = padded(b, x, [(0, 0), *((-low, -high) for low, high in cut), (0, 0)], 0)
-    return b.conv(x, weights, strides, dilations, added, groups)
-
-
-def _by_phases(
-    b: Builder,
-    x: Value,
-    weights: Value,
-    spacings: Sequence[int],
-    padding: Sequence[tuple[int, int]],
-) -> Value:
-    """A convolution of an input that is spread out, without multiplying the zeros between.
-
-    Output position q * spacing + r meets only every so-many-th tap. So one plain convolution, with
-    a filter for each phase r, gives them all.
-    """
-    *window, depth, width = weights.fixed_shape
-    count, taps, lengths, plain = len(window), [], [], []
-    for axis, (size, step, (low, high)) in enumerate(zip(window, spacings, padding, strict=True)):
-        front, have = step - 1 - low % step, x.shape[1 + axis]
-        weights = pad_axis(b, weights, axis, front, -(front + size) % step)
-        taps.append(weights.fixed_shape[axis] // step)
-        lengths.append((have - 1) * step + low + high - size + 2)
-        end = sizes.ceildiv(lengths[-1], step) + taps[-1] - 1 - have - low // step
-        plain.append((low // step, end))
-    weights = b.reshape(
-        weights, [*itertools.chain(*zip(taps, spacings, strict=True)), depth, width]
-    )
-    for axis in range(1, 2 * count, 2):
-        weights = b.reverse(weights, axis)
-    weights = b.transpose(weights, [*range(0, 2 * count, 2), -2, *range(1, 2 * count, 2), -1])
-    weights = b.reshape(weights, [*taps, depth, math.prod(spacings) * width])
-    phases = _convolve(b, x, weights, [1] * count, [1] * count, plain, 1)
-    batch, *space, _ = phases.shape
-    pairs = itertools.chain(*((1 + axis, 1 + count + axis) for axis in range(count)))
-    y = b.transpose(b.reshape(phases, [batch, *space, *spacings, width]), [0, *pairs, -1])
-    y = b.reshape(y, [batch, *(n * step for n, step in zip(space, spacings, strict=True)), width])
-    return b.slice(y, [0] * y.rank, [batch, *lengths, width])
-
-
 @register(
     "convolution dynamic_conv",
     "dimension_numbers window_strides padding lhs_dilation rhs_dilation window_reversal "
@@ -166,12 +114,18 @@ def convolution(op: HloOp) -> Value:
         for name in ("window_strides", "lhs_dilation", "rhs_dilation")
     )
     padding = op.attrs.get("padding", [(0, 0)] * count)
-    if op.kind == "dynamic_conv":
+    if op.type == "dynamic_conv":
         padding = list(zip(op.dims(2)[::2], op.dims(2)[1::2], strict=True))
-    is_plain = {*strides, *dilations, groups} == {1} and sizes.is_static(itertools.chain(*padding))
-    if max(spacings) > 1 and is_plain:
-        y = _by_phases(b, x, weights, spacings, padding)
+    if max(spacings) > 1 and {*strides, *dilations, groups} == {1}:
+        # A transposed convolution, whose filter is the mirror image and whose margins are cut off.
+        ends = list(zip(x.shape[1:-1], spacings, weights.shape, padding, strict=False))
+        size = [(n - 1) * step + 2 + low + high - width for n, step, width, (low, high) in ends]
+        cut = [(width - 1 - low, width - 1 - high) for _, _, width, (low, high) in ends]
+        weights = move_axis(b, functools.reduce(b.reverse, range(count), weights), -1, -2)
+        y = windows.convolve_transposed(b, x, weights, size, strides=spacings, padding=cut)
     else:
-        x = spread(b, x, [0, *(step - 1 for step in spacings), 0], 0)
-        y = _convolve(b, x, weights, strides, dilations, padding, groups)
+        x = shapes.dilate(b, x, [0, *(step - 1 for step in spacings), 0])
+        y = windows.convolve(
+            b, x, weights, strides=strides, dilations=dilations, padding=padding, groups=groups
+        )
     return _result(op, b.transpose(y, inverse(target)))

@@ -2,19 +2,20 @@
 
 from __future__ import annotations
 
+import functools
 import math
 from collections.abc import Sequence
 
 import numpy as np
 
 from ....graph import dtypes, sizes
-from ....graph.builder import Builder, Operand, replaced
+from ....graph.builder import Builder
 from ....graph.dtypes import Array
 from ....graph.ir import Value
+from ....graph.nn import shapes
 from ....graph.nn.complex_numbers import Complex
-from ....graph.nn.shapes import along, pad_axis
-from ....graph.sizes import Dim
-from ..op import HloOp, Tensor, register
+from ....graph.nn.shapes import along, inverse
+from ..op import HloOp, Tensor, register, register_elementwise
 
 # A float constant that repeats one number may be a bias that has yet to be trained. Up to this
 # size it is stored whole, so that the program stays the same once it is.
@@ -26,7 +27,7 @@ def _may_be_learned(scalar: Array) -> bool:
     return bool(scalar.dtype.type(float(f"{float(scalar):.3g}")) != scalar)
 
 
-@register("constant", "value", elementwise=True)
+@register_elementwise("constant", "value")
 def _constant(op: HloOp) -> Tensor:
     b, array, shape = op.b, op.attrs["value"], op.result_shape()
     if array is None:
@@ -56,7 +57,7 @@ def _empty(op: HloOp) -> Value:
 
 @register("sdy.sharding_constraint sdy.reshard", "sharding")
 @register("@Sharding @annotate_device_placement @LayoutConstraint @xla.sdy.FuncResultSharding")
-@register("optimization_barrier", elementwise=True)
+@register_elementwise("optimization_barrier")
 def _identity(op: HloOp) -> Sequence[Tensor]:
     return op.inputs
 
@@ -69,16 +70,12 @@ def transposed(b: Builder, x: Value, order: Sequence[int]) -> Value:
     return b.transpose(x, order)
 
 
-def inverse(order: Sequence[int]) -> list[int]:
-    return sorted(range(len(order)), key=order.__getitem__)
-
-
-@register("transpose", "permutation", linear=True)
+@register("transpose", "permutation")
 def _transpose(op: HloOp) -> Value:
     return transposed(op.b, op.value(0), op.attrs["permutation"])
 
 
-@register("reshape dynamic_reshape", linear=True)
+@register("reshape dynamic_reshape")
 def _reshape(op: HloOp) -> Value:
     return op.b.reshape(op.value(0), op.result_shape())
 
@@ -87,7 +84,6 @@ def _reshape(op: HloOp) -> Value:
 @register(
     "broadcast_in_dim dynamic_broadcast_in_dim",
     "broadcast_dimensions known_expanding_dimensions known_nonexpanding_dimensions",
-    linear=True,
 )
 def _broadcast(op: HloOp) -> Value:
     b, x, shape, targets = op.b, op.value(0), op.result_shape(), op.attrs["broadcast_dimensions"]
@@ -102,52 +98,24 @@ def _broadcast(op: HloOp) -> Value:
     )
 
 
-@register("concatenate", "dimension", linear=True)
+@register("concatenate", "dimension")
 def _concatenate(op: HloOp) -> Value:
     return op.b.concat(op.values, op.attrs["dimension"])
 
 
-@register("reverse", "dimensions", linear=True)
+@register("reverse", "dimensions")
 def _reverse(op: HloOp) -> Value:
-    x = op.value(0)
-    for axis in op.attrs["dimensions"]:
-        x = op.b.reverse(x, axis)
-    return x
+    return functools.reduce(op.b.reverse, op.attrs["dimensions"], op.value(0))
 
 
-def spread(b: Builder, x: Value, gaps: Sequence[int], fill: Operand) -> Value:
-    """Puts a number of fill values between the neighbours along each axis."""
-    for axis, gap in enumerate(gaps):
-        if gap and x.shape[axis] != 0:
-            shape = replaced(x.shape, axis, x.shape[axis] * (gap + 1))
-            x = b.reshape(pad_axis(b, b.expand_dims(x, axis + 1), axis + 1, 0, gap, fill), shape)
-            x = b.slice_axis(x, axis, 0, shape[axis] - gap)
-    return x
-
-
-def split_padding(
-    padding: Sequence[Sequence[Dim]],
-) -> tuple[list[tuple[Dim, Dim]], list[tuple[Dim, Dim]]]:
-    """What padding adds at each end of each axis, and what negative padding cuts off."""
-    added = [(sizes.maximum(low, 0), sizes.maximum(high, 0)) for low, high in padding]
-    cut = [(a - low, z - high) for (a, z), (low, high) in zip(added, padding, strict=True)]
-    return added, cut
-
-
-def padded(b: Builder, x: Value, padding: Sequence[Sequence[Dim]], fill: Operand) -> Value:
-    """Pads each axis by (low, high), which may be negative."""
-    added, cut = split_padding(padding)
-    x = b.pad(x, [low for low, _ in added], [high for _, high in added], fill)
-    counts = [dim - low - high for dim, (low, high) in zip(x.shape, cut, strict=True)]
-    return b.slice(x, [low for low, _ in cut], counts)
-
-
-@register("pad dynamic_pad", "edge_padding_low edge_padding_high interior_padding", linear=True)
+@register("pad dynamic_pad", "edge_padding_low edge_padding_high interior_padding")
 def _pad(op: HloOp) -> Value:
     b, x, fill = op.b, op.value(0), op.value(1)
-    if op.kind == "pad":
+    if op.type == "pad":
         low, high = op.attrs["edge_padding_low"], op.attrs["edge_padding_high"]
         gaps = op.attrs["interior_padding"]
     else:
         low, high, gaps = op.dims(2), op.dims(3), op.integers(4)
-    return padded(b, spread(b, x, gaps, fill), list(zip(low, high, strict=True)), fill)
+    return shapes.pad(
+        b, shapes.dilate(b, x, gaps, fill), list(zip(low, high, strict=True)), fill=fill
+    )

@@ -94,7 +94,7 @@ def _sort(op: HloOp) -> list[Value]:
 )
 def _approximate_top_k(op: HloOp) -> list[Value]:
     settings = dict(op.attrs.get("mhlo.backend_config") or op.attrs["backend_config"])
-    count = settings.pop("top_k") if op.kind == "@ApproxTopK" else op.dims(4)[0]
+    count = settings.pop("top_k") if op.type == "@ApproxTopK" else op.dims(4)[0]
     axis = settings.pop("reduction_dim")
     for hint in ("recall_target", "is_fallback", "reduction_input_size_override"):
         settings.pop(hint, None)
@@ -108,7 +108,8 @@ def _top(b: Builder, x: Value, count: Dim, *, largest: bool = True) -> list[Valu
     return [take_along(b, x, places), b.cast(places, "int32")]
 
 
-@register("chlo.top_k", "k")
+# A stable result serves where any is allowed.
+@register("chlo.top_k", "k is_stable")
 def _top_k(op: HloOp) -> list[Value]:
     return _top(op.b, op.value(0), op.attrs["k"])
 

@@ -10,12 +10,12 @@ from typing import NamedTuple
 from ....graph import dtypes, sizes
 from ....graph.builder import Builder
 from ....graph.ir import Value
+from ....graph.nn import reductions, shapes
 from ....graph.nn.shapes import move_axis
 from ....graph.sizes import Dim
 from ..op import HloOp, register
 from .reductions import fold_rows
 from .regions import combined, is_identity, reduction_kind
-from .shapes import padded, spread
 
 _MAX_TAPS = 1024
 _MAX_POOLED_AXES = 3
@@ -38,7 +38,7 @@ _UNTOUCHED = _Axis(1, 1, 1, 1, 0, 0)
 
 
 def _axes(op: HloOp, count: int) -> list[_Axis]:
-    if op.kind == "reduce_window":
+    if op.type == "reduce_window":
         widths = op.attrs["window_dimensions"]
         names = ("window_strides", "base_dilations", "window_dilations")
         steps = [op.attrs.get(name, [1] * len(widths)) for name in names]
@@ -99,7 +99,10 @@ def _by_taps(
     if len(fixed) < len(widths) or math.prod(fixed) > _MAX_TAPS:
         op.refuse(f"a window of this kind must have a fixed size of at most {_MAX_TAPS}: {widths}")
     gaps, padding = [a.spacing - 1 for a in axes], [(a.low, a.high) for a in axes]
-    xs = [padded(b, spread(b, x, gaps, s), padding, s) for x, s in zip(xs, starts, strict=True)]
+    xs = [
+        shapes.pad(b, shapes.dilate(b, x, gaps, s), padding, fill=s)
+        for x, s in zip(xs, starts, strict=True)
+    ]
     shape = [
         sizes.maximum((dim - (axis.width - 1) * axis.dilation - 1) // axis.stride + 1, 0)
         for dim, axis in zip(xs[0].shape, axes, strict=True)
@@ -126,8 +129,7 @@ def _reduce_window(op: HloOp) -> Sequence[Value]:
         (axis,) = active
         reverse = _running_direction(b, axes[axis], xs[0].shape[axis])
         if reverse is not None and kind:
-            x = b.reverse(xs[0], axis) if reverse else xs[0]
-            return [b.reverse(y, axis) if reverse else y for y in [b.cumulate(kind, x, axis)]]
+            return [reductions.cumulate(b, kind, xs[0], axis, reverse=reverse)]
         if reverse is not None:
             rows = fold_rows(op, [move_axis(b, x, axis, 0) for x in xs], starts, reverse=reverse)[1]
             return [move_axis(b, y, 0, axis) for y in rows]

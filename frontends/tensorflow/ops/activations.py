@@ -8,8 +8,8 @@ from ....graph.nn import activations, norms, reductions
 from ....graph.nn.arithmetic import rsqrt, wide
 from ....graph.nn.indexing import take_along
 from ....graph.nn.shapes import along
-from ...op_table import OneOf
-from ..op import Op, componentwise
+from ...op_table import OneOf, componentwise
+from ..op import Op
 from ..registry import Result, register_op
 from .arithmetic import elementwise
 

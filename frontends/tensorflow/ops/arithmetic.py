@@ -15,7 +15,8 @@ from ....graph.ir import Value
 from ....graph.nn import arithmetic, trigonometry
 from ....graph.nn.arithmetic import both, square
 from ....graph.nn.complex_numbers import Complex
-from ..op import Op, componentwise, widened
+from ...op_table import componentwise
+from ..op import Op, widened
 from ..registry import register_op
 from .complex_numbers import on_complex
 

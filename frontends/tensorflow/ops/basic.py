@@ -13,8 +13,8 @@ from ....graph.nn import arithmetic, complex_numbers
 from ....graph.nn.arithmetic import is_finite
 from ....graph.nn.complex_numbers import PART_DTYPES, Complex
 from ....protos import tensorflow_pb2 as pb
-from ...op_table import OneOf
-from ..op import Op, componentwise
+from ...op_table import OneOf, componentwise
+from ..op import Op
 from ..registry import Result, register_op
 from ..tf_graph import LimitError
 

@@ -8,8 +8,8 @@ from ....graph.dtypes import zero
 from ....graph.ir import Value
 from ....graph.nn import shapes
 from ....graph.sizes import Dim
-from ...op_table import OneOf
-from ..op import Op, componentwise
+from ...op_table import OneOf, componentwise
+from ..op import Op
 from ..registry import Result, register_op
 
 # How diagonals above the main one, and those below it, are aligned when they are stored as rows.

@@ -12,9 +12,9 @@ from ....graph.kernels import identity
 from ....graph.nn import indexing
 from ....graph.nn.shapes import flatten
 from ....graph.sizes import Dim
-from ...op_table import OneOf
+from ...op_table import OneOf, componentwise
 from ..items import Handle
-from ..op import Op, componentwise
+from ..op import Op
 from ..registry import Result, register_op
 from .variables import current, store
 

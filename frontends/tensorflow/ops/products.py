@@ -4,13 +4,15 @@ from __future__ import annotations
 
 import functools
 from collections.abc import Callable
+from typing import Any
 
 from ....graph.ir import Value
 from ....graph.nn import contraction
 from ....graph.nn.complex_numbers import Complex, bilinear, conjugate
 from ....graph.nn.shapes import move_axis
-from ..op import Op, componentwise
-from ..registry import Result, register_op
+from ...op_table import componentwise
+from ..op import Op
+from ..registry import register_op
 
 
 def _product(op: Op, function: Callable[[Value, Value], Value]) -> Value | Complex:
@@ -56,7 +58,7 @@ def _matmul(op: Op) -> Value | Complex:
 
 
 @register_op("Einsum", "equation N T")
-def _einsum(op: Op) -> Result:
+def _einsum(op: Op) -> Any:
     summation = functools.partial(contraction.einsum, op.b, op.attrs["equation"])
     if len(op.inputs) == 2:
         return _product(op, summation)

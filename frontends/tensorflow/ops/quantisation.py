@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
-from ....graph.builder import Builder, axis_of
+from ....graph.builder import axis_of
 from ....graph.ir import Value
+from ....graph.nn import arithmetic
 from ....graph.nn.arithmetic import clamp
 from ....graph.nn.shapes import along
 from ...op_table import OneOf
@@ -13,39 +14,18 @@ from ..registry import register_op
 _FLOAT32_MAX = 3.4028234663852886e38
 
 
-def _round_half_up(b: Builder, x: Value) -> Value:
-    return b.unary("floor", b.add(x, 0.5))
-
-
-def _fake_quantise(op: Op, low: Value, high: Value) -> Value:
-    b, bits = op.b, op.attrs["num_bits"]
-    if not 2 <= bits <= 16:
-        op.refuse(f"num_bits must be from 2 to 16, not {bits}")
-    first, last = int(op.attrs["narrow_range"]), 2**bits - 1
-    # The range is nudged so that zero lies on the grid.
-    step = b.div(b.sub(high, low), last - first)
-    inverse = b.div(last - first, b.sub(high, low))
-    zero = _round_half_up(b, clamp(b, b.sub(first, b.div(low, step)), first, last))
-    start, end = b.mul(b.sub(first, zero), step), b.mul(b.sub(last, zero), step)
-    offset = _round_half_up(b, b.mul(b.unary("neg", start), inverse))
-    levels = b.sub(b.mul(b.sub(clamp(b, op.value(0), start, end), start), inverse), offset)
-    return b.mul(_round_half_up(b, levels), step)
-
-
 @register_op("FakeQuantWithMinMaxArgs", min=-6.0, max=6.0, num_bits=8, narrow_range=False)
-def _with_attributes(op: Op) -> Value:
-    if op.attrs["min"] >= op.attrs["max"]:
-        op.refuse("min must be less than max")
-    return _fake_quantise(op, *(op.b.constant(op.attrs[end], "float32") for end in ("min", "max")))
-
-
 @register_op(
     "FakeQuantWithMinMaxVars FakeQuantWithMinMaxVarsPerChannel", num_bits=8, narrow_range=False
 )
-def _with_inputs(op: Op) -> Value:
-    b, (_, low, high) = op.b, op.values
-    unset = b.binary("and", b.eq(low, 0), b.eq(high, 0))
-    return b.select(unset, 0, _fake_quantise(op, low, high))
+def _fake_quantise(op: Op) -> Value:
+    x, *ends = op.values
+    if not ends and op.attrs["min"] >= op.attrs["max"]:
+        op.refuse("min must be less than max")
+    low, high = ends or (op.b.constant(op.attrs[end], "float32") for end in ("min", "max"))
+    return arithmetic.fake_quantize(
+        op.b, x, low, high, op.attrs["num_bits"], op.attrs["narrow_range"]
+    )
 
 
 @register_op(
@@ -81,4 +61,4 @@ def _quantise_and_dequantise(op: Op) -> Value:
         x = clamp(b, x, start, b.select(by_low, b.mul(step, last), high))
     levels = b.mul(x, b.minimum(from_low, from_high))
     half_up = op.attrs["round_mode"] == "HALF_UP"
-    return b.mul(_round_half_up(b, levels) if half_up else b.unary("round", levels), step)
+    return b.mul(arithmetic.round_half_up(b, levels) if half_up else b.unary("round", levels), step)

@@ -8,7 +8,8 @@ from ....graph.nn import reductions
 from ....graph.nn.arithmetic import square, wide
 from ....graph.nn.complex_numbers import Complex
 from ....graph.nn.reductions import mean
-from ..op import Op, componentwise, widened
+from ...op_table import componentwise
+from ..op import Op, widened
 from ..registry import register_op
 
 _KINDS = {"Prod": "mul", "Max": "max", "Min": "min", "Any": "max", "All": "min"}

@@ -14,7 +14,8 @@ from ....graph.nn import reductions
 from ....graph.nn.arithmetic import wide
 from ....graph.nn.shapes import along, flatten
 from ....graph.sizes import Dim
-from ..op import Op, componentwise
+from ...op_table import componentwise
+from ..op import Op
 from ..registry import register_op
 from .searching import count_of_ids, rows_by_id
 
@@ -96,7 +97,8 @@ def _counts(op: Op, bins: Value, rows: Value | None = None, row_count: Dim = 1) 
         b.require(given * (given - count), "==", 0, "counting with weights")
         padded = b.pad(flatten(b, weights), [0], [1], 1)
         weights = b.gather(padded, b.iota(count), checked=False)
-    return reductions.bincount(b, bins, size, weights, rows and (rows, row_count), binary=binary)
+    by_row = None if rows is None else (rows, row_count)
+    return reductions.bincount(b, bins, size, weights, by_row, binary=binary)
 
 
 @register_op("Bincount", "T")

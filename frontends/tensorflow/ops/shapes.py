@@ -11,9 +11,9 @@ from ....graph.nn import shapes
 from ....graph.nn.complex_numbers import Complex
 from ....graph.nn.shapes import inverse, move_axis
 from ....graph.sizes import Dim
-from ...op_table import OneOf
+from ...op_table import OneOf, componentwise
 from ..items import TensorList
-from ..op import Op, componentwise
+from ..op import Op
 from ..registry import Result, register_op
 
 MAX_PARTS = 65_536

@@ -9,9 +9,9 @@ from ....graph.ir import Value
 from ....graph.nn import indexing, shapes
 from ....graph.nn.indexing import Range, Subscript
 from ....graph.sizes import Dim
-from ...op_table import OneOf
+from ...op_table import OneOf, componentwise
 from ..items import Handle
-from ..op import Op, componentwise
+from ..op import Op
 from ..registry import Result, register_op
 from .variables import current, store
 
@@ -71,6 +71,12 @@ def _slice(op: Op) -> Result:
         elif count == -1:
             start = b.bind_size(start) if isinstance(start, Value) else start
             count = length - start
+        elif not sizes.is_nonnegative(count):  # it may come to -1 in some calls
+            b.guess(count, ">=", 0, "slicing")
+            if b.choices.general:
+                b.require(count, ">=", -1, "slicing")
+                start = b.bind_size(start) if isinstance(start, Value) else start
+                count = count + sizes.maximum(-count, 0) * (length - start + 1)
         starts.append(start)
         counts.append(count)
     fixed = [start for start in starts if not isinstance(start, Value)]

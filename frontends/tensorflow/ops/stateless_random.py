@@ -6,6 +6,7 @@ from collections.abc import Sequence
 
 from ....graph import dtypes
 from ....graph.ir import Value
+from ....graph.nn import random
 from ..op import Op
 from ..registry import Result, register_op
 
@@ -74,3 +75,12 @@ def _from_key(op: Op) -> Value:
     b.check(is_philox, only)
     key, counter = b.coerce(op.value(1), [1], "a key"), b.slice_axis(op.value(2), 0, 0, 2)
     return _draw(op, key, counter, op.values[4:])
+
+
+@register_op("StatelessMultinomial", "T Tseed", output_dtype="int64")
+def _categorical(op: Op) -> Value:
+    """As on one thread. TensorFlow starts a further thread's rows elsewhere in the stream."""
+    logits = op.ranked(0, 2)
+    shape = op.b.size_vector([logits.shape[0], op.dim(1)])
+    draws = op.convert_as("StatelessRandomUniform", shape, op.value(2), dtype="float64")
+    return random.categorical(op.b, logits, draws, op.attrs["output_dtype"])

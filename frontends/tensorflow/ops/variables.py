@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Hashable
 
+from ....formats.frozen_graph import WEIGHT_OP
 from ....graph.ir import Value
 from ....graph.model import Variable
 from ....graph.nn.complex_numbers import Complex
@@ -28,6 +29,13 @@ def _variable(op: Op) -> Result:
     handle = Handle(name, op.attrs["dtype"], shape, is_reference=op.type != "VarHandleOp")
     by_name = resources.shares_by_name or len(op.tracer.path) > 1
     return resources.shared(_identity(op, by_name=by_name), handle)
+
+
+@register_op(WEIGHT_OP, "dtype shape")
+def _weight(op: Op) -> Result:
+    """A weight of a frozen graph, which its reader leaves in the file."""
+    name = op.tracer.path[-1]
+    return op.tracer.read(Handle(name, op.attrs["dtype"], op.attrs["shape"], False, Saved(name)))
 
 
 def current(op: Op) -> Value:

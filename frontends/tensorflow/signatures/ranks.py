@@ -17,10 +17,6 @@ _RANKS = range(7)
 _MAX_LISTED = 20
 
 
-class UnknownRankError(ModelError):
-    """An input whose rank nothing tells."""
-
-
 @dataclass(frozen=True)
 class Reach:
     """How far a signature converts. What depends on an input without a rank is left out."""
@@ -122,7 +118,7 @@ class RankFinder:
             return None
         return self._guess(name, ranks[-1], f"having {ranks[-1]} axes")
 
-    def _undecided(self, names: list[str]) -> UnknownRankError:
+    def _undecided(self, names: list[str]) -> ModelError:
         example = ", ".join(f"{json.dumps(n) if ':' in n else n}: [null, 3]" for n in names)
         subject = f"the input {names[0]!r} has" if len(names) == 1 else f"the inputs {names} have"
         message = printable(
@@ -135,4 +131,4 @@ class RankFinder:
                 rank = max(trials, key=lambda each: trials[each].nodes)
                 heading = printable(f"No rank of {name!r} converts with free sizes. With {rank}:")
                 message += "\n" + listed(heading, trials[rank].problems, _MAX_LISTED)
-        return UnknownRankError(message)
+        return ModelError(message)

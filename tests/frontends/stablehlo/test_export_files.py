@@ -124,7 +124,7 @@ def test_a_file_that_is_cut_anywhere_is_noticed(tmp_path):
         (lambda data: data.replace(b"dot_general_v", b"dot_generXl_v"), "module is damaged"),
         (
             lambda data: data.replace(b"HLO_v1.", b"HLO_v9.").replace(b"add_v1", b"add_v9"),
-            "Upgrade jax",
+            "which may need a newer Python",
         ),
     ],
 )

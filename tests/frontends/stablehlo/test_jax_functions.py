@@ -1,5 +1,6 @@
 """JAX functions give JAX's results, in the primitives that the compilers are good at."""
 
+import re
 from collections import Counter
 
 import jax
@@ -74,6 +75,17 @@ def test_weights_on_the_left_move_to_the_right_and_scopes_name_layers(tmp_path):
     assert Counter(node.op for node in model.nodes if node.op in ("arg", "scan")) == {"arg": 2}
 
 
+def test_a_transposed_convolution_spreads_a_nan_as_far_as_in_jax(tmp_path):
+    def function(x):
+        forms = [((3, 3), (2, 2), "SAME"), ((3, 1), (2, 3), "VALID"), ((4, 5), (2, 3), "SAME")]
+        return [lax.conv_transpose(x, weight(*k, 2, 3), *rest) for k, *rest in forms]
+
+    x = weight(1, 5, 4, 2)
+    x[0, 2, 1, 0] = np.nan
+    model = Imported(write(tmp_path / "f.jax", function, *specs("1,h,w,2")))
+    model.agrees([answer(function, x)], ["reference", "myelin"])
+
+
 def test_the_assertions_of_an_export_refuse_other_sizes(tmp_path):
     runner = imported(tmp_path, "patches").runner()
     for shape in [(2, 5, 3), (0, 4, 3)]:
@@ -121,12 +133,12 @@ def test_all_that_is_unsupported_is_named_in_one_message(tmp_path):
 
     with pytest.raises(ModelError) as caught:
         Imported(write(tmp_path / "f.jax", function, *specs("3,3")))
-    assert str(caught.value).splitlines()[1:] == [
-        "  - the custom call lapack_spotrf_ffi in solve: matrix decompositions and solvers are "
+    assert re.sub("= .* is not", "= ... is not", str(caught.value)).splitlines()[1:] == [
+        "  - the custom call lapack_spotrf_ffi at solve: matrix decompositions and solvers are "
         "not supported",
-        "  - stablehlo.rng in rng_uniform: its random numbers differ from one platform to another",
-        "  - stablehlo.convert in convert_element_type: the type f8E5M2 is not supported",
-        "  - stablehlo.exponential in exp: the attribute result_accuracy is not supported",
-        "  - stablehlo.scatter in scatter: it must set, add, subtract, multiply, or take the "
+        "  - stablehlo.rng at rng_uniform: its random numbers differ from one platform to another",
+        "  - stablehlo.convert at convert_element_type: the type f8E5M2 is not supported",
+        "  - stablehlo.exponential at exp: the attribute result_accuracy = ... is not supported",
+        "  - stablehlo.scatter at scatter: it must set, add, subtract, multiply, or take the "
         "maximum or minimum",
     ]

@@ -58,3 +58,15 @@ def test_bad_indices_are_errors():
     model = Converted.of(function, [call()]).agrees(call())
     for place, index in [(0, 3), (0, -1), (2, 2), (3, 3), (4, 2)]:
         model.rejects(call(place, index), "out of range")
+
+
+def test_the_size_of_a_slice_may_come_to_minus_one():
+    def function(x, start):
+        size = tf.shape(x)[0] - 3
+        return {
+            "fixed": tf.slice(x, [1, 0], [size, 2]),
+            "moving": tf.slice(x, [0, start], [1, size]),
+        }
+
+    calls = [{"x": floats(rows, 4), "start": np.array(1, np.int32)} for rows in (5, 3, 2, 1)]
+    compare(function, *calls[:3]).rejects(calls[3], "slicing")

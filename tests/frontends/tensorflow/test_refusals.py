@@ -13,10 +13,10 @@ from cellmill.base.errors import ConfigError, InputError, ModelError
 from cellmill.formats import CheckpointReader
 from cellmill.formats.dtypes import type_of
 from cellmill.formats.saved_model.reader import read_saved_model
+from cellmill.frontends.dragnn.bridge import import_subgraph
 from cellmill.frontends.op_table import UnsupportedModelError
 from cellmill.frontends.tensorflow.cells import (
     import_saved_model,
-    import_subgraph,
 )
 from cellmill.frontends.tensorflow.library import MAX_NESTING
 from cellmill.graph import register_op

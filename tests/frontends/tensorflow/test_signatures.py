@@ -115,3 +115,19 @@ def test_the_default_a_listed_one_or_the_last_one_must_convert(tmp_path):
     del defined["serving_default"], defined["other"]
     with pytest.raises(ModelError, match="Gradient"):
         Imported(graph.save(tmp_path / "last"))
+
+
+def test_a_signature_that_declares_the_wrong_type_is_left_out(tmp_path):
+    """As one of TensorFlow Serving's own half_plus_three does."""
+    graph = dense_graph(WEIGHTS)
+    length = graph.op("StringLength", graph.input("text", [None], np.object_))
+    graph.signature(["x"], {"y": "y"})
+    graph.signature(["text"], {"length": length}, name="regress")
+    signatures = graph.meta.signature_def
+    signatures["regress"].inputs["text"].dtype = signatures["serving_default"].inputs["x"].dtype
+    problem = "the input 'text' is declared as float32, but the graph takes string"
+    model = Imported(graph.save(tmp_path)).model
+    assert list(model.functions) == ["serving_default"]
+    assert model.warnings == [f"the signature 'regress' was left out: {problem}"]
+    with pytest.raises(ModelError, match=problem):
+        Imported(tmp_path, signatures=("regress",))

@@ -45,6 +45,20 @@ def test_every_distribution_and_type():
     compare(draws, *calls, backends=["reference"])
 
 
+def test_classes_are_drawn_from_logits():
+    def function(logits, seed):
+        return {
+            dtype: RANDOM.stateless_categorical(tf.cast(logits, dtype), 3, seed, kind)
+            for dtype, kind in [("float32", tf.int64), ("float16", tf.int32)]
+        }
+
+    # So little work that TensorFlow does it on one thread.
+    masked = np.where(floats(4, 9, seed=1) > 0.5, -np.inf, floats(4, 9)).astype("float32")
+    seeds = [np.array(seed, np.int32) for seed in ([1, 2], [-7, 0])]
+    calls = [{"logits": x, "seed": s} for x in (masked, floats(1, 5000)) for s in seeds]
+    compare(function, *calls, backends=["reference", "myelin"])
+
+
 def test_an_empty_range_is_an_input_error():
     def function(high):
         return {"y": RANDOM.stateless_uniform([3], [1, 2], 4, high, tf.int32)}

@@ -1,10 +1,12 @@
-"""`XlaCallModule`, which holds a JAX function: from jax2tf, Orbax, or Keras on JAX."""
+"""XLA's ops. `XlaCallModule` holds a JAX function: from jax2tf, Orbax, or Keras on JAX.
+
+This is the one bridge from this front end to StableHLO's.
+"""
 
 from __future__ import annotations
 
 from ....graph.ir import Value
-from ....graph.nn.complex_numbers import Complex
-from ...op_table import OneOf
+from ...op_table import OneOf, UnsupportedModelError
 from ..items import Missing
 from ..op import Op
 from ..registry import Result, register_op
@@ -24,19 +26,17 @@ _VERSIONS = range(4, 11)
 )
 def _call_module(op: Op) -> Result:
     from ...stablehlo.parsing import parse
-    from ...stablehlo.translation import UnsupportedModuleError, call_module
+    from ...stablehlo.translation import call_module
 
     if op.attrs["version"] not in _VERSIONS:
         op.refuse(
             f"its version is {op.attrs['version']}, and only {_VERSIONS[0]} to {_VERSIONS[-1]} "
             "are supported"
         )
-    arguments = [
-        x if isinstance(x, Complex) else op.item(i, Value) for i, x in enumerate(op.inputs)
-    ]
+    arguments = [op.tensor(index) for index in range(len(op.inputs))]
     try:
         return call_module(op.b, parse(op.raw("module")), op.attrs["platforms"], arguments)
-    except UnsupportedModuleError as error:
+    except UnsupportedModelError as error:
         return Missing(causes=tuple(op.unavailable(each) for each in reversed(error.problems)))
 
 
@@ -44,3 +44,26 @@ def _call_module(op: Op) -> Result:
 @register_op("XlaSharding", "T sharding unspecified_dims")
 def _sharding(op: Op) -> Result:
     return op.inputs[0]
+
+
+def _starts(op: Op, index: int) -> list[Value]:
+    """A start is clamped so that its window fits."""
+    rank = op.value(0).rank
+    starts = op.b.coerce(op.value(index), [rank], "the start of a window")
+    return [op.b.element(starts, axis) for axis in range(rank)]
+
+
+@register_op("XlaDynamicSlice", "T Tindices")
+def _dynamic_slice(op: Op) -> Result:
+    x, window = op.value(0), op.dims(2)
+    if len(window) != x.rank:
+        op.refuse(f"a window of rank {len(window)} does not fit {x}")
+    return op.b.dynamic_slice(x, _starts(op, 1), window)
+
+
+@register_op("XlaDynamicUpdateSlice", "T Tindices")
+def _dynamic_update_slice(op: Op) -> Result:
+    x, update = op.value(0), op.value(1)
+    if update.rank != x.rank:
+        op.refuse(f"the update {update} does not have the rank of {x}")
+    return op.b.dynamic_update(x, update, _starts(op, 2))
