@@ -32,7 +32,7 @@ def difference(actual, expected, limit):
     if limit is None:
         wrong = np.asarray(actual != expected)
     else:
-        wide = actual.astype(np.float64), expected.astype(np.float64)
+        wide = actual.astype(np.complex128), expected.astype(np.complex128)
         wrong = ~np.isclose(*wide, rtol=limit, atol=limit, equal_nan=True)
     if not wrong.any():
         return None
