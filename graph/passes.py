@@ -15,6 +15,7 @@ from . import dtypes, sizes
 from .dtypes import Array
 from .ir import Cell, Constraint, Graph, Node, Value, symbols_of, types_of
 from .rewrite import prune, rewrite
+from .simplify.selections import compile_selections
 from .sizes import Dim, Size
 
 # Larger integer constants are tables of data, not shapes or axes.
@@ -27,7 +28,8 @@ Lift = Callable[[Array, int], str]
 
 def simplify(cell: Cell, lift: Lift) -> Cell:
     """Runs every pass."""
-    cell = lift_constants(prune_cell(unify_sizes(cell)), lift)
+    cell = compile_selections(prune_cell(unify_sizes(cell)))
+    cell = lift_constants(cell, lift)
     return renumber_symbols(prune_cell(Cell(merge_duplicates(cell.graph), cell.constraints)))
 
 

@@ -225,6 +225,27 @@ def ceildiv(left: Dim, right: Dim) -> Dim:
     return floordiv(left + right - 1, right)
 
 
+def exact_quotient(left: Dim, right: Dim) -> Dim | None:
+    """The size that times `right` is `left`, if it is one term or `right` is."""
+    last = _collect(terms(right)[-1:])
+    for part in [left] if last == right else (_collect([term]) for term in terms(left)):
+        if (quotient := floordiv(part, last)) * right == left:
+            return quotient
+    return None
+
+
+def split_shape(shape: Shape, inner: Dim) -> tuple[Shape, Shape] | None:
+    """The axes before and those within the last `inner` elements. One axis may be split in two."""
+    for at in reversed(range(len(shape) + 1)):
+        if product(shape[at:]) == inner:
+            return shape[:at], shape[at:]
+    for at in reversed(range(len(shape))):
+        low = exact_quotient(inner, product(shape[at + 1 :]))
+        if low is not None and (high := exact_quotient(shape[at], low)) is not None:
+            return (*shape[:at], high), (low, *shape[at + 1 :])
+    return None
+
+
 def _extreme(function: Literal["max", "min"], left: Dim, right: Dim) -> Dim:
     if at_most(right, left):
         return left if function == "max" else right

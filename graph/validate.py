@@ -86,6 +86,12 @@ def _cond(node: Node) -> bool:
     )
 
 
+def _composite(node: Node) -> bool:
+    body = node.attrs["body"]
+    own, outer = (types_of((*each.inputs, *each.outputs)) for each in (body, node))
+    return own == outer and not body.captures
+
+
 _RULES: dict[str, Callable[[Node], bool]] = {
     **dict.fromkeys(primitives.ELEMENTWISE, _elementwise),
     "broadcast": _broadcast,
@@ -98,6 +104,7 @@ _RULES: dict[str, Callable[[Node], bool]] = {
     "argsort": lambda node: node.output.shape == node.inputs[0].shape,
     "while": _while,
     "cond": _cond,
+    "composite": _composite,
     "check": lambda node: node.inputs[0].dtype == "bool",
 }
 

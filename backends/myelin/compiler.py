@@ -18,8 +18,9 @@ from . import abi, objects
 from .abi import WEIGHT_TYPES
 from .codegen.driver import Program
 from .passes.optimise import optimise
-from .schedule import arena, attention, bands, copies, fusion, labels, lowering, overwriting
+from .schedule import arena, bands, copies, fusion, labels, lowering, overwriting, winograd
 from .schedule.steps import Block
+from .schedule.validation import validated
 from .targets import Target, best_level, resolve
 
 
@@ -38,12 +39,15 @@ def schedule(cell: Cell, weights: str = "float32", slim: bool = False) -> Block:
     if refused := sorted({value.dtype for value in values} - dtypes.COMPILED):
         raise CannotCompile(f"Myelin cannot compile values of type {', '.join(refused)}")
     block = lowering.lower(optimise(cell.graph, slim), weights, slim)
-    copies.remove_copies(block)
-    fusion.fuse(block)
-    fusion.drop_unread(block)
-    attention.join_attention(block)
-    bands.split_into_bands(block)
-    overwriting.overwrite_operands(block)
+    with validated(block, "merging copies"):
+        copies.merge_copied(block)
+    copies.drop_idle_copies(block)
+    with validated(block, "fusing and overwriting"):
+        fusion.fuse(block)
+        fusion.drop_unread(block)
+        bands.split_into_bands(block)
+        overwriting.overwrite_operands(block)
+        winograd.add_fallbacks(block)
     return block
 
 

@@ -31,6 +31,7 @@ class _Derivation(NamedTuple):
 class Weights:
     def __init__(self, graph: Graph | None = None) -> None:
         self._derived: dict[Value, _Derivation] = {}
+        self._broadcast: dict[Value, Value] = {}  # the operand of each broadcast
         self._matrices: dict[str, Value] = {}  # right operands that are a variable, transposed
         for node in graph.walk() if graph else ():
             self.add(node)
@@ -57,8 +58,15 @@ class Weights:
     def reads_variables(self, value: Value) -> bool:
         return value in self and self._derived[value].variable
 
+    def repeated_in(self, value: Value) -> Value | None:
+        """The weights that a value is, or that it broadcasts along axes of size 1."""
+        source = self._broadcast.get(value, value)
+        return next((x for x in (source, value) if self.reads_variables(x)), None)
+
     def add(self, node: Node) -> None:
         """Takes note of a node. Those that make its operands come first."""
+        if node.op == "broadcast":
+            self._broadcast[node.output] = node.inputs[0]
         if not all(value in self._derived for value in node.inputs) or len(node.outputs) != 1:
             return
         if node.op not in kernels.COMPUTABLE | {"variable"} or not sizes.is_static(node.dims()):

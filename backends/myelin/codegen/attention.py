@@ -15,8 +15,7 @@ from ....graph import sizes
 from ..abi import PANEL
 from ..mathlib.exp import exp_of_negative
 from ..mathlib.terms import Term
-from ..schedule import expressions as ex
-from ..schedule.steps import Attention
+from ..schedule.steps import Attention, Product
 from ..writer import Index, Vector, i64
 from .kernel import Kernel, Point
 from .products import Blocks
@@ -43,7 +42,10 @@ class _Attention:
     def __init__(self, kernel: Kernel, step: Attention) -> None:
         self.kernel, self.step, self.lanes = kernel, step, kernel.module.lanes
         self.scores = Blocks(kernel, step.scores, streams=False)
-        self.mixing = Blocks(kernel, step.mixing, streams=False)
+        # Its left operand is the block of weights, which `emit` points it to.
+        keys, unused = step.scores.shape[-1:], step.scores.left
+        mixing = Product(step.shape, step.stores, step.scores.batch_rank, keys, unused, step.values)
+        self.mixing = Blocks(kernel, mixing, streams=False)
         features = sizes.evaluate(step.shape[-1], {})
         # For each block of features: the first, how many there are, and where their sums are.
         self.outputs = [
@@ -62,7 +64,7 @@ class _Attention:
     def _put(self, base: str, row: Index, stride: int, x: Term) -> None:
         self.kernel.write(self.kernel.address(base, self.kernel.mul(row, stride), "float"), x.value)
 
-    def _spread(self, x: Term, lanes: int) -> Term:
+    def _splat(self, x: Term, lanes: int) -> Term:
         return x.beside(self.kernel.splat(x.value, lanes))
 
     def _whole_vectors(self, width: int) -> int:
@@ -72,18 +74,19 @@ class _Attention:
         zero = Term(self.kernel, Vector("0.0", "float32", 1))
         with self.kernel.loop(0, count) as row:
             self._put(self.largest, row.index, 1, zero.like(_LOWEST))
-            self._put(self.totals, row.index, self.lanes, self._spread(zero, self.lanes))
-            for _, width, sums in self.outputs:
-                self._put(
-                    sums, row.index, BLOCK_COLUMNS, self._spread(zero, self._whole_vectors(width))
-                )
+            self._put(self.totals, row.index, self.lanes, self._splat(zero, self.lanes))
+            self._clear_sums(row.index)
+
+    def _clear_sums(self, row: Index) -> None:
+        for _, width, sums in self.outputs:
+            zeros = Vector("zeroinitializer", "float32", self._whole_vectors(width))
+            self._put(sums, row, BLOCK_COLUMNS, Term(self.kernel, zeros))
 
     def _score(self, batch: Point, first: Index, count: Index, key: Index) -> None:
         """Leaves the scores of a block of keys in the result of `scores`."""
         scores, block = self.scores, self.kernel.divmod(key, BLOCK_COLUMNS)[0]
         scores.multiply(scores.operands(scores.offsets(), batch, block), first, count, key)
-        if not isinstance(scores.step.stores[-1].value, ex.Result):
-            scores.finish(batch, first, count, key, in_place=True)
+        scores.transform(scores.step.stores, batch, first, count, key)
 
     def _pad(self, count: Index, width: Index, span: int) -> None:
         """Fills each row of `width` scores up to `span` with minus infinity."""
@@ -110,12 +113,12 @@ class _Attention:
             shrinking = exp_of_negative(self._get(self.shrinking, row.index, 1, 8))
             self._put(self.shrinking, row.index, 1, shrinking)
         with kernel.loop(0, count) as row:
-            largest = self._spread(self._get(self.largest, row.index, 1), span)
+            largest = self._splat(self._get(self.largest, row.index, 1), span)
             weights = exp_of_negative(self._get(result, row.index, BLOCK_COLUMNS, span) - largest)
             self._put(result, row.index, BLOCK_COLUMNS, weights)
             shrinking = self._get(self.shrinking, row.index, 1)
             total = self._get(self.totals, row.index, lanes).mul_add(
-                self._spread(shrinking, lanes), _folded(weights, lanes, Term.__add__)
+                self._splat(shrinking, lanes), _folded(weights, lanes, Term.__add__)
             )
             self._put(self.totals, row.index, lanes, total)
             self._scale(row.index, shrinking)
@@ -123,16 +126,31 @@ class _Attention:
     def _scale(self, row: Index, factor: Term) -> None:
         for _, width, sums in self.outputs:
             line = self._get(sums, row, BLOCK_COLUMNS, self._whole_vectors(width))
-            self._put(sums, row, BLOCK_COLUMNS, line * self._spread(factor, line.value.lanes))
+            self._put(sums, row, BLOCK_COLUMNS, line * self._splat(factor, line.value.lanes))
 
-    def _mix(self, batch: Point, count: Index, key: Index, keys: Index) -> None:
+    def _mix(self, batch: Point, count: Index, key: Index, keys: Index, row: Index = 0) -> None:
+        """Adds the weighted values of a block of keys to the sums, from `row` on."""
         kernel, mixing = self.kernel, self.mixing
         form = Form("float32", 1, pieces=True)
         for first, width, sums in self.outputs:
             whole = mixing.operands(kernel.module.constant(bytes(8)), batch, first // BLOCK_COLUMNS)
             right = kernel.address(whole.right, kernel.mul(key, whole.depth_stride), "float")
-            operands: Operands = whole._replace(run=keys, right=right, result=sums)
+            result = kernel.address(sums, kernel.mul(row, BLOCK_COLUMNS), "float")
+            operands: Operands = whole._replace(run=keys, right=right, result=result)
             call_block(kernel, form, width, operands, count, Piece("true", 0))
+
+    def _repair(self, batch: Point, first: Index, row: Index, total: Term) -> None:
+        """Starts again on a row whose softmax is NaN, since a mask or guard may replace that."""
+        kernel, keys = self.kernel, self.kernel.dim(self.step.scores.shape[-1])
+        weight = total.like(math.nan)
+        if self.step.is_safe:
+            weight = total.equals(0).select(0, weight)
+        self._clear_sums(row)
+        with kernel.loop(0, keys, BLOCK_COLUMNS) as key:
+            self._put(self.scores.result, 0, BLOCK_COLUMNS, self._splat(weight, BLOCK_COLUMNS))
+            self.scores.transform(self.step.repairing, batch, kernel.add(first, row), 1, key.index)
+            width = kernel.minimum(kernel.sub(keys, key.index), BLOCK_COLUMNS)
+            self._mix(batch, 1, key.index, width, row)
 
     def _finish(self, batch: Point, first: Index, count: Index) -> None:
         kernel = self.kernel
@@ -141,6 +159,11 @@ class _Attention:
         with kernel.loop(0, count) as row:
             total = _folded(self._get(self.totals, row.index, self.lanes), 1, Term.__add__)
             total = total.beside(Vector(empty, "bool", 1)).select(1, total)
+            if self.step.repairing or self.step.is_safe:
+                is_defined = total > 0
+                with kernel.when(kernel.apply("not", is_defined.value).name):
+                    self._repair(batch, first, row.index, total)
+                total = is_defined.select(total, 1)
             self._scale(row.index, total.like(1) / total)
         for column, _, sums in self.outputs:
             self.mixing.result = sums
@@ -161,19 +184,19 @@ class _Attention:
         with kernel.loop(*kernel.share(sizes.product(counts))) as loop:
             matrix, block = kernel.divmod(loop.index, kernel.dim(counts[1]))
             first = kernel.mul(block, scores.block_rows)
-            count, queries = scores.count(first), scores.batch(matrix)
-            values = mixing.batch(matrix)
-            scores.find_rows(queries, first, count)
+            count, batch = scores.count(first), scores.batch(matrix)
+            scores.find_rows(batch, first, count)
             self._clear(count)
             with kernel.loop(0, keys, BLOCK_COLUMNS) as key:
                 width = kernel.minimum(kernel.sub(keys, key.index), BLOCK_COLUMNS)
-                self._score(queries, first, count, key.index)
+                self._score(batch, first, count, key.index)
                 for test, span in (("sle", PANEL), ("sgt", BLOCK_COLUMNS)):
                     with kernel.when(kernel.compare(test, width, PANEL)):
                         self._pad(count, width, span)
                         self._weigh(count, span)
-                self._mix(values, count, key.index, width)
-            self._finish(values, first, count)
+                scores.transform(self.step.masking, batch, first, count, key.index)
+                self._mix(batch, count, key.index, width)
+            self._finish(batch, first, count)
 
 
 def emit_attention(kernel: Kernel, step: Attention) -> None:

@@ -36,7 +36,7 @@ _EMITTERS: dict[type[Step], Callable[[Kernel, Any], None]] = {
     steps.Reduce: reductions.emit_reduce,
     steps.Cumulate: reductions.emit_cumulate,
     steps.Product: products.emit_product,
-    steps.Patched: products.emit_product,
+    steps.WinogradProduct: products.emit_product,
     steps.Attention: attention.emit_attention,
     steps.Sort: sorting.emit_sort,
 }

@@ -4,12 +4,13 @@ from __future__ import annotations
 
 import math
 from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import replace
 from typing import Any
 
 from ....graph import dtypes, sizes
 from ..abi import PANEL
 from ..schedule.expressions import Load
-from ..schedule.steps import Patched, Product, Step
+from ..schedule.steps import Product, Step, Store, WinogradProduct
 from ..writer import SCALARS, Index, Vector, i64
 from .kernel import TURN, Axis, Kernel, Point, is_multiple, is_repeatable, merge_axes, views_of
 from .tiles import (
@@ -46,7 +47,7 @@ def weights_stream(steps: Iterable[Step]) -> bool:
     total = 0
     for step in steps:
         if isinstance(step, Product):
-            matrices = step.shape[0] if isinstance(step, Patched) else 1
+            matrices = step.shape[0] if isinstance(step, WinogradProduct) else 1
             count = sizes.product((matrices, *step.depth, step.shape[-1]))
             if isinstance(count, int):
                 total += count * dtypes.to_numpy(step.right.dtype).itemsize
@@ -161,7 +162,9 @@ class Blocks:
             "slt", kernel.add(column, BLOCK_COLUMNS), kernel.dim(self.step.shape[-1])
         )
         panels = kernel.sub(0, kernel.divmod(column, PANEL)[0])
-        if isinstance(self.step, Patched):  # or the next matrix, if this one has served all rows
+        if isinstance(
+            self.step, WinogradProduct
+        ):  # or the next matrix, if this one has served all rows
             last = kernel.compare("eq", kernel.add(first, count), kernel.dim(self.rows))
             matrix = kernel.dim(sizes.ceildiv(self.step.shape[-1], PANEL))
             panels = kernel.add(panels, kernel.choose(last, matrix, 0))
@@ -199,11 +202,24 @@ class Blocks:
             x for x in touched if x.strides[rows.place] != 0 and x.strides[-1] == 1 and not x.cost
         ]
 
-    def finish(
-        self, batch: Point, first: Index, count: Index, column: Index, *, in_place: bool = False
+    def transform(
+        self, stores: list[Store], batch: Point, first: Index, count: Index, column: Index
     ) -> None:
-        """Does the epilogue. `in_place`, the value of its last store replaces the block's sums."""
-        kernel, step, lanes = self.kernel, self.step, self.kernel.module.lanes
+        """Replaces each sum of the block by the value of the last of these stores, if any."""
+        if stores:
+            self.finish(batch, first, count, column, stores)
+
+    def finish(
+        self,
+        batch: Point,
+        first: Index,
+        count: Index,
+        column: Index,
+        in_place: Sequence[Store] = (),
+    ) -> None:
+        """Does the step's epilogue for one block, or else `in_place` as `transform` says."""
+        kernel, lanes = self.kernel, self.kernel.module.lanes
+        step = replace(self.step, stores=list(in_place)) if in_place else self.step
         axes = merge_axes(step.shape, self.row_places, views_of(step.stores))
         columns = Axis(len(step.shape) - 1, step.shape[-1])
         part = (

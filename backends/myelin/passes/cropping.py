@@ -16,7 +16,6 @@ from ....graph.ir import Graph, Node, Value
 from ....graph.sizes import Dim, Shape
 from .editing import emit, from_layer
 
-_PRODUCTS = ("matmul", "conv")
 _PASSABLE = primitives.ELEMENTWISE | {"broadcast", "reshape", "transpose", "reduce"}
 
 
@@ -61,11 +60,6 @@ def _sliced(node: Node) -> _Window:
     return window if worthwhile else _all_of(x)
 
 
-def _exact(dividend: Dim, divisor: Dim) -> Dim | None:
-    quotient = sizes.floordiv(dividend, divisor)
-    return quotient if quotient * divisor == dividend else None
-
-
 def _reshaped(window: _Window, old: Shape, new: Shape) -> _Window | None:
     """The same elements in another shape, if each cut has an axis to itself there."""
     result: list[_Cut | None] = [None] * len(new)
@@ -75,8 +69,8 @@ def _reshaped(window: _Window, old: Shape, new: Shape) -> _Window | None:
         outer = sizes.product((*old[:axis], cut.before))
         inner = sizes.product((cut.after, *old[axis + 1 :]))
         for place, dim in enumerate(new):
-            before = _exact(outer, sizes.product(new[:place]))
-            after = _exact(inner, sizes.product(new[place + 1 :]))
+            before = sizes.exact_quotient(outer, sizes.product(new[:place]))
+            after = sizes.exact_quotient(inner, sizes.product(new[place + 1 :]))
             if before is None or after is None or result[place]:
                 continue
             if before * cut.length * after == dim:
@@ -134,7 +128,7 @@ def _first_operand(node: Node, window: _Window) -> _Window | None:
 
 
 def _operands(node: Node, first: _Window) -> list[tuple[Value, _Window]]:
-    if node.op in _PRODUCTS:
+    if node.op in primitives.PRODUCTS:
         return [(node.inputs[0], first), (node.inputs[1], _all_of(node.inputs[1]))]
     return [(value, first) for value in node.inputs]
 
@@ -144,7 +138,7 @@ def _find_windows(graph: Graph) -> dict[Value, _Window]:
     costly: set[Value] = set()
     for node in graph.nodes:
         follows = node.op in _PASSABLE and not costly.isdisjoint(node.inputs)
-        if (follows or node.op in _PRODUCTS) and 0 not in node.output.shape:
+        if (follows or node.op in primitives.PRODUCTS) and 0 not in node.output.shape:
             costly.add(node.output)
     wanted: dict[Value, set[_Window]] = defaultdict(set)
     wanted.update({value: {_all_of(value)} for value in graph.outputs})

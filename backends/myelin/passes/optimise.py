@@ -6,8 +6,11 @@ from collections.abc import Callable
 
 from ....base.errors import CellmillError
 from ....graph.ir import Graph
+from ....graph.recognise import NearMiss
 from ....graph.rewrite import prune
+from ....graph.simplify import simplify
 from ....graph.validate import validate
+from . import attention
 from .cropping import crop
 from .folding import fold_into_weights
 from .hoisting import hoist_invariants
@@ -17,11 +20,15 @@ from .repeats import repeat_last
 from .selection import select_first
 
 
-def optimise(graph: Graph, slim: bool = False) -> Graph:
-    """`slim` leaves out the pass that may enlarge the weights."""
+def optimise(graph: Graph, slim: bool = False, misses: list[NearMiss] | None = None) -> Graph:
+    """`slim` leaves out the pass that may enlarge the weights. `misses` gets what is not fused."""
+
+    def fuse_attention(graph: Graph) -> Graph:
+        return attention.fuse(graph, [] if misses is None else misses)
+
     ops = {node.op for node in graph.walk()}
     loops, products = ops & {"scan", "while"}, ops & {"matmul", "conv"}
-    passes: list[Callable[[Graph], Graph]] = [prune]
+    passes: list[Callable[[Graph], Graph]] = [simplify]
     if {"variable", "broadcast"} <= ops:
         passes += [repeat_last, prune]
     if products:
@@ -35,6 +42,8 @@ def optimise(graph: Graph, slim: bool = False) -> Graph:
     if loops and products:
         # Folding and merging wrote their weights inside the loops.
         passes += [hoist_invariants, batch_projections]
+    if {"matmul", "exp"} <= ops:
+        passes += [fuse_attention]
     for each in passes:
         graph = each(graph)
         try:

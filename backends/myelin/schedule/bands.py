@@ -14,7 +14,7 @@ from ....graph import sizes
 from ....graph.sizes import Dim, Shape
 from . import expressions as ex
 from .expressions import Apply, Buffer, Expr, Load
-from .steps import Block, Loop, Map, Patched, Step, buffers_read, buffers_written
+from .steps import Block, Loop, Map, Step, WinogradProduct, buffers_read, buffers_written
 
 # Each band reads all the weights. If they fit the second-level cache beside its terms, it has few
 # patches, so that those fit too. If not, it has enough to make up for fetching them.
@@ -22,7 +22,7 @@ _CACHED_WEIGHTS = 1 << 17
 _FEW_PATCHES, _MANY_PATCHES = 48, 192
 
 
-def _height(products: Patched) -> Dim | None:
+def _height(products: WinogradProduct) -> Dim | None:
     """The rows of patches in a band, or None if the image is too small for two."""
     terms, _, down, right, columns = products.shape
     cached = sizes.at_most(terms * products.depth[0] * columns, _CACHED_WEIGHTS)
@@ -33,7 +33,7 @@ def _height(products: Patched) -> Dim | None:
     return next(even, least) if down >= 2 * least else None
 
 
-def _can_take_turns(before: Step, products: Patched, after: Step) -> bool:
+def _can_take_turns(before: Step, products: WinogradProduct, after: Step) -> bool:
     """Whether the steps are still as they were lowered, and share nothing but their terms."""
     if type(before) is not Map or type(after) is not Map:
         return False
@@ -49,7 +49,7 @@ def _can_take_turns(before: Step, products: Patched, after: Step) -> bool:
 
 
 class _Band:
-    def __init__(self, index: str, products: Patched, height: Dim) -> None:
+    def __init__(self, index: str, products: WinogradProduct, height: Dim) -> None:
         _, batch, down, *_ = products.shape
         bands = sizes.ceildiv(down, height)
         self.loop = Loop(index, batch * bands, False, None, 0)
@@ -67,8 +67,13 @@ class _Band:
         shape: Shape = (*step.shape[:axis], 1, self._rows, *step.shape[axis + 2 :])
 
         def change(moves: bool) -> ex.Change:
-            starts = [*[0] * axis, *(self._starts if moves else (0, 0)), *[0] * len(shape)]
-            return ex.slicing(starts[: len(shape)], shape)
+            starts = [*[0] * axis, *(self._starts if moves else (0, 0))]
+
+            def sliced(offset: Dim, strides: Shape) -> tuple[Dim, Shape]:
+                moved, kept = ex.slicing(starts, shape[: axis + 2])(offset, strides[: axis + 2])
+                return moved, (*kept, *strides[axis + 2 :])
+
+            return sliced
 
         def moved(load: Load) -> Load:
             return ex.moved(load, change(load.buffer not in self._terms))
@@ -82,8 +87,8 @@ class _Band:
             replace(store, target=moved(store.target), value=remapped(store.value))
             for store in step.stores
         ]
-        if isinstance(step, Patched):
-            step.left = moved(step.left)
+        if isinstance(step, WinogradProduct):
+            step.left, step.patches = moved(step.left), moved(step.patches)
         step.shape = shape
         return step
 
@@ -93,7 +98,7 @@ def _band(block: Block, names: Iterator[str]) -> None:
         for inner in step.blocks():
             _band(inner, names)
     for place in reversed(range(1, len(block) - 1)):
-        if not isinstance(products := block[place], Patched):
+        if not isinstance(products := block[place], WinogradProduct):
             continue
         before, after, height = block[place - 1], block[place + 1], _height(products)
         if height is not None and _can_take_turns(before, products, after):

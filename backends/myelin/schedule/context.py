@@ -5,7 +5,7 @@ from __future__ import annotations
 import math
 from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 
 from ....graph import dtypes, sizes
 from ....graph.dtypes import Array
@@ -34,18 +34,15 @@ class Context:
         self.loops = 0
         self._expressions: dict[Value, Expr] = {}
         self._constants: dict[tuple[str, bytes], Buffer] = {}
-        self._perms: dict[Value, tuple[int, ...]] = {}
-        self._repeats: dict[Value, Value] = {}
+        self._moves: dict[Value, Node] = {}  # a reshape or transpose of each value
         self._joined: dict[Value, tuple[Value, Dim]] = {}  # a longer join, and the place in it
         self._rooms: dict[Value, Load] = {}
         self._find_joins(graph)
         self._uses = Counter(graph.outputs)
         for node in graph.walk():
             self._uses.update(set(node.inputs))
-            if node.op == "transpose":
-                self._perms[node.inputs[0]] = node.attrs["perm"]
-            elif node.op == "broadcast":
-                self._repeats[node.output] = node.inputs[0]
+            if node.op in ("reshape", "transpose"):
+                self._moves[node.inputs[0]] = node
             for inner in node.graphs:
                 # A captured value counts once more, so that a loop does not compute it again.
                 self._uses.update((*inner.outputs, *inner.captures))
@@ -85,11 +82,19 @@ class Context:
 
     def room_for(self, value: Value, dtype: str) -> Load:
         """A temporary. If the value is only transposed, rows kept whole, it is laid out so."""
-        perm = self._perms.get(value)
-        if perm is None or self._uses[value] > 1 or perm[-1] != value.rank - 1:
-            return self.temporary(dtype, value.shape)
-        transposed = self.temporary(dtype, tuple(value.shape[axis] for axis in perm))
-        return ex.moved(transposed, ex.permuting([perm.index(axis) for axis in range(value.rank)]))
+        moves, last = list[Node](), value
+        while self._uses[last] == 1 and last in self._moves:
+            moves.append(self._moves[last])
+            last = moves[-1].output
+        room = self.temporary(dtype, last.shape)
+        with suppress(ex.NotAView):
+            for node in reversed(moves):
+                perm = node.attrs.get("perm")
+                back = perm and ex.permuting([perm.index(axis) for axis in range(len(perm))])
+                room = ex.moved(room, back or ex.reshaping(node.output.shape, node.inputs[0].shape))
+            if room.strides[-1:] == ex.contiguous(value.shape)[-1:]:
+                return room
+        return self.temporary(dtype, value.shape)
 
     def room_for_join(self, value: Value) -> Load:
         """A temporary for a `concat`. One that is part of another is made in its place there."""
@@ -124,14 +129,9 @@ class Context:
         self._growth -= elements if fits else 0
         return fits
 
-    def weights_of(self, value: Value) -> Value | None:
-        """The weights that a value is, or that it repeats along axes of size 1."""
-        source = self._repeats.get(value, value)
-        return next((x for x in (source, value) if self.weights.reads_variables(x)), None)
-
     def in_order(self, value: Value) -> Expr:
         """A value's expression. Weights that it views out of order are requested in order."""
-        expr, source = self[value], self.weights_of(value)
+        expr, source = self[value], self.weights.repeated_in(value)
         if source is None or (
             isinstance(expr, Load) and expr.strides == ex.contiguous(source.shape)
         ):

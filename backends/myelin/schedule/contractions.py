@@ -60,7 +60,7 @@ def _by_columns(context: Context, right: Value) -> Load:
     return context.dense(view, (columns, *depth))
 
 
-def _panels(context: Context, right: Expr, shape: Shape, rows: Dim) -> Load:
+def in_panels(context: Context, right: Expr, shape: Shape, rows: Dim) -> Load:
     """A computed right operand, [*batch, depth, columns], in whole panels."""
     *batch, depth, columns = shape
     right, padded = ex.widened(right), (*batch, depth, sizes.ceildiv(columns, PANEL) * PANEL)
@@ -80,6 +80,12 @@ def _panels(context: Context, right: Expr, shape: Shape, rows: Dim) -> Load:
     if load.strides[-1] != 1:
         load = context.copy(load, padded)
     return Load(load.buffer, load.offset, (*load.strides[:-1], PANEL))
+
+
+def in_rows(context: Context, left: Value) -> Load:
+    """A left operand in memory, with each row contiguous."""
+    load = context.stored(ex.widened(context.in_order(left)), left.shape)
+    return load if 1 in (load.strides[-1], left.shape[-1]) else context.copy(load, left.shape)
 
 
 def _tiled(
@@ -115,7 +121,7 @@ def _rescaled(context: Context, result: Load, right: Value) -> Expr:
 def _is_one_query(context: Context, left: Value, right: Value) -> bool:
     """Whether each matrix meets one row, and lies by columns: tiles would need it transposed."""
     view, depth = context[right], left.shape[-1]
-    if right.rank == 2 or left.shape[-2] != 1 or context.weights_of(right) is not None:
+    if right.rank == 2 or left.shape[-2] != 1 or context.weights.repeated_in(right) is not None:
         return False
     long = isinstance(depth, int) and depth >= PANEL
     return long and isinstance(view, Load) and not view.lookups and view.strides[-2] == 1
@@ -124,9 +130,7 @@ def _is_one_query(context: Context, left: Value, right: Value) -> bool:
 def _matmul(context: Context, node: Node) -> Expr:
     (a, b), shape, dtype = node.inputs, node.output.shape, node.output.dtype
     rank, depth = a.rank, a.shape[-1:]
-    left = context.stored(ex.widened(context.in_order(a)), a.shape)
-    if left.strides[-1] != 1 and depth != (1,):
-        left = context.copy(left, a.shape)
+    left = in_rows(context, a)
     dots = _suits_dots(shape[-1], depth[0]) or _is_one_query(context, a, b)
     if dots or left.dtype != "float32":
         batch: list[int | None] = [*range(rank - 2)] if b.rank > 2 else [None] * (rank - 2)
@@ -141,12 +145,12 @@ def _matmul(context: Context, node: Node) -> Expr:
     if b.rank == 2 and b in context.weights:
         _tiled(context, result, shape, depth, left, _packed(context, b, 1))
         return ex.cast(_rescaled(context, result, b), dtype)
-    stack = context.weights_of(b)
+    stack = context.weights.repeated_in(b)
     if stack is not None and stack.shape[-2:] == b.shape[-2:]:
         _tiled(context, result, shape, depth, left, _stacked(context, stack))
         return ex.cast(result, dtype)
     rows = sizes.product(shape[b.rank - 2 : -1])
-    _tiled(context, result, shape, depth, left, _panels(context, context[b], b.shape, rows))
+    _tiled(context, result, shape, depth, left, in_panels(context, context[b], b.shape, rows))
     return ex.cast(result, dtype)
 
 
@@ -255,11 +259,11 @@ def _filters(context: Context, filters: Value, groups: int, rows: Dim) -> Load:
     depth, columns = sizes.product(filters.shape[:-1]), filters.shape[-1] // groups
     if groups == 1:
         shape = (depth, columns)
-        return _panels(
+        return in_panels(
             context, context.reshape(context[filters], filters.shape, shape), shape, rows
         )
     split = context.reshape(context[filters], filters.shape, (depth, groups, columns))
-    return _panels(
+    return in_panels(
         context, ex.remap(split, ex.permuting([1, 0, 2])), (groups, depth, columns), rows
     )
 

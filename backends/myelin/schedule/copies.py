@@ -11,7 +11,7 @@ from .expressions import Buffer, Load
 from .steps import Block, Map, Step, buffers_read, buffers_written
 
 
-def _copied(step: Step) -> tuple[Buffer, Buffer] | None:
+def copied(step: Step) -> tuple[Buffer, Buffer] | None:
     """The source and the target, if the step only copies one whole buffer to another."""
     if type(step) is not Map or len(step.stores) != 1:
         return None
@@ -37,10 +37,11 @@ def _can_overwrite(step: Step, source: Buffer, target: Buffer) -> bool:
     )
 
 
-def remove_copies(block: Block) -> None:
+def merge_copied(block: Block) -> None:
+    """Gives a copy's source its target's memory, where nothing needs the two apart."""
     for step in block:
         for inner in step.blocks():
-            remove_copies(inner)
+            merge_copied(inner)
     # The rising positions of the steps that use a buffer, and of those that write it.
     uses: dict[Buffer, list[int]] = defaultdict(list)
     writes: dict[Buffer, list[int]] = defaultdict(list)
@@ -64,9 +65,8 @@ def remove_copies(block: Block) -> None:
             return uses[target][start + 1] == place and _can_overwrite(block[first], source, target)
         return uses[target][start] == place
 
-    removed = set()
     for place in reversed(range(len(block))):
-        pair = _copied(block[place])
+        pair = copied(block[place])
         if pair is None:
             continue
         source, target = pair
@@ -77,6 +77,10 @@ def remove_copies(block: Block) -> None:
                     at = bisect_left(positions[target], position)
                     if positions[target][at : at + 1] != [position]:
                         insort(positions[target], position)
-        if source.root is target:
-            removed.add(place)
-    block[:] = [step for place, step in enumerate(block) if place not in removed]
+
+
+def drop_idle_copies(block: Block) -> None:
+    block[:] = [step for step in block if not (pair := copied(step)) or pair[0] is not pair[1]]
+    for step in block:
+        for inner in step.blocks():
+            drop_idle_copies(inner)

@@ -64,7 +64,7 @@ def label(step: Step, chunks: Container[Dim]) -> str:
     if isinstance(step, Product):
         head = f"product {text(step.shape)} over {text(step.depth)}"
     elif isinstance(step, Attention):
-        head = f"attention {text(step.shape)} over {text(step.mixing.depth)}"
+        head = f"attention {text(step.shape)} over {text(step.scores.shape[-1:])}"
     elif isinstance(step, Reduce):
         inner = (
             "" if step.kind == "dot" else " ".join(dict.fromkeys(op for op, _ in _ops(step.value)))

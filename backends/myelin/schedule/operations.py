@@ -20,7 +20,10 @@ _INT64 = np.iinfo(np.int64)
 
 
 def elementwise(context: Context, node: Node) -> Expr:
-    operands = [context[value] for value in node.inputs]
+    return applied(node, [context[value] for value in node.inputs])
+
+
+def applied(node: Node, operands: Sequence[Expr]) -> Expr:
     if node.op in ("cast", "bitcast"):
         return (ex.cast if node.op == "cast" else ex.bitcast)(operands[0], node.output.dtype)
     return ex.apply(node.op, *operands)

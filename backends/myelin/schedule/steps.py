@@ -93,22 +93,39 @@ class Product(Map):
         yield from (self.left, self.right)
 
 
-class Patched(Product):
-    """The 16 products of `winograd`, between the steps that make and that use their terms."""
+@dataclass(eq=False)
+class WinogradProduct(Product):
+    """The 16 products of `winograd`, between the steps that make and that use their terms.
+
+    Its fallback reads the input `patches`, [1, batch, patch, patch, 4, 4, channel], and the
+    `filters` as the model has them.
+    """
+
+    patches: Load
+    filters: Load
+
+    def operands(self) -> Iterator[Load]:
+        yield from (self.left, self.right, self.patches, self.filters)
 
 
 @dataclass(eq=False)
 class Attention(Map):
-    """The product `mixing`, whose left operand is the softmax of the last store of `scores`.
+    """The softmax of `scores` along its last axis, times `values`. No score reaches memory.
 
-    That operand and the stores of `scores` never reach memory. Both have the same rows.
+    `values` is laid out as a product's right operand. `masking` is an epilogue for the softmax's
+    weights, and `repairing` takes its place in a row where they are NaN. If `is_safe`, a row whose
+    scores are all minus infinity has weights of zero and not NaN.
     """
 
     scores: Product
-    mixing: Product
+    values: Load
+    masking: list[Store]
+    repairing: list[Store]
+    is_safe: bool
 
     def operands(self) -> Iterator[Load]:
-        yield from (*self.scores.reads(), self.mixing.right)
+        repair = Map(self.scores.shape, self.repairing)
+        yield from (*self.scores.reads(), self.values, *repair.reads())
 
 
 @dataclass(eq=False)

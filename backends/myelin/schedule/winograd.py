@@ -2,8 +2,11 @@
 
 Each patch of 4 by 4 positions gives 2 by 2 results. Sums and differences turn the patch into 16
 terms, each term meets a matrix of its own, and more sums give the results. A result still depends
-only on its own window, and rounds about as the plain product does. With larger patches it would
-do neither.
+only on its own window, which with larger patches it would not.
+
+Those sums can overflow where the plain sum does not, they turn an infinity into NaN, and a huge
+input leaves its rounding error in a result even under a weight of zero. So a band of the image that
+holds such an input is done by the plain sum.
 """
 
 from __future__ import annotations
@@ -18,8 +21,8 @@ from ....graph.sizes import Dim, Shape
 from ..abi import PANEL
 from . import expressions as ex
 from .context import Context
-from .expressions import Expr, Load
-from .steps import Map, Patched, Store
+from .expressions import Buffer, Expr, Load
+from .steps import Block, Branch, Map, Reduce, Step, Store, WinogradProduct
 
 PATCH, STEP = 4, 2
 _TERMS = PATCH * PATCH
@@ -29,6 +32,10 @@ _FEWEST_CHANNELS = 32
 _FEWEST_POSITIONS = 100
 # Unused elements after each term, so that the terms do not compete for one set of the cache.
 _GAP = 5 * PANEL
+# From this magnitude on, an input is huge. Rasters mark "no data" with -2^31 or -3.4e38.
+_HUGE = np.float32(2**30)
+# Added to the bits of a magnitude, this makes those of a NaN negative, and keeps the others' order.
+_NAN_WRAPS = (1 << 23) - 1
 
 
 def patches_of(node: Node) -> Shape:
@@ -48,7 +55,7 @@ def is_chosen(context: Context, node: Node) -> bool:
         and min(depth, columns) >= _FEWEST_CHANNELS
         and min(sizes.bounds(side)[1] for side in sides) >= PATCH
         and sizes.bounds(sizes.product(sides))[1] >= _FEWEST_POSITIONS
-        and context.may_grow((_TERMS - 9) * depth * columns)
+        and context.may_grow(_TERMS * depth * columns)
     )
 
 
@@ -60,7 +67,7 @@ def _terms_buffer(context: Context, shape: Shape) -> Load:
     return Load(rows.buffer, 0, (each, *rows.strides[:2], *ex.contiguous((right, channels))))
 
 
-def _spread(line: Sequence[Expr]) -> list[Expr]:
+def _transformed(line: Sequence[Expr]) -> list[Expr]:
     a, b, c, d = line
     return [
         ex.apply("sub", a, c),
@@ -76,8 +83,8 @@ def _to_terms(context: Context, patches: Load, shape: Shape) -> Load:
     def at(row: int, column: int) -> Load:
         return Load(patches.buffer, patches.offset + row * down + column * right, (*outer, channel))
 
-    rows = [_spread([at(row, column) for column in range(PATCH)]) for row in range(PATCH)]
-    columns = [_spread(column) for column in zip(*rows, strict=True)]
+    rows = [_transformed([at(row, column) for column in range(PATCH)]) for row in range(PATCH)]
+    columns = [_transformed(column) for column in zip(*rows, strict=True)]
     values = (value for row in zip(*columns, strict=True) for value in row)
     terms = _terms_buffer(context, shape)
     stores = [Store(ex.moved(terms, ex.selecting(i)), value) for i, value in enumerate(values)]
@@ -114,8 +121,67 @@ def convolve(context: Context, node: Node, patches: Load) -> Expr:
     weights = Load(context.requested(filters, "winograd"), 0, (matrix, PANEL, depth * PANEL))
     stores = [Store(terms, ex.Result("float32"))]
     space = _TERMS, batch, down, right, columns
-    context.block.append(Patched(space, stores, 1, (depth,), left, weights))
+    plain = context.stored(context[filters], filters.shape)
+    whole_patches = ex.moved(patches, ex.permuting([None, *range(len(patches.strides))]))
+    context.block.append(
+        WinogradProduct(space, stores, 1, (depth,), left, weights, whole_patches, plain)
+    )
     split = batch, down, STEP, right, STEP, columns
     result = context.copy(_from_terms(context, terms, split), split)
     whole = ex.whole(result.buffer, (batch, down * STEP, right * STEP, columns))
     return ex.moved(whole, ex.slicing([0] * len(shape), shape))
+
+
+def _find_huge(step: WinogradProduct, flag: Load) -> Step:
+    """The step that sets `flag` if the patches hold a huge number. NaN needs no fallback."""
+    (_, batch, down, right, _), patches = step.shape, step.patches
+    extent = batch, down * STEP + 2, right * STEP + 2, step.depth[0]
+    image = Load(patches.buffer, patches.offset, (patches.strides[1], *patches.strides[-3:]))
+    magnitude = ex.bitcast(ex.apply("abs", image), "int32")
+    key = ex.apply("add", magnitude, ex.constant(_NAN_WRAPS, "int32"))
+    limit = ex.constant(int(_HUGE.view(np.int32)) + _NAN_WRAPS, "int32")
+    return Reduce((), [Store(flag, ex.apply("le", limit, ex.Result("int32")))], extent, "max", key)
+
+
+def _plain_sums(step: WinogradProduct, block: Block) -> None:
+    """Appends steps that write the terms from which `_from_terms` gets the plain sums, exactly.
+
+    Along each side those are `first, 0, 0, -second`.
+    """
+    (_, batch, down, right, columns), (depth,), filters = step.shape, step.depth, step.filters
+    if filters.strides[-1] != 1:
+        whole = 3, 3, depth, columns
+        filters = ex.whole(Buffer("temporary", "float32", sizes.product(whole), block), whole)
+        block.append(Map(whole, [Store(filters, step.filters)]))
+    terms, (_, *image, row, column, channel) = step.stores[0].target, step.patches.strides
+    each, *outer, last = terms.strides
+    shape, extent = (batch, down, right, STEP, STEP, columns), (3, 3, depth)
+    strides = (*image, row, column, 0, row, column, channel)
+    left = Load(step.patches.buffer, step.patches.offset, strides)
+    weights = ex.moved(filters, ex.permuting([*[None] * 5, 3, 0, 1, 2]))
+    signs = Buffer("constant", "float32", 4, np.array([1, -1, -1, 1], np.float32).tobytes())
+    signed = ex.apply("mul", ex.Result("float32"), Load(signs, 0, (0, 0, 0, 2, 1, 0)))
+    stores = []
+    for middle_row, middle_column in np.ndindex(2, 2):
+        offset = terms.offset + (middle_row * PATCH + middle_column) * each
+        steps = (3 - 2 * middle_row) * PATCH * each, (3 - 2 * middle_column) * each
+        value = ex.constant(0, "float32") if middle_row or middle_column else signed
+        stores.append(Store(Load(terms.buffer, offset, (*outer, *steps, last)), value))
+    block.append(Reduce(shape, stores, extent, "dot", ex.apply("mul", left, weights)))
+
+
+def add_fallbacks(block: Block) -> None:
+    """Puts a branch around each step of products. This comes last, as nothing fuses across one."""
+    steps: Block = []
+    for step in block:
+        for inner in step.blocks():
+            add_fallbacks(inner)
+        if not isinstance(step, WinogradProduct):
+            steps.append(step)
+            continue
+        branch = Branch(Load(Buffer("temporary", "bool", 1, block), 0, ()), otherwise=[step])
+        _plain_sums(step, branch.then)
+        steps += [_find_huge(step, branch.flag), branch]
+        for new in (steps[-2], *branch.then):
+            new.layer = step.layer
+    block[:] = steps

@@ -59,7 +59,7 @@ def results(cell, b, x):
     return compiled(cell, b.values).run([x], {})[0]
 
 
-def test_it_rounds_no_worse_than_the_plain_product(monkeypatch):
+def test_it_rounds_about_as_the_plain_product_on_even_data(monkeypatch):
     b = Sketch()
     cell = b.finish([conv(b, b.x(1, 12, 12, 64), 64)])
     x = 1000 + b.array("float32", (1, 12, 12, 64))
@@ -81,6 +81,33 @@ def test_a_result_depends_only_on_its_own_window():
     actual, huge = results(cell, b, x), np.abs(expected) > 1e10
     np.testing.assert_allclose(actual[~huge], expected[~huge], atol=1e-4)
     np.testing.assert_allclose(actual[huge], expected[huge], atol=1e23)
+
+
+@pytest.mark.parametrize("huge", [-3.4028235e38, np.inf, -(2.0**31)])
+def test_huge_inputs_give_the_plain_sum(huge):
+    b = Sketch()
+    x, padding = b.x("n", "h", 61, 32), [(1, 1), (0, 0)]
+    channels_first = b.transpose(b.w(40, 32, 3, 3), [2, 3, 1, 0])
+    outputs = [b.add(conv(b, x, 32), x), b.conv(x, channels_first, [1, 1], [1, 1], padding)]
+    b.values["w0"] /= 100
+    b.values["w1"] /= 100
+    b.values["w1"][2] = (
+        0  # as in a causal filter, so that some results beside a huge input are small
+    )
+    cell, sizes = b.finish(outputs), {"n": 2, "h": 15}
+    (image,) = b.inputs(cell, sizes)
+    image[0, 8:11, 20:23, 3] = image[1, -1, -1, -1] = image[1, 0, 0, 0] = huge
+    expected = Interpreter(cell, b.values.__getitem__).run([image], sizes)
+    for actual, wanted in zip(compiled(cell, b.values).run([image], sizes), expected, strict=True):
+        np.testing.assert_allclose(actual, wanted, rtol=1e-3, atol=1e-5)
+
+
+def test_free_sizes_without_padding():
+    b = Sketch()
+    x = b.x("n", "h", "w", 32)
+    for _ in range(2):
+        x = b.pool("max", conv(b, x, 32, [(0, 0)] * 2), [3, 3], [2, 2], [(0, 0)] * 2)
+    b.agrees([x], {"n": 1, "h": 17, "w": 30})
 
 
 def test_narrow_weights_keep_the_plain_product():
