@@ -13,11 +13,13 @@ import numpy as np
 
 from ..backends.interface import Executable, Sizes
 from ..backends.myelin import compiler, loader, profiling
+from ..backends.myelin.passes.optimise import optimise
 from ..backends.table import MYELIN, is_slim
 from ..base.errors import ConfigError, printable
 from ..bundle.describe import same_as
 from ..bundle.reader import Bundle
 from ..graph.dtypes import Array
+from ..graph.recognise import NearMiss
 from ..runtime.executables import open_runners, with_requests
 from ..runtime.function import FunctionRunner
 from ..runtime.model import locate
@@ -72,6 +74,13 @@ def _measure(
     return profiling.profile(plain, counting, call.inputs, call.sizes, seconds)
 
 
+def _near_misses(bundle: Bundle, cell: str) -> list[dict[str, str]]:
+    """The blocks that the compiler leaves as separate steps, each with the reason."""
+    misses: list[NearMiss] = []
+    optimise(bundle.cell_with_origins(cell).graph, is_slim(bundle.manifest), misses)
+    return [{"block": block, "layer": layer, "reason": reason} for block, layer, reason in misses]
+
+
 def _chosen(bundle: Bundle, signature: str | None, only_one: bool) -> list[str]:
     names = list(bundle.functions)
     if signature is None and only_one:
@@ -95,6 +104,9 @@ def _show(entry: dict[str, Any]) -> None:
     for step in entry["steps"]:
         text = ": ".join(filter(None, [step["layer"], step["step"]]))
         click.echo(printable(f"{step['microseconds']:12.2f} {step['share']:6.1%}  {text}"))
+    for miss in entry["not_fused"]:
+        text = f"{miss['block']} is not fused: {miss['reason']}"
+        click.echo(printable(": ".join(filter(None, [miss["layer"], text]))))
 
 
 @click.command()
@@ -155,6 +167,7 @@ def command(
                     {"step": label, "layer": layer, "share": share, "microseconds": share * total}
                     for layer, label, share in result.steps
                 ],
+                "not_fused": [] if segment.on_host else _near_misses(bundle, segment.cell),
             }
             if as_json:
                 click.echo(json.dumps(entry))

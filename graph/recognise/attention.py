@@ -189,13 +189,25 @@ class _Match(Walker):
 
     def _normalised(self, powers: View, total: View) -> View | None:
         """The scores, if these are `exp(scores - max(scores))` and its sum."""
-        summed = self.reduced(total, "add", self._keys)
-        for shifted in self.operands(powers, "exp") if summed and summed.same(powers) else ():
-            pair = self.operands(shifted, "sub")
-            scores = self.reduced(pair[1], "max", self._keys) if pair else None
-            if scores and scores.same(pair[0]) and scores.value.dtype == "float32":
-                return scores
+        shifted = self.operands(powers, "exp")
+        if not shifted or not (pair := self.operands(shifted[0], "sub")):
+            return None
+        scores, peak = pair
+        if (
+            scores.value.dtype == "float32"
+            and self._covers(self.reduced(peak, "max", self._keys), scores, scores, -math.inf)
+            and self._covers(self.reduced(total, "add", self._keys), powers, scores, 0)
+        ):
+            return scores
         return None
+
+    def _covers(self, reduced: View | None, whole: View, scores: View, neutral: float) -> bool:
+        """Whether a reduction reads `whole`, leaving out at most the keys that `scores` masks."""
+        if reduced is None or reduced.same(whole):
+            return reduced is not None
+        again, masked = self.operands(reduced, "select"), self.operands(scores, "select")
+        fills = [self._finder.number(x.value) for x in (*again[2:], *masked[2:])]
+        return fills == [neutral, -math.inf] and again[0].same(masked[0]) and again[1].same(whole)
 
     def _before_softmax(self, view: View) -> _Term | None:
         """The view as elementwise work on the first product, unless it does not depend on that."""

@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable
 
 from ....base.errors import CellmillError
+from ....graph import sizes
 from ....graph.ir import Graph
 from ....graph.recognise import NearMiss
 from ....graph.rewrite import prune
@@ -20,6 +21,7 @@ from .repeats import repeat_last
 from .selection import select_first
 
 
+@sizes.unlimited()
 def optimise(graph: Graph, slim: bool = False, misses: list[NearMiss] | None = None) -> Graph:
     """`slim` leaves out the pass that may enlarge the weights. `misses` gets what is not fused."""
 

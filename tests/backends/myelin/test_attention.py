@@ -6,7 +6,9 @@ from assertions import assert_close
 from myelin_cells import Sketch, arena_bytes, compiled
 from native_code import LEVELS_HERE
 
+from cellmill.backends.myelin.passes.optimise import optimise
 from cellmill.backends.reference.interpreter import Interpreter
+from cellmill.graph.nn.activations import log_softmax, softmax
 
 
 def attend(b, query, key, value, masked=lambda scores: scores):
@@ -67,11 +69,96 @@ def test_memory_does_not_grow_with_the_scores():
     assert arena_bytes(compiled(b.finish([attend(b, x, x, x)[0]]), {}), t=10_000) < 2_000_000
 
 
-def test_weights_that_are_wanted_too_are_stored():
+def by_reciprocal(b, scores, _):
+    peak = b.maximum(-np.inf, b.reduce("max", scores, [-1], keepdims=True))
+    powers = b.unary("exp", b.sub(scores, peak))
+    return b.mul(b.div(1, b.reduce("add", powers, [-1], keepdims=True)), powers)
+
+
+def without_nan(b, scores, _):
+    weights = softmax(b, scores)
+    return b.select(b.ne(weights, weights), b.w(1), weights)
+
+
+def safe(b, scores, _):
+    counts = b.unary("not", b.eq(scores, -np.inf))
+    is_masked = b.unary("not", b.reduce("max", counts, [-1], keepdims=True))
+    return b.select(is_masked, 0, softmax(b, scores))
+
+
+def flattened(b, scores, _):
+    rows = b.reshape(scores, [-1, scores.shape[-1]])
+    return b.reshape(softmax(b, rows), scores.shape)
+
+
+SPELLINGS = {
+    "reciprocal": by_reciprocal,
+    "log_softmax": lambda b, scores, _: b.unary("exp", log_softmax(b, scores)),
+    "NaN guard": without_nan,
+    "safe softmax": safe,
+    "times a mask": lambda b, scores, kept: b.mul(softmax(b, scores), b.cast(kept, "float32")),
+    "selected": lambda b, scores, kept: b.div(b.select(kept, softmax(b, scores), 0), 0.9),
+    "flattened": flattened,
+}
+
+
+@pytest.mark.parametrize("spelling", SPELLINGS)
+def test_every_spelling_is_fused_and_keeps_its_own_nan(spelling):
     b = Sketch()
-    x = b.x(1, 2, 20, 16)
-    y, weights = attend(b, x, x, x)
-    assert not is_joined(b, y, b.unary("neg", weights))
+    query, key, value = b.x("n", 2, "q", 8), b.x("n", 2, 8, "k"), b.x("n", 2, "k", 80)
+    bias, kept = b.x("q", "k"), b.x("n", 1, "q", "k", dtype="bool")
+    scores = b.select(kept, b.add(b.matmul(query, key), bias), -np.inf)
+    y = b.matmul(SPELLINGS[spelling](b, scores, kept), value)
+    assert is_joined(b, y)
+    cell, sizes = b.finish([y]), {"n": 2, "q": 75, "k": 70}
+    inputs = *_, value, bias, kept = b.inputs(cell, sizes)
+    kept[:, :, [0, 74]], kept[:, :, 1, :66] = False, False
+    bias[2], bias[3, ::2], bias[4, 60:], value[1, 0, 69, 5] = -np.inf, np.nan, np.inf, np.nan
+    (expected,) = Interpreter(cell, b.values.__getitem__).run(inputs, sizes)
+    assert_close(compiled(cell, b.values).run(inputs, sizes)[0], expected, 2e-5, spelling)
+
+
+def test_either_product_may_be_transposed():
+    b = Sketch()
+    query, key, value = b.x("n", 8, 20), b.x("n", 20, 8), b.x("n", 16, 20)
+    weights = softmax(b, b.transpose(b.matmul(key, query), [0, 2, 1]))
+    y = b.matmul(value, b.transpose(weights, [0, 2, 1]))
+    assert is_joined(b, y)
+    b.agrees([y], {"n": 2})
+
+
+@pytest.mark.parametrize("queries", ["q", 1])
+def test_grouped_heads_are_not_copied(queries):
+    b = Sketch()
+
+    def repeated(x):
+        return b.reshape(b.broadcast(x, [x.shape[0], 2, 8, *x.shape[3:]]), [-1, 16, *x.shape[3:]])
+
+    key, value = (repeated(b.x("n", 2, 1, "k", 16)) for _ in range(2))
+    y, _ = attend(b, b.x("n", 16, queries, 16), b.mul(key, 0.5), value)
+    native = b.agrees([y], {"n": 2, "q": 19, "k": 70})
+    one_copy = 16 * 1000 * 16 * 4
+    assert arena_bytes(native, n=1, q=1, k=1000) < one_copy / 2
+
+
+NEAR_MISSES = {
+    "also needed for the model's output": lambda b, s, v: [b.matmul(softmax(b, s), v), s],
+    "not along the keys": lambda b, s, v: [b.matmul(b.transpose(softmax(b, s), [1, 0]), v)],
+    "go through `sqrt`": lambda b, s, v: [b.matmul(b.unary("sqrt", softmax(b, s)), v)],
+    "other than zero": lambda b, s, v: [b.matmul(b.select(b.lt(v, 0), softmax(b, s), 1), v)],
+    "8 features": lambda b, s, v: [b.matmul(softmax(b, s), b.slice_axis(v, 1, 0, 8))],
+    "are weights": lambda b, s, v: [b.matmul(softmax(b, s), b.w(20, 20))],
+}
+
+
+@pytest.mark.parametrize("reason", NEAR_MISSES)
+def test_a_near_miss_stays_apart_and_says_why(reason):
+    b, misses = Sketch(), []
+    outputs = NEAR_MISSES[reason](b, b.matmul(b.x(20, 8), b.x(8, 20)), b.x(20, 20))
+    optimise(b.finish(outputs).graph, misses=misses)
+    assert [reason in miss.reason for miss in misses] == [True]
+    assert not is_joined(b, *outputs)
+    b.agrees(outputs)
 
 
 def test_a_loop_may_attend_to_its_own_state():

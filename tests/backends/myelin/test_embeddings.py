@@ -55,7 +55,7 @@ def test_a_square_table_is_not_taken_for_its_transpose():
 def test_winograd_may_enlarge_the_weights_only_a_little():
     b = Sketch()
     x = b.x(1, 12, 12, 48)
-    for _ in range(20):
+    for _ in range(40):
         x = b.conv(x, b.w(3, 3, 48, 48), [1, 1], [1, 1], [(1, 1)] * 2)
     cell = b.finish([x])
     assert 1 < stored_share(b, cell, slim=True) <= 1.05 < stored_share(b, cell)

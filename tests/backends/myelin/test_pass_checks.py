@@ -6,6 +6,7 @@ import pytest
 from myelin_cells import Sketch
 
 from cellmill.backends.myelin.passes import optimise as passes
+from cellmill.backends.myelin.schedule import copies, overwriting
 from cellmill.base.errors import CellmillError
 from cellmill.graph.validate import validate
 
@@ -31,6 +32,28 @@ def test_a_pass_that_breaks_the_graph_is_named(monkeypatch):
     b = Sketch()
     with pytest.raises(CellmillError, match="after the pass careless: illegal graph: matmul"):
         b.lowered([b.matmul(b.x(2, 3), b.w(3, 4))])
+
+
+def test_a_schedule_that_overwrites_a_live_value_is_refused(monkeypatch):
+    def residual(step, *_):
+        return next((load.buffer for load in list(step.reads())[2:]), None)
+
+    b = Sketch()
+    x = b.matmul(b.x(256, 8), b.w(8, 128))
+    y = b.matmul(b.add(b.matmul(b.x(256, 8), b.w(8, 128)), x), b.w(128, 128))
+    outputs = [b.matmul(y, b.transpose(x, [1, 0]))]
+    b.lowered(outputs)
+    monkeypatch.setattr(overwriting, "_spent", residual)
+    with pytest.raises(CellmillError, match=r"illegal schedule: .* has been overwritten"):
+        b.lowered(outputs)
+
+
+def test_a_schedule_that_updates_state_too_early_is_refused(monkeypatch):
+    monkeypatch.setattr(copies, "_can_overwrite", lambda *_: True)
+    b = Sketch()
+    last, _ = b.scan(3, [b.x(4, 4)], [], lambda _, x, __: ([b.transpose(x[0], [1, 0])], []))
+    with pytest.raises(CellmillError, match=r"after merging copies: .* still reads"):
+        b.lowered(last)
 
 
 def test_a_chunked_scan_is_legal_only_after_a_pass_and_only_if_its_prelude_fits():

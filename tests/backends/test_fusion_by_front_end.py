@@ -1,0 +1,105 @@
+"""Attention is one step in files that each framework wrote, and gives that framework's results."""
+
+import tempfile
+from pathlib import Path
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+import pytest
+from assertions import assert_close
+from jax_compare import specs, write
+from myelin_cells import compiled
+
+from cellmill.bundle.planning import ProgramWriter
+from cellmill.frontends.options import SourceOptions
+from cellmill.frontends.table import locate
+from cellmill.runtime.function import FunctionRunner
+
+DATA = Path(__file__).parent / "data"
+
+
+def normal(*shape):
+    return np.random.default_rng(shape).standard_normal(shape, np.float32)
+
+
+def native_steps(path, inputs, expected):
+    """The steps of the file's one cell, which must give the expected result."""
+    source = locate(SourceOptions(path))
+    program, reader = ProgramWriter(source.load().model), source.open_weights()
+    variables = {
+        name: each.value
+        if each.key is None
+        else np.concatenate([*reader.iter_chunks(each.key)]).reshape(each.shape)
+        for name, each in program.reached.items()
+    }
+    plan = program.functions["serving_default"]
+    (segment,) = plan.segments
+    native = compiled(program.uses[segment.cell][0], variables, profile=True)
+    assert_close(FunctionRunner(plan, [native], "myelin").call(inputs)[0], expected, 1e-4, path)
+    return native.steps
+
+
+def attention_steps(*arguments):
+    return sum(step.startswith("attention") for step in native_steps(*arguments))
+
+
+def by_einsum(weigh):
+    def attend(q, k, v):
+        scores = jnp.einsum("bthd,bshd->bhts", q, k) / 4
+        return jnp.einsum("bhts,bshd->bthd", weigh(scores), v)
+
+    return attend
+
+
+def causal(scores):
+    return jnp.tril(jnp.ones(scores.shape[-2:], bool))
+
+
+JAX = {
+    "softmax": (by_einsum(jax.nn.softmax), 4),
+    "log_softmax": (by_einsum(lambda s: jnp.exp(jax.nn.log_softmax(s))), 4),
+    "where": (by_einsum(lambda s: jax.nn.softmax(s, where=causal(s))), 4),
+    "dot_product_attention": (jax.nn.dot_product_attention, 4),
+    "grouped": (lambda *x: jax.nn.dot_product_attention(*x, is_causal=True), 2),
+    "repeated": (lambda q, *x: by_einsum(jax.nn.softmax)(q, *(y.repeat(2, 2) for y in x)), 2),
+}
+
+
+@pytest.mark.parametrize("name", JAX)
+def test_jax(name, tmp_path):
+    function, heads = JAX[name]
+    path = write(tmp_path / "f.jaxexport", function, *specs("n,t,4,16", *[f"n,t,{heads},16"] * 2))
+    inputs = [normal(2, 21, 4, 16), *normal(2, 2, 21, heads, 16)]
+    assert attention_steps(path, inputs, np.asarray(jax.jit(function)(*inputs))) == 1
+
+
+def test_keras_with_dropout_and_a_mask():
+    case = np.load(DATA / "dropout_attention.npz")
+    given, (expected,) = ([case[k] for k in case if k.startswith(side)] for side in ("in", "out"))
+    assert attention_steps(DATA / "dropout_attention.keras", given, expected) == 1
+
+
+@pytest.mark.exhaustive
+def test_tensorflow():
+    tf = pytest.importorskip("tensorflow")
+    import keras
+
+    layers = [
+        keras.layers.MultiHeadAttention(2, 16, dropout=0.1),
+        keras.layers.GroupQueryAttention(16, 4, 2),
+    ]
+
+    def attend(x):
+        x = layers[1](x, layers[0](x, x, use_causal_mask=True))
+        return tf.matmul(tf.exp(tf.nn.log_softmax(tf.matmul(x, x, transpose_b=True) / 8)), x)
+
+    root, x = tf.Module(), normal(2, 21, 32)
+    expected = attend(x).numpy()
+    root.kept = [weight.value for layer in layers for weight in layer.variables]
+    signature = tf.function(attend, autograph=False).get_concrete_function(
+        tf.TensorSpec([None, None, 32])
+    )
+    with tempfile.TemporaryDirectory() as folder:
+        tf.saved_model.save(root, folder, signature)
+        assert attention_steps(Path(folder), [x], expected) == 3
