@@ -16,6 +16,7 @@ from .dtypes import Array
 from .error_function import erf, erfc
 from .ir import Node
 from .sizes import evaluate, evaluate_shape, is_static
+from .tree_walk import tree_leaves
 
 _UFUNCS: dict[str, Any] = {"add": np.add, "mul": np.multiply, "max": np.maximum, "min": np.minimum}
 _MAX_PATCH_ELEMENTS = 1 << 22
@@ -241,6 +242,7 @@ _STRUCTURED: dict[str, Callable[..., Any]] = {
         x, call.attrs["axis"], x.dtype
     ),
     "argsort": _argsort,
+    "tree_leaves": lambda call, x, nodes: tree_leaves(x, nodes, call.shape[1]),
     "matmul": lambda call, a, b: _product(a, b),
     "conv": _conv,
     "pool": _pool,

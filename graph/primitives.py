@@ -69,6 +69,9 @@ ATTRIBUTES: dict[str, tuple[str, ...]] = {
     "cumulate": ("kind", "axis"),
     # The int64 order along the last axis. Stable both ways; NaN counts as the largest.
     "argsort": ("descending",),
+    # tree_leaves(x[rows, features], nodes): the int32 leaf of each row in each tree. `tree_walk.py`
+    # describes the nodes.
+    "tree_leaves": (),
     # a[..., m, k] times b[k, n], or times b[..., k, n] with equal leading axes.
     "matmul": (),
     # conv(x[batch, *space, c], filter[*window, c / groups, out]): a correlation over 1 to 3 axes.

@@ -52,6 +52,17 @@ def _matmul(node: Node) -> bool:
     )
 
 
+def _tree_leaves(node: Node) -> bool:
+    (x, nodes), (rows, trees) = node.inputs, node.output.shape
+    count, fields = nodes.fixed_shape
+    return (
+        (x.dtype, nodes.dtype) in (("float32", "int32"), ("float64", "int64"))
+        and (x.shape[0], fields, count.bit_count()) == (rows, 3, 1)
+        and isinstance(trees, int)
+        and trees <= count
+    )
+
+
 def _scan(node: Node) -> bool:
     body, count, length = node.attrs["body"], node.attrs["carries"], node.attrs["length"]
     operands = node.inputs[1:] if node.attrs["bounded"] else node.inputs
@@ -99,6 +110,7 @@ _RULES: dict[str, Callable[[Node], bool]] = {
     "gather": _gather,
     "scatter": _scatter,
     "matmul": _matmul,
+    "tree_leaves": _tree_leaves,
     "scan": _scan,
     "chunked_scan": _scan,
     "argsort": lambda node: node.output.shape == node.inputs[0].shape,

@@ -21,6 +21,7 @@ from ...graph.kernels import identity
 from . import elementwise
 from .dims import Dims, JaxDim, JaxShape, covering, jax_dtype, relabel, scalar
 from .elementwise import cast
+from .trees import tree_leaves
 
 _COMBINE: dict[str, Any] = {"add": lax.add, "mul": lax.mul, "max": lax.max, "min": lax.min}
 _CUMULATE = {"add": lax.cumsum, "mul": lax.cumprod, "max": lax.cummax, "min": lax.cummin}
@@ -246,6 +247,7 @@ _STRUCTURED: dict[str, Callable[..., Any]] = {
     "arg": _arg,
     "cumulate": _cumulate,
     "argsort": _argsort,
+    "tree_leaves": tree_leaves,
     "matmul": _matmul,
     "conv": _conv,
     "pool": _pool,

@@ -19,9 +19,10 @@ from ..schedule.arena import Arena
 from ..schedule.expressions import Buffer, Load
 from ..schedule.labels import label
 from ..schedule.steps import Block, Step
+from ..schedule.trees import Trees
 from ..targets import Target
 from ..writer import SCALARS, Index, Module, i64
-from . import attention, denormals, entries, maps, products, reductions, sorting
+from . import attention, denormals, entries, maps, products, reductions, sorting, trees
 from .kernel import PARALLEL_WORK, TURN, Address, Kernel, in_memory
 from .sized import Sized
 
@@ -39,6 +40,7 @@ _EMITTERS: dict[type[Step], Callable[[Kernel, Any], None]] = {
     steps.WinogradProduct: products.emit_product,
     steps.Attention: attention.emit_attention,
     steps.Sort: sorting.emit_sort,
+    Trees: trees.emit_trees,
 }
 
 # Cuts a kernel's tasks into a few ranges for each thread, so that none waits long for the others.

@@ -10,7 +10,7 @@ from ....graph import primitives, sizes
 from ....graph.ir import Graph, Node, Value
 from ...interface import CannotCompile
 from ..weights import VIEWS
-from . import attention, contractions, fourier, operations
+from . import attention, contractions, fourier, operations, trees
 from . import expressions as ex
 from .context import Context
 from .expressions import Buffer, Expr, Load
@@ -21,6 +21,7 @@ _RULES = {
     **operations.RULES,
     **contractions.RULES,
     "composite": attention.lower,  # `passes` has inlined all others
+    "tree_leaves": trees.lower,
 }
 
 
