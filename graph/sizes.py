@@ -270,6 +270,15 @@ def minimum(left: Dim, right: Dim) -> Dim:
     return _extreme("min", left, right)
 
 
+def are_one_together(left: Dim, right: Dim) -> bool:
+    """Whether neither is 1 unless the other is, as with n and min(n, 512). They never broadcast."""
+    for whole, capped in ((left, right), (right, left)):
+        call, rest = _lone_call(capped)
+        if call and call.function == "min" and not rest and whole in (call.left, call.right):
+            return at_most(2, call.left + call.right - whole)
+    return False
+
+
 def if_positive(dim: Dim) -> Dim:
     """A simpler size that equals `dim` wherever that is above zero."""
     call, rest = _lone_call(dim)

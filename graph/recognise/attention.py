@@ -20,8 +20,8 @@ from dataclasses import dataclass
 import numpy as np
 
 from .. import primitives, sizes
-from ..editing import MOVES, Editor
 from ..ir import Graph, Node, Value, join_origins
+from ..rewrite import MOVES, Editor
 from .views import Axis, Index, NoMatch, View, Walker, arranged, finest, new_axis, shape_of
 
 # How far along attention a value can be: it follows a product, an exp of that, or a sum of those.

@@ -11,8 +11,8 @@ from dataclasses import dataclass
 from typing import NamedTuple, TypeAlias
 
 from .. import sizes
-from ..editing import MOVES, Editor
 from ..ir import Node, Value
+from ..rewrite import MOVES, Editor
 from ..sizes import Dim, Shape
 
 

@@ -3,9 +3,9 @@
 from __future__ import annotations
 
 from .. import dtypes
-from ..editing import Editor
 from ..ir import Node, Value
 from ..kernels import identity
+from ..rewrite import Editor
 
 
 class Algebra(Editor):

@@ -12,8 +12,8 @@ from itertools import groupby
 from typing import NamedTuple
 
 from .. import primitives, sizes
-from ..editing import Editor
 from ..ir import Node, Value
+from ..rewrite import Editor
 from ..sizes import Dim, Shape
 
 _ALONG_AXES = {"broadcast", "slice", "pad", "concat", "cumulate", "gather", "arg", "transpose"}
