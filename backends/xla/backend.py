@@ -37,7 +37,7 @@ class Xla(Compiler[XlaOptions]):
         from .loader import load
 
         files = stored.artifact(), stored.folder, stored.variables
-        return load(*files, cell=stored.cell, compile=options.compile)
+        return load(*files, cell=stored.cell, options=options)
 
     def compile(self, cell: Cell, folder: Path, name: str, options: XlaOptions) -> Artifact:
         from .compiler import compile_cell

@@ -16,14 +16,25 @@ from ...graph import sizes as algebra
 from ...graph.dtypes import Array
 from ...graph.ir import Cell, failed_check
 from ..buffered import BufferedInstance
-from ..interface import Buffers, CannotLoad, Executable, Sizes, Variables
+from ..interface import Buffers, CannotLoad, Executable, LoadOptions, Sizes, Variables
 from .dims import FixedDims
 from .tracing import as_function
 
 # How many combinations of sizes keep their compiled code, for each cell.
 MAX_COMPILED_SHAPES = 256
 # Left to itself, XLA skips the rounding of 16-bit floats between operations.
-_COMPILER_OPTIONS = {"xla_allow_excess_precision": False}
+_COMPILER_OPTIONS: dict[str, Any] = {"xla_allow_excess_precision": False}
+
+
+@cache
+def _quick_compilation() -> dict[str, Any]:
+    """Options that cut XLA's time to compile to a third, if this version has them."""
+    options = {"xla_backend_optimization_level": 0, "xla_cpu_use_fusion_emitters": False}
+    try:
+        jax.jit(lambda: 0, compiler_options=options)()
+    except jax.errors.JaxRuntimeError:
+        del options["xla_cpu_use_fusion_emitters"]
+    return options
 
 
 def platform() -> str:
@@ -48,9 +59,9 @@ def load(
     variables: Variables,
     *,
     cell: Callable[[], Cell],
-    compile: bool = True,
+    options: LoadOptions = LoadOptions(),  # noqa: B008
 ) -> Executable:
-    """Opens an export. It refuses a size of zero, so with `compile` such calls trace `cell`."""
+    """Opens an export. It refuses a size of zero, so such calls trace `cell` if they may."""
     path, info = folder / artifact.files[0], artifact.info
     target = _choose(info["platforms"])
     if target is None:
@@ -67,7 +78,7 @@ def load(
         raise CannotLoad(
             f"{path}: was written by jax {info['jax']}, and jax {jax.__version__} cannot read it"
         ) from cause
-    return _LoadedExport(exported, artifact, variables, target, cache(cell), compile)
+    return _LoadedExport(exported, artifact, variables, target, cache(cell), options)
 
 
 class _LoadedExport:
@@ -78,7 +89,7 @@ class _LoadedExport:
         variables: Variables,
         target: str,
         cell: Callable[[], Cell],
-        may_trace: bool,
+        options: LoadOptions,
     ) -> None:
         self._exported, self._info = exported, artifact.info
         self.target, self._device = target, jax.local_devices(backend=target)[0]
@@ -86,7 +97,8 @@ class _LoadedExport:
             # On the CPU this shares memory that is aligned to 64 bytes.
             arrays = [variables(name) for name in self._info["variables"]]
             self.weights = jax.device_put(arrays, self._device)
-        self._cell, self._may_trace = cell, may_trace
+        self._cell, self._may_trace = cell, options.compile
+        self._settings = _COMPILER_OPTIONS | (_quick_compilation() if options.few_calls else {})
         self._positive, self._hidden = (
             tuple(map(algebra.from_json, self._info[key]))
             for key in ("positive_sizes", "hidden_sizes")
@@ -109,7 +121,7 @@ class _LoadedExport:
                 "load the model with compile=True, or use another back end"
             )
         function = as_function(self._cell(), FixedDims(sizes)) if is_empty else stored
-        return jax.jit(function, compiler_options=_COMPILER_OPTIONS)
+        return jax.jit(function, compiler_options=self._settings)
 
     def run(self, inputs: Sequence[Array], sizes: Sizes) -> list[Array]:
         function = self._function(*(int(sizes[name]) for name in self._symbols))

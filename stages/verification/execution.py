@@ -155,7 +155,8 @@ def _builds(bundle: Bundle, exam: Exam, outcome: ExamResult) -> dict[str, dict[s
         here = backend.runs_here(target)
         outcome.artifacts[target] = "executed" if here else "not executed"
         if here:
-            cells = {c: load_stored(bundle, backend, c, LoadOptions(target=target)) for c in names}
+            options = LoadOptions(target=target, few_calls=True)
+            cells = {cell: load_stored(bundle, backend, cell, options) for cell in names}
             builds[f"{backend.name} ({target})"] = cells
     if builds:
         return builds

@@ -128,7 +128,7 @@ def _run_probe(
     bundle = Bundle(folder, check=False)
     probe = probe_of(bundle.cell(name))
     assert probe is not None
-    executable = recompile(bundle, compiler, probe, LoadOptions())
+    executable = recompile(bundle, compiler, probe, LoadOptions(few_calls=True))
     return [executable.run(call.inputs, call.sizes) for call in calls]
 
 
