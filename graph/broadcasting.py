@@ -6,7 +6,8 @@ from collections.abc import Sequence
 from contextlib import nullcontext
 
 from . import sizes
-from .emitter import Choices, Emitter
+from .constraints import Choices
+from .induction import Induction
 from .ir import Node
 from .sizes import Dim, Size
 
@@ -18,7 +19,7 @@ def _is_short(dim: Dim) -> bool:
     return isinstance(dim, Size) and sizes.at_most(dim, 1)
 
 
-class Broadcaster(Emitter):
+class Broadcaster(Induction):
     """The usual cell guesses that free sizes are equal. In a general one, the host joins them."""
 
     def __init__(self, origin: str = "", choices: Choices | None = None) -> None:
@@ -34,7 +35,7 @@ class Broadcaster(Emitter):
                 result[axis] = self._common_size(result[axis], dim)
         return result
 
-    def size_to_repeat(self, have: Dim, want: Dim) -> Dim | None:
+    def size_to_broadcast(self, have: Dim, want: Dim) -> Dim | None:
         """The size of an axis that is broadcast: 1 or `want`, or None if the call decides."""
         if have == 1:
             return 1
@@ -43,7 +44,7 @@ class Broadcaster(Emitter):
         if not self.choices.general and _is_short(have) and not _is_short(want):
             self.guess(have, "==", 1, _REASON)
             return 1
-        if self.same(have, want):
+        if self.same(have, want) or sizes.are_one_together(have, want):
             return want
         self._guess_equal(have, want)
         if not self.choices.general:
@@ -56,12 +57,16 @@ class Broadcaster(Emitter):
             return other
         if other == 1:
             return one
-        if sizes.is_static([one, other]) or self.same(one, other):
+        if (
+            sizes.is_static([one, other])
+            or self.same(one, other)
+            or sizes.are_one_together(one, other)
+        ):
             return self.unify(one, other, _REASON)
         if self.choices.general:
             joint = self._joint(one, other)
-            self.size_to_repeat(one, joint)
-            self.size_to_repeat(other, joint)
+            self.size_to_broadcast(one, joint)
+            self.size_to_broadcast(other, joint)
             return joint
         if _is_short(one) != _is_short(other):
             short, long = (one, other) if _is_short(one) else (other, one)

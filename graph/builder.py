@@ -12,8 +12,8 @@ import numpy as np
 
 from . import dtypes, primitives, sizes
 from .broadcasting import Broadcaster
+from .constraints import ShapeError
 from .dtypes import Array
-from .emitter import ShapeError
 from .ir import Graph, Value, types_of
 from .sizes import Dim, Size
 
@@ -138,7 +138,7 @@ class Builder(Broadcaster):
         x = self._relabel(x, (1,) * (len(shape) - x.rank) + x.shape)
         kept = []
         for axis, (have, want) in enumerate(zip(x.shape, shape, strict=True)):
-            before = self.size_to_repeat(have, want)
+            before = self.size_to_broadcast(have, want)
             if before is None:
                 # Indices are clamped, so an axis of size 1 is repeated and any other is copied.
                 x = self.gather(x, self.iota(want), axis, checked=False)

@@ -1,80 +1,42 @@
-"""The state of a graph under construction: scopes, knowledge, symbols and constraints."""
+"""Appends nodes to a graph under construction, and folds what is known before any call."""
 
 from __future__ import annotations
 
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
-from dataclasses import dataclass
-from typing import Any, Literal
+from typing import Any
 
 import numpy as np
 
-from ..base.errors import ModelError
 from . import dtypes, folding, host, kernels, sizes
+from .constraints import Choices, Constraints
+from .constraints import Mark as Mark
+from .constraints import Misfit as Misfit
+from .constraints import ShapeError as ShapeError
 from .denormals import Flushing
 from .dtypes import Array
-from .ir import Cell, Constraint, Graph, Node, Value
+from .ir import Cell, Graph, Node, Value
 from .sizes import Dim, Size
 
 Type = tuple[str, Sequence[Dim]]
 
 # The most elements that are computed from constants for one cell. Others wait for a call.
 MAX_EVALUATED_ELEMENTS = 1 << 25
-_MAX_LINEAR_STEPS = 32
-
-
-class ShapeError(ModelError):
-    """Operands whose types or sizes can never fit together."""
-
-
-class Misfit(ShapeError):
-    """Sizes that no call can make fit. The model itself would fail, if it came this far."""
-
-
-@dataclass(frozen=True)
-class Linear:
-    """The integer `scale * base + offset`."""
-
-    base: Value
-    scale: int
-    offset: Dim
-
-
-@dataclass(frozen=True)
-class Mark:
-    """How many of each there were at some time."""
-
-    constraints: int
-    symbols: int
-    guesses: int
-    open_axes: int
-
-
-@dataclass(frozen=True)
-class Choices:
-    """How to decide what only a call can tell. `variants.py` builds a cell for each way."""
-
-    general: bool = False  # whether to do without guesses, at some cost in speed
-    unusual: frozenset[Dim] = frozenset()  # the sizes for which `is_one` gives the rarer answer
 
 
 def new_value(dtype: str, shape: Sequence[Dim]) -> Value:
     return Value(dtype, tuple(dim if isinstance(dim, Size) else int(dim) for dim in shape))
 
 
-class Emitter:
-    """Appends nodes to the innermost open graph. `Builder` adds the primitives."""
+class Emitter(Constraints):
+    """Appends nodes to the innermost open graph. `Builder` adds a method for each primitive."""
 
     def __init__(self, origin: str = "", choices: Choices | None = None) -> None:
-        self.choices = choices or Choices()
-        # What the model does not demand, but the usual cell does. A general one only lists them.
-        self.guesses: list[Constraint] = []
-        self.open_axes: list[Dim] = []  # the sizes that `is_one` could not decide
+        super().__init__(origin, choices)
         # What the random numbers of a call are drawn from, and how often they have been so far.
         self.seed: Value | None = None
         self.draws = 0
         self.is_in_loop = False
-        self._origin = origin
         self._inputs: list[Value] = []
         self._scopes: list[list[Node]] = [[]]
         self._variables: dict[str, Value] = {}
@@ -83,21 +45,7 @@ class Emitter:
         self._evaluable: set[Value] = set()
         self._evaluated = 0
         self._learned: list[Value] = []
-        self._counters: dict[Value, Dim] = {}
-        self._followers: dict[Value, list[tuple[Size, Linear]]] = {}
-        self._constraints: dict[tuple[Dim, str], Constraint] = {}
-        self._sealed: set[tuple[Dim, str]] = set()
-        self._symbols = 0
         self._outer_symbols: set[str] = set()  # of the inputs, or bound in the outermost graph
-
-    @contextmanager
-    def origin(self, layer: str) -> Iterator[None]:
-        """Names the layer that new nodes and constraints come from. The innermost name counts."""
-        outer, self._origin = self._origin, layer or self._origin
-        try:
-            yield
-        finally:
-            self._origin = outer
 
     @contextmanager
     def outermost(self) -> Iterator[None]:
@@ -182,7 +130,7 @@ class Emitter:
         return self._producers.get(value)
 
     def unbroadcast(self, value: Value) -> Value:
-        """What a value repeats, or is a reshape of."""
+        """The value that this one is a broadcast or a reshape of."""
         while (node := self.producer(value)) and node.op in ("broadcast", "reshape"):
             value = node.inputs[0]
         return value
@@ -249,168 +197,6 @@ class Emitter:
         """Records that an integer equals a size, until the innermost open graph ends."""
         self._known[scalar] = np.full(scalar.fixed_shape, dim, object)
         self._learned.append(scalar)
-
-    def linear(self, scalar: Value) -> Linear:
-        """An integer scalar in terms of the earliest value that it is a linear function of."""
-        base, scale = scalar, 1
-        offset: Dim = 0
-        for _ in range(_MAX_LINEAR_STEPS):
-            node = self._producers.get(base)
-            if node is None or not node.inputs or node.inputs[0].rank:
-                break
-            if not {base.dtype, node.inputs[0].dtype} <= {"int32", "int64"}:
-                break
-            left, right = self.known_size(node.inputs[0]), self.known_size(node.inputs[-1])
-            known, other = (left, node.inputs[-1]) if right is None else (right, node.inputs[0])
-            if node.op in ("cast", "neg"):
-                scale = -scale if node.op == "neg" else scale
-                other = node.inputs[0]
-            elif known is not None and node.op in ("add", "sub"):
-                subtracted = node.op == "sub" and right is not None
-                offset = offset + (-known if subtracted else known) * scale
-                scale = -scale if node.op == "sub" and right is None else scale
-            elif isinstance(known, int) and node.op == "mul":
-                scale *= known
-            else:
-                break
-            base = other
-        return Linear(base, scale, offset)
-
-    def count_up(self, index: Value, length: Dim) -> None:
-        """Records that a loop's index lies in [0, length)."""
-        self._counters[index] = sizes.if_positive(length)
-
-    def equate(self, symbol: Size, line: Linear) -> None:
-        """Records that a size which changes in a loop follows the loop's index."""
-        self._followers.setdefault(line.base, []).append((symbol, line))
-
-    def equals(self, scalar: Value, dim: Dim) -> bool:
-        """Whether an integer certainly equals a size."""
-        known, line = self.known_size(scalar), self.linear(scalar)
-        if known is not None:
-            return self.same(known, dim)
-        return any(
-            line.scale == other.scale and self.same(line.offset - other.offset, dim - symbol)
-            for symbol, other in self._followers.get(line.base, ())
-        )
-
-    def span(self, scalar: Value) -> tuple[Dim, Dim] | None:
-        """The lowest and highest value of an integer that is a size or follows a loop's index."""
-        dim = self.known_size(scalar)
-        if dim is not None:
-            return dim, dim
-        line = self.linear(scalar)
-        if line.base not in self._counters:
-            return None
-        last = line.offset + (self._counters[line.base] - 1) * line.scale
-        return (line.offset, last) if line.scale > 0 else (last, line.offset)
-
-    def lies_within(self, scalar: Value, limit: Dim) -> bool:
-        """Whether an index certainly lies in [0, limit), on every trip of its loop."""
-        span = self.span(scalar)
-        if span is None:
-            return False
-        low, high = map(self.resolve, span)
-        return sizes.at_most(0, low) and sizes.at_most(high + 1, self.resolve(limit))
-
-    # Symbols and constraints
-
-    def new_symbol(self) -> Size:
-        self._symbols += 1
-        return sizes.symbol(f"s{self._symbols}")
-
-    def require(self, left: Dim, relation: Literal["==", ">="], right: Dim, reason: str) -> None:
-        """Records a constraint that is not certain, and refuses one that cannot hold."""
-        if left == right or (relation == ">=" and sizes.at_most(right, left)):
-            return
-        if relation == "==" and (right - left, relation) in self._constraints:
-            return
-        low, high = sizes.bounds(left - right)
-        if high < 0 or (relation == "==" and low > 0):
-            raise Misfit(f"{reason} needs {left} {relation} {right}")
-        constraint = Constraint(left, relation, right, reason, self._origin)
-        self._constraints.setdefault((left - right, relation), constraint)
-
-    def guess(self, left: Dim, relation: Literal["==", ">="], right: Dim, reason: str) -> None:
-        """Requires what most calls meet, though the model does not need it. See `Choices`."""
-        self.guesses.append(Constraint(left, relation, right, reason))
-        if not self.choices.general:
-            self.require(left, relation, right, reason)
-
-    def is_implied(self, constraint: Constraint) -> bool:
-        """Whether it plainly follows from the constraints so far."""
-        if constraint.relation == "==":
-            return self.same(constraint.left, constraint.right)
-        gap = self.resolve(constraint.left - constraint.right)
-        known = [self.resolve(d) for d, kind in self._constraints if kind == ">="]
-        return any(sizes.at_most(other, gap) for other in (0, *known))
-
-    def is_one(self, dim: Dim, reason: str) -> bool:
-        """Whether a size is 1, where a rank depends on that. Calls must then agree with it."""
-        simplest = self.resolve(dim)
-        answer = simplest != 0 and sizes.at_most(simplest, 1)
-        if isinstance(simplest, Size) and not sizes.at_most(2, simplest):
-            self.open_axes += [] if simplest in self.open_axes else [simplest]
-            answer ^= simplest in self.choices.unusual
-        if answer:
-            self.require(dim, "==", 1, reason)
-        else:
-            self.require(sizes.maximum(dim - 1, 1 - dim), ">=", 1, reason)
-        return answer
-
-    def unify(self, left: Dim, right: Dim, reason: str) -> Dim:
-        """Requires two sizes to be equal, and gives the simpler one."""
-        self.require(left, "==", right, reason)
-        if not isinstance(left, Size) or not isinstance(right, Size):
-            return right if isinstance(left, Size) else left
-        return right if len(str(right)) < len(str(left)) else left
-
-    def resolve(self, dim: Dim) -> Dim:
-        """A size without the symbols that the constraints so far define in terms of others."""
-        if not isinstance(dim, Size):
-            return dim
-        solved: dict[str, Dim] = {}
-        for key, constraint in self._constraints.items():
-            if constraint.relation != "==" or key in self._sealed:
-                continue
-            left, right = (sizes.substitute(s, solved) for s in (constraint.left, constraint.right))
-            for one, other in ((right, left), (left, right)):
-                name = one.name if isinstance(one, Size) else None
-                if name is not None and name not in sizes.symbols([other]):
-                    solved = {n: sizes.substitute(d, {name: other}) for n, d in solved.items()}
-                    solved[name] = other
-                    break
-        return sizes.substitute(dim, solved)
-
-    def same(self, left: Dim, right: Dim) -> bool:
-        """Whether two sizes are certainly equal."""
-        return (
-            left == right
-            or any((gap, "==") in self._constraints for gap in (left - right, right - left))
-            or self.resolve(left) == self.resolve(right)
-        )
-
-    def mark(self) -> Mark:
-        return Mark(len(self._constraints), self._symbols, len(self.guesses), len(self.open_axes))
-
-    def constraints_since(self, mark: Mark) -> list[Constraint]:
-        return list(self._constraints.values())[mark.constraints :]
-
-    def drop_constraints(self, which: Iterable[Constraint]) -> None:
-        for each in which:
-            key = each.left - each.right, each.relation
-            del self._constraints[key]
-            self._sealed.discard(key)
-
-    def seal(self, which: Iterable[Constraint]) -> None:
-        """Draws no more conclusions from constraints that are checked only if a branch runs."""
-        self._sealed.update((each.left - each.right, each.relation) for each in which)
-
-    def roll_back(self, to: Mark) -> None:
-        """Forgets the symbols and constraints of graphs that were built only as a trial."""
-        self.drop_constraints(self.constraints_since(to))
-        self._symbols = to.symbols
-        del self.guesses[to.guesses :], self.open_axes[to.open_axes :]
 
     # Graphs
 

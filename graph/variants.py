@@ -15,7 +15,7 @@ from typing import TypeVar
 
 from ..base.errors import ModelError
 from .builder import Builder
-from .emitter import Choices
+from .constraints import Choices
 from .ir import Cell, Graph
 from .model import Function
 from .passes import unify_sizes

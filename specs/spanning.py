@@ -55,9 +55,9 @@ def _arborescence(weights: Array) -> list[int]:
             merged = root + len(chosen)
             parent.update({group[member]: merged for member in cycle})
             group[head] = merged
-            for scores, origins in ((weights, arcs), (weights.T, arcs.T)):
+            for scores, sources in ((weights, arcs), (weights.T, arcs.T)):
                 best = np.array(cycle)[scores[cycle].argmax(axis=0)]
-                scores[head], origins[head] = scores[best, nodes], origins[best, nodes]
+                scores[head], sources[head] = scores[best, nodes], sources[best, nodes]
                 scores[cycle[1:]] = -np.inf
             weights[head, head] = -np.inf
             done.update(cycle[1:])

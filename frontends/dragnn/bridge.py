@@ -31,7 +31,7 @@ def import_subgraph(
     variables: TensorTypes,
 ) -> tuple[Cell, dict[str, Variable]]:
     """The cell between tensors of a flat graph. Variables are named by their checkpoint keys."""
-    from ..tensorflow.cutter import Cutter
+    from ..tensorflow.functions import FunctionBuilder
     from ..tensorflow.items import Saved
     from ..tensorflow.library import Library
     from ..tensorflow.resources import Resources
@@ -44,8 +44,8 @@ def import_subgraph(
         {name: Input(parse_ref(name), dtype, tuple(s)) for name, (dtype, s) in feeds.items()},
         {f"{name} ({place})": parse_ref(name) for place, name in enumerate(fetches)},
     )
-    cutter = Cutter(read_nodes(graph_def.node), Library(graph_def), resources, {})
-    functions, _ = cutter.functions({"": signature})
+    builder = FunctionBuilder(read_nodes(graph_def.node), Library(graph_def), resources, {})
+    functions, _ = builder.functions({"": signature})
     if states := functions[""].states:
         raise ModelError(printable(f"a cell must not assign variables, but assigns {list(states)}"))
-    return functions[""].cell, cutter.variables(functions)
+    return functions[""].cell, builder.variables(functions)

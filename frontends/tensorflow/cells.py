@@ -17,7 +17,7 @@ from ...protos import tensorflow_pb2 as pb
 from ..naming import Naming
 from ..options import SourceOptions
 from . import loading
-from .cutter import Cutter
+from .functions import FunctionBuilder
 from .library import Library
 from .resources import Resources
 from .signatures.bare_call import add_call
@@ -73,7 +73,9 @@ class Importer:
             )
         self.defined = self._chosen(defined)
         self._nodes = read_nodes(graph.node) if self.is_edited else nodes
-        self._cutter = Cutter(self._nodes, library, resources, loading.asset_feeds(meta_graph))
+        self._builder = FunctionBuilder(
+            self._nodes, library, resources, loading.asset_feeds(meta_graph)
+        )
 
     def _chosen(self, defined: dict[str, pb.SignatureDef]) -> dict[str, pb.SignatureDef]:
         options, names = self._options, list(defined) or [DEFAULT]
@@ -91,10 +93,10 @@ class Importer:
 
     def model(self, warmup: Path | None = None) -> ImportedGraph:
         """Unless the options list signatures, those that fail are left out, but for the default."""
-        options, cutter = self._options, self._cutter
+        options, builder = self._options, self._builder
         if self.is_edited:
             for each in self.defined.values():
-                fill_types(each, self.meta_graph, self._nodes, cutter.trial)
+                fill_types(each, self.meta_graph, self._nodes, builder.trial)
         producer = self.meta_graph.graph_def.versions.producer
         naming = Naming(options.shapes, options.aliases)
         read = {
@@ -112,11 +114,11 @@ class Importer:
                 is_last = len(left_out) == len(self.defined)
                 if name not in optional or is_last or isinstance(error, LimitError):
                     raise
-        functions, failed = cutter.functions(signatures, optional)
+        functions, failed = builder.functions(signatures, optional)
         left_out |= failed
         warnings = [note for name in functions for note in notes[name]]
         warnings += [*self._resources.warnings, *(_left_out(*each) for each in left_out.items())]
-        variables = cutter.variables(functions)
+        variables = builder.variables(functions)
         return ImportedGraph(functions, variables, {}, list(dict.fromkeys(warnings)), left_out)
 
     def _ranked(
@@ -127,9 +129,9 @@ class Importer:
             return signature, []
         inputs = dict(signature.inputs)
         for key in unknown:
-            if (default := self._cutter.default(signature, key)) is not None:
+            if (default := self._builder.default(signature, key)) is not None:
                 inputs[key] = replace(inputs[key], likely_rank=default.ndim)
-        finder = RankFinder(GraphSignature(inputs, signature.outputs), self._cutter.trial)
+        finder = RankFinder(GraphSignature(inputs, signature.outputs), self._builder.trial)
         return finder.settled(seen_ranks(name, self._options, warmup)), finder.notes
 
 

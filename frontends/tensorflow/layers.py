@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Iterable
 
 from .tf_graph import Body
 
@@ -23,11 +22,8 @@ def _scopes(body: Body, name: str) -> list[str]:
     return [scope for scope in scopes[: next(ops, None)] if not _PLUMBING.fullmatch(scope)]
 
 
-def layer_of(path: Iterable[tuple[Body, str]]) -> str:
-    """The layer of a node, given the calls around it and then itself. Failing that, its name."""
-    layer: list[str] = []
-    for body, name in path:
-        scopes = _scopes(body, name)
-        # The nodes of a loop's body may repeat the scopes around the loop.
-        layer = scopes if scopes[: len(layer)] == layer else layer + scopes
-    return "/".join(layer) or name
+def layer_of(outer: list[str], body: Body, name: str) -> list[str]:
+    """The scopes of a node's layer, given those of the call around it."""
+    scopes = _scopes(body, name)
+    # The nodes of a loop's body may repeat the scopes around the loop.
+    return scopes if scopes[: len(outer)] == outer else outer + scopes

@@ -183,6 +183,6 @@ class Library:
             return Visit(node, wanted, frozenset([*needed, *range(skipped)])), inner
         test = self.schedule(bodies[0], (0,))
         carried = test.needed.union(wanted)
-        while not (trip := self.schedule(bodies[1], tuple(sorted(carried)))).needed <= carried:
-            carried |= trip.needed
-        return Visit(node, tuple(sorted(carried)), carried), [test, trip]
+        while not (iteration := self.schedule(bodies[1], tuple(sorted(carried)))).needed <= carried:
+            carried |= iteration.needed
+        return Visit(node, tuple(sorted(carried)), carried), [test, iteration]

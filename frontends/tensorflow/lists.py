@@ -139,7 +139,7 @@ def write(b: Builder, items: TensorList, index: Value, element: Value) -> Tensor
     rows, new, items = _takes(b, items, b.expand_dims(element, 0))
     if items.length == 1:
         return holding(items, new)
-    # A loop of no trips may have an empty list, and `scans` sees to that.
+    # A loop of no iterations may have an empty list, and `scans` sees to that.
     fits = b.lies_within(index, items.length)
     return holding(items, b.dynamic_update(rows, new, [index, *[0] * (rows.rank - 1)], fits=fits))
 

@@ -61,7 +61,7 @@ def load(
             resources.initialised[handle] = array
         else:
             problem = f"the initial value of the variable {handle.name!r} is not a constant"
-            resources.spoiled[handle] = Missing(problem)
+            resources.failed[handle] = Missing(problem)
     resources.forget_names()
 
 

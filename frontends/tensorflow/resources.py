@@ -47,7 +47,7 @@ class Resources:
         self.assigned: dict[Handle, None] = {}
         # What the initialisers gave to variables, and the resources that they failed on.
         self.initialised: dict[Handle, Array] = {}
-        self.spoiled: dict[Handle | Table, Missing] = {}
+        self.failed: dict[Handle | Table, Missing] = {}
         # Where a variable is saved, by its name, if the model has no op that restores it.
         self.find_saved: Callable[[str], Saved] | None = None
 
@@ -102,8 +102,8 @@ class Resources:
         return variable, saved
 
     def initial_value(self, handle: Handle, b: Builder) -> Item:
-        if handle in self.spoiled:
-            return self.spoiled[handle]
+        if handle in self.failed:
+            return self.failed[handle]
         variable, saved = self.source(handle)
         value = self._read(saved.key if saved else handle, variable, b)
         if saved and saved.part:
@@ -112,8 +112,8 @@ class Resources:
         return from_value(b, value)
 
     def contents(self, table: Table, b: Builder) -> tuple[Value, Value]:
-        if table in self.spoiled:
-            causes = "; ".join(self.spoiled[table].problems())
+        if table in self.failed:
+            causes = "; ".join(self.failed[table].problems())
             raise Refusal(f"its table cannot be filled ({causes})")
         if table.keys is None or table.values is None:
             raise Refusal("its table is never initialised")

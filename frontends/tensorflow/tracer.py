@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Any, cast
 from ...base.errors import CellmillError, printable
 from ...base.plugins import PluginError, is_users, plugin_error
 from ...graph.builder import Builder
-from ...graph.emitter import Misfit
+from ...graph.constraints import Misfit
 from ...graph.ir import Value
 from ..op_table import Refusal
 from .items import Alias, Handle, Item, Missing, Table
@@ -70,6 +70,7 @@ class Tracer:
         # Effects that could not be converted. They are errors even though no output needs them.
         self.failures: list[Missing] = []
         self._stack: list[tuple[Body, Visit]] = []
+        self._layer: list[str] = []
 
     @property
     def visit(self) -> Visit:
@@ -123,6 +124,7 @@ class Tracer:
         """The body's results, with `UNUSED` for those that are not wanted."""
         given = dict(zip(body.arguments, arguments, strict=True))
         results: dict[str, Result] = {}
+        outer = self._layer
 
         def fetch(ref: Ref) -> Item:
             item = given[ref] if ref in given else _pick(results[ref.node], ref)
@@ -142,11 +144,13 @@ class Tracer:
             ]
             note_failures(visit.node.controls)
             self._stack.append((body, visit))
+            self._layer = layer_of(outer, body, visit.node.name)
             try:
-                with self.b.origin(layer_of((b, v.node.name) for b, v in self._stack)):
+                with self.b.origin("/".join(self._layer) or visit.node.name):
                     results[visit.node.name] = self._convert(visit, inputs)
             finally:
                 self._stack.pop()
+                self._layer = outer
         note_failures(body.targets)
         found = {place: fetch(body.results[place]) for place in wanted}
         return [found.get(place, UNUSED) for place in range(len(body.results))]
@@ -166,7 +170,7 @@ class Tracer:
             # The node may have been meant to fill or change these.
             for item in inputs:
                 if isinstance(item, Handle | Table):
-                    self.resources.spoiled[item] = result
+                    self.resources.failed[item] = result
         return result
 
     def _apply(self, visit: Visit, inputs: list[Item]) -> Result:

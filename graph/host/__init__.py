@@ -9,6 +9,7 @@ from __future__ import annotations
 
 import importlib
 from collections.abc import Callable, Sequence
+from functools import partial
 from typing import TypeVar
 
 import numpy as np
@@ -22,6 +23,8 @@ Factory = TypeVar("Factory", bound=Callable[..., Kernel])
 # The only function whose results do not follow from its operands.
 SEED = "random.seed"
 
+# The families that are not named after their module. Bundles store these names.
+_MODULES = {"boxes": ["complex_numbers", "lists"], "pieces": ["lists"]}
 _FACTORIES: dict[str, Callable[..., Kernel]] = {}
 
 
@@ -36,11 +39,22 @@ def host_function(name: str) -> Callable[[Factory], Factory]:
     return register
 
 
+def host_kernel(name: str) -> Callable[[Kernel], Kernel]:
+    """Registers a function that prepares nothing: it takes arrays, and the settings as keywords."""
+
+    def register(kernel: Kernel) -> Kernel:
+        host_function(name)(lambda **settings: partial(kernel, **settings))
+        return kernel
+
+    return register
+
+
 def factory_of(name: str) -> Callable[..., Kernel]:
     family, dot, _ = name.partition(".")
     if name not in _FACTORIES and dot and family.isidentifier():
         try:
-            importlib.import_module(f".{family}", __name__)
+            for module in _MODULES.get(family, [family]):
+                importlib.import_module(f".{module}", __name__)
         except ModuleNotFoundError as error:
             if error.name != f"{__name__}.{family}":
                 raise
@@ -51,14 +65,11 @@ def factory_of(name: str) -> Callable[..., Kernel]:
     return _FACTORIES[name]
 
 
-@host_function("extent")
-def _extent() -> Kernel:
-    def extent(count: Array) -> Sequence[Array]:
-        if count < 0:
-            raise InputError(f"the inputs lead to the negative size {count}")
-        return [np.empty((int(count), 0), bool)]
-
-    return extent
+@host_kernel("extent")
+def _extent(count: Array) -> Sequence[Array]:
+    if count < 0:
+        raise InputError(f"the inputs lead to the negative size {count}")
+    return [np.empty((int(count), 0), bool)]
 
 
 @host_function("measure")
@@ -67,10 +78,7 @@ def _measure() -> Kernel:
     return lambda *arrays: arrays
 
 
-@host_function("broadcast_extent")
-def _broadcast_extent() -> Kernel:
-    def extent(*counts: Array) -> Sequence[Array]:
-        """It never fails. Constraints refuse sizes that do not fit, where they do meet."""
-        return [np.empty((max(0, next((int(n) for n in counts if n != 1), 1)), 0), bool)]
-
-    return extent
+@host_kernel("broadcast_extent")
+def _broadcast_extent(*counts: Array) -> Sequence[Array]:
+    """It never fails. Constraints refuse sizes that do not fit, where they do meet."""
+    return [np.empty((max(0, next((int(n) for n in counts if n != 1), 1)), 0), bool)]

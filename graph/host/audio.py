@@ -13,7 +13,7 @@ import numpy as np
 
 from ...base.errors import InputError
 from ..dtypes import Array
-from . import Kernel, host_function
+from . import Kernel, host_function, host_kernel
 from ._arrays import checked_shape, excerpt
 
 _CHUNK = struct.Struct("<4sI")
@@ -41,26 +41,22 @@ def _chunks(data: bytes) -> tuple[bytes, bytes]:
     return found[b"fmt "], found[b"data"]
 
 
-@host_function("audio.decode_wav")
-def _decode_wav(channels: int, samples: int) -> Kernel:
+@host_kernel("audio.decode_wav")
+def _decode_wav(contents: Array, *, channels: int, samples: int) -> Sequence[Array]:
     """Either number is -1 for as many as the file has."""
-
-    def decode(contents: Array) -> Sequence[Array]:
-        header, content = _chunks(contents.item())
-        encoding, own, rate, per_second, per_frame, bits = _FORMAT.unpack_from(header)
-        if (encoding, bits) != (_PCM, _BITS):
-            raise InputError(f"a WAV file must be 16-bit PCM, not format {encoding} of {bits} bits")
-        if not own or per_frame != 2 * own or per_second != per_frame * rate:
-            raise InputError("a WAV file's header contradicts itself")
-        stored = np.frombuffer(content, "<i2", len(content) // per_frame * own).reshape(-1, own)
-        shape = len(stored) if samples < 0 else samples, own if channels < 0 else channels
-        audio = np.zeros(checked_shape(shape), np.float32)
-        # Channels that the file lacks repeat its last one.
-        kept = stored[: len(audio), np.minimum(np.arange(shape[1]), own - 1)]
-        audio[: len(kept)] = kept / np.float32(2**15)
-        return [audio, np.array(rate, np.int32)]
-
-    return decode
+    header, content = _chunks(contents.item())
+    encoding, own, rate, per_second, per_frame, bits = _FORMAT.unpack_from(header)
+    if (encoding, bits) != (_PCM, _BITS):
+        raise InputError(f"a WAV file must be 16-bit PCM, not format {encoding} of {bits} bits")
+    if not own or per_frame != 2 * own or per_second != per_frame * rate:
+        raise InputError("a WAV file's header contradicts itself")
+    stored = np.frombuffer(content, "<i2", len(content) // per_frame * own).reshape(-1, own)
+    shape = len(stored) if samples < 0 else samples, own if channels < 0 else channels
+    audio = np.zeros(checked_shape(shape), np.float32)
+    # Channels that the file lacks repeat its last one.
+    kept = stored[: len(audio), np.minimum(np.arange(shape[1]), own - 1)]
+    audio[: len(kept)] = kept / np.float32(2**15)
+    return [audio, np.array(rate, np.int32)]
 
 
 def transform_length(window: int) -> int:

@@ -15,7 +15,7 @@ import numpy as np
 from ...base.errors import InputError
 from .. import dtypes
 from ..dtypes import Array
-from . import Kernel, host_function
+from . import Kernel, host_function, host_kernel
 from ._arrays import excerpt, flat, lengths_of, objects, per_string, splits_of
 
 _INTEGER = re.compile(rb"\s*[-+]?\d{1,400}\s*")
@@ -121,26 +121,25 @@ def _characters(text: bytes) -> list[tuple[int | None, int]]:
     return [(ord(character) if character else None, width) for character, width in decoded]
 
 
-@host_function("codecs.from_utf8")
-def _from_utf8(errors: str, replacement: int, replace_controls: bool) -> Kernel:
-    def decode(x: Array) -> Sequence[Array]:
-        """Gives row splits, code points, and the byte at which each starts."""
-        codes: list[int | None] = []
-        lengths, starts = [], []
-        for text in flat(x):
-            before, place = len(codes), 0
-            for code, width in _characters(text):
-                if code is None and errors == "strict":
-                    raise InputError(f"{excerpt(text)} is not valid UTF-8")
-                wrong = code is None or (replace_controls and code <= 0x1F)
-                if not wrong or errors != "ignore":
-                    codes.append(replacement if wrong else code)
-                    starts.append(place)
-                    place += width
-            lengths.append(len(codes) - before)
-        return [splits_of(lengths), np.array(codes, np.int32), np.array(starts, np.int64)]
-
-    return decode
+@host_kernel("codecs.from_utf8")
+def _from_utf8(
+    x: Array, *, errors: str, replacement: int, replace_controls: bool
+) -> Sequence[Array]:
+    """Gives row splits, code points, and the byte at which each starts."""
+    codes: list[int | None] = []
+    lengths, starts = [], []
+    for text in flat(x):
+        before, place = len(codes), 0
+        for code, width in _characters(text):
+            if code is None and errors == "strict":
+                raise InputError(f"{excerpt(text)} is not valid UTF-8")
+            wrong = code is None or (replace_controls and code <= 0x1F)
+            if not wrong or errors != "ignore":
+                codes.append(replacement if wrong else code)
+                starts.append(place)
+                place += width
+        lengths.append(len(codes) - before)
+    return [splits_of(lengths), np.array(codes, np.int32), np.array(starts, np.int64)]
 
 
 @host_function("codecs.to_unicode")

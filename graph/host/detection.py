@@ -8,7 +8,7 @@ import numpy as np
 
 from ...base.errors import InputError
 from ..dtypes import Array
-from . import Kernel, host_function
+from . import host_kernel
 
 Overlaps = Callable[[int, Array], Array]
 
@@ -50,44 +50,45 @@ def _suppress(
     return np.array(chosen, np.int32), np.array(final, scores.dtype)
 
 
-@host_function("detection.suppress")
-def _suppression(given_overlaps: bool) -> Kernel:
-    def suppress(
-        boxes: Array, scores: Array, limit: Array, too_near: Array, floor: Array, sigma: Array
-    ) -> Sequence[Array]:
-        def given(box: int, others: Array) -> Array:
-            return np.asarray(boxes[others, box])
+@host_kernel("detection.suppress")
+def _suppression(
+    boxes: Array,
+    scores: Array,
+    limit: Array,
+    too_near: Array,
+    floor: Array,
+    sigma: Array,
+    *,
+    given_overlaps: bool,
+) -> Sequence[Array]:
+    def given(box: int, others: Array) -> Array:
+        return np.asarray(boxes[others, box])
 
-        overlaps = given if given_overlaps else _intersection_over_union(boxes)
-        return _suppress(overlaps, scores, int(limit), too_near, floor, float(sigma))
-
-    return suppress
+    overlaps = given if given_overlaps else _intersection_over_union(boxes)
+    return _suppress(overlaps, scores, int(limit), too_near, floor, float(sigma))
 
 
-@host_function("detection.suppress_by_class")
-def _suppression_by_class() -> Kernel:
-    def suppress(
-        boxes: Array, scores: Array, per_class: Array, total: Array, too_near: Array, floor: Array
-    ) -> Sequence[Array]:
-        """For each image the best boxes, their scores and classes, and how many there are."""
-        batch, _, classes = scores.shape
-        found = np.zeros((batch, int(total), 6), np.float32)
-        counts = np.zeros(batch, np.int32)
-        for image in range(batch):
-            rows = [np.empty((0, 6), np.float32)]
-            for label in range(classes):
-                own = boxes[image, :, label % boxes.shape[2]]
-                chosen, ranks = _suppress(
-                    _intersection_over_union(own),
-                    scores[image, :, label],
-                    int(per_class),
-                    too_near,
-                    floor,
-                )
-                rows.append(np.column_stack([own[chosen], ranks, np.full_like(ranks, label)]))
-            merged = np.concatenate(rows)
-            best = merged[np.argsort(-merged[:, 4], kind="stable")[: int(total)]]
-            found[image, : len(best)], counts[image] = best, len(best)
-        return [found[..., :4], found[..., 4], found[..., 5], counts]
-
-    return suppress
+@host_kernel("detection.suppress_by_class")
+def _suppression_by_class(
+    boxes: Array, scores: Array, per_class: Array, total: Array, too_near: Array, floor: Array
+) -> Sequence[Array]:
+    """For each image the best boxes, their scores and classes, and how many there are."""
+    batch, _, classes = scores.shape
+    found = np.zeros((batch, int(total), 6), np.float32)
+    counts = np.zeros(batch, np.int32)
+    for image in range(batch):
+        rows = [np.empty((0, 6), np.float32)]
+        for label in range(classes):
+            own = boxes[image, :, label % boxes.shape[2]]
+            chosen, ranks = _suppress(
+                _intersection_over_union(own),
+                scores[image, :, label],
+                int(per_class),
+                too_near,
+                floor,
+            )
+            rows.append(np.column_stack([own[chosen], ranks, np.full_like(ranks, label)]))
+        merged = np.concatenate(rows)
+        best = merged[np.argsort(-merged[:, 4], kind="stable")[: int(total)]]
+        found[image, : len(best)], counts[image] = best, len(best)
+    return [found[..., :4], found[..., 4], found[..., 5], counts]

@@ -13,7 +13,7 @@ import numpy as np
 
 from ...base.errors import InputError
 from ..dtypes import Array
-from . import Kernel, host_function
+from . import Kernel, host_function, host_kernel
 from ._arrays import checked_shape, extent, flat, lengths_of, objects, row_indices
 
 _MASK = 2**64 - 1
@@ -106,15 +106,12 @@ def _as_text(values: Array) -> list[Any]:
     return flat(values) if values.dtype == object else [b"%d" % n for n in flat(values)]
 
 
-@host_function("hashing.join_cross")
-def _join_cross(kinds: str, separator: bytes) -> Kernel:
-    def cross(rows: Array, *tensors: Array) -> Sequence[Array]:
-        indices, picked = _crossed(_columns(kinds, int(rows), tensors))
-        return _with_width(
-            indices, objects(map(separator.join, zip(*map(_as_text, picked), strict=True)))
-        )
-
-    return cross
+@host_kernel("hashing.join_cross")
+def _join_cross(rows: Array, *tensors: Array, kinds: str, separator: bytes) -> Sequence[Array]:
+    indices, picked = _crossed(_columns(kinds, int(rows), tensors))
+    return _with_width(
+        indices, objects(map(separator.join, zip(*map(_as_text, picked), strict=True)))
+    )
 
 
 @host_function("hashing.hash_cross")

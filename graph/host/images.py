@@ -17,7 +17,7 @@ import numpy as np
 
 from ...base.errors import InputError
 from ..dtypes import Array
-from . import Kernel, host_function
+from . import Kernel, host_function, host_kernel
 from ._arrays import excerpt
 
 MAX_PIXELS = 2**26  # of one file, in all of its frames
@@ -248,16 +248,11 @@ def _decode(
     return decode
 
 
-@host_function("images.jpeg_shape")
-def _jpeg_shape() -> Kernel:
-    def shape(contents: Array) -> Sequence[Array]:
-        _format_of(contents.item(), ["jpeg"])
-        try:
-            height, width, space = _jpeg_header(contents.item())
-        except _DAMAGE as error:
-            raise InputError(f"a JPEG image is damaged: {error}") from error
-        return [
-            np.array([height, width, {"Gray": 1, "CMYK": 4, "YCCK": 4}.get(space, 3)], np.int64)
-        ]
-
-    return shape
+@host_kernel("images.jpeg_shape")
+def _jpeg_shape(contents: Array) -> Sequence[Array]:
+    _format_of(contents.item(), ["jpeg"])
+    try:
+        height, width, space = _jpeg_header(contents.item())
+    except _DAMAGE as error:
+        raise InputError(f"a JPEG image is damaged: {error}") from error
+    return [np.array([height, width, {"Gray": 1, "CMYK": 4, "YCCK": 4}.get(space, 3)], np.int64)]

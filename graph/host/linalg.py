@@ -9,18 +9,15 @@ import numpy as np
 
 from ...base.errors import InputError
 from ..dtypes import Array
-from . import Kernel, host_function
+from . import Kernel, host_function, host_kernel
 
 
-@host_function("linalg.fft")
-def _fft(inverse: bool) -> Kernel:
-    def transform(real: Array, imaginary: Array) -> Sequence[Array]:
-        z = real + 1j * imaginary
-        if z.size:
-            z = np.fft.ifft(z) if inverse else np.fft.fft(z)
-        return [z.real, z.imag]
-
-    return transform
+@host_kernel("linalg.fft")
+def _fft(real: Array, imaginary: Array, *, inverse: bool) -> Sequence[Array]:
+    z = real + 1j * imaginary
+    if z.size:
+        z = np.fft.ifft(z) if inverse else np.fft.fft(z)
+    return [z.real, z.imag]
 
 
 def _each(function: Callable[[Array], Array], x: Array) -> Array:

@@ -14,7 +14,7 @@ import numpy as np
 from ...base.errors import InputError
 from .. import dtypes
 from ..dtypes import Array
-from . import Kernel, host_function
+from . import host_kernel
 from ._arrays import checked_shape
 
 _LOW = 0xFFFFFFFF
@@ -110,21 +110,17 @@ _DISTRIBUTIONS: dict[str, Callable[..., Array]] = {
 }
 
 
-@host_function("philox.draw")
-def _draw(distribution: str, dtype: str) -> Kernel:
-    def draw(shape: Array, key: Array, counter: Array, *limits: Array) -> Sequence[Array]:
-        dims = checked_shape(shape)
-        count = math.prod(dims)
-        numbers = _DISTRIBUTIONS[distribution](key, counter, count, dtype, *limits)
-        return [numbers.reshape(-1)[:count].astype(dtypes.to_numpy(dtype)).reshape(dims)]
+@host_kernel("philox.draw")
+def _draw(
+    shape: Array, key: Array, counter: Array, *limits: Array, distribution: str, dtype: str
+) -> Sequence[Array]:
+    dims = checked_shape(shape)
+    count = math.prod(dims)
+    numbers = _DISTRIBUTIONS[distribution](key, counter, count, dtype, *limits)
+    return [numbers.reshape(-1)[:count].astype(dtypes.to_numpy(dtype)).reshape(dims)]
 
-    return draw
 
-
-@host_function("philox.key_and_counter")
-def _key_and_counter() -> Kernel:
-    def scramble(seed: Array) -> Sequence[Array]:
-        mixed = _blocks(_SCRAMBLING_KEY, seed.astype(np.uint64), np.arange(1)).view(np.uint64)[0]
-        return [mixed[:1], np.array([0, mixed[1]], np.uint64)]
-
-    return scramble
+@host_kernel("philox.key_and_counter")
+def _key_and_counter(seed: Array) -> Sequence[Array]:
+    mixed = _blocks(_SCRAMBLING_KEY, seed.astype(np.uint64), np.arange(1)).view(np.uint64)[0]
+    return [mixed[:1], np.array([0, mixed[1]], np.uint64)]

@@ -8,7 +8,7 @@ import numpy as np
 
 from ...base.errors import InputError
 from ..dtypes import Array
-from . import Kernel, host_function
+from . import host_kernel
 from ._arrays import checked_shape, extent, lengths_of, row_indices, splits_of
 
 
@@ -44,62 +44,48 @@ def _levels(kinds: str, parts: Sequence[Array], rows: int, count: int) -> list[A
     return levels
 
 
-@host_function("ragged.to_dense")
-def _to_dense(kinds: str) -> Kernel:
-    def to_dense(
-        shape: Array, values: Array, default: Array, rows: Array, *parts: Array
-    ) -> Sequence[Array]:
-        """A size of -1 fits the data."""
-        levels = _levels(kinds, parts, int(rows), len(values))
-        indices, bounds = _coordinates(levels)
-        outer = [fit if n < 0 else n for n, fit in zip(shape.tolist(), bounds, strict=True)]
-        dense = np.full(checked_shape([*outer, *values.shape[1:]]), default, values.dtype)
-        kept = (indices < outer).all(axis=1)
-        dense[tuple(indices[kept].T)] = values[kept]
-        return [dense]
-
-    return to_dense
+@host_kernel("ragged.to_dense")
+def _to_dense(
+    shape: Array, values: Array, default: Array, rows: Array, *parts: Array, kinds: str
+) -> Sequence[Array]:
+    """A size of -1 fits the data."""
+    levels = _levels(kinds, parts, int(rows), len(values))
+    indices, bounds = _coordinates(levels)
+    outer = [fit if n < 0 else n for n, fit in zip(shape.tolist(), bounds, strict=True)]
+    dense = np.full(checked_shape([*outer, *values.shape[1:]]), default, values.dtype)
+    kept = (indices < outer).all(axis=1)
+    dense[tuple(indices[kept].T)] = values[kept]
+    return [dense]
 
 
-@host_function("ragged.indices")
-def _indices() -> Kernel:
-    def indices(count: Array, *all_splits: Array) -> Sequence[Array]:
-        """The index of each value, and the extent of each ragged axis."""
-        found, bounds = _coordinates(_nested_lengths(all_splits, int(count)))
-        return [found, *map(extent, bounds[1:])]
-
-    return indices
+@host_kernel("ragged.indices")
+def _indices(count: Array, *all_splits: Array) -> Sequence[Array]:
+    """The index of each value, and the extent of each ragged axis."""
+    found, bounds = _coordinates(_nested_lengths(all_splits, int(count)))
+    return [found, *map(extent, bounds[1:])]
 
 
-@host_function("ragged.range")
-def _range() -> Kernel:
-    def ranges(starts: Array, limits: Array, steps: Array) -> Sequence[Array]:
-        if not steps.all():
-            raise InputError("the step of a range must not be zero")
-        if starts.dtype.kind == "f":
-            counts = np.ceil((limits - starts) / steps)
-        else:
-            counts = -((starts.astype(np.int64) - limits) // steps)
-        counts = np.maximum(counts, 0)
-        checked_shape([np.nan_to_num(counts.sum(dtype=np.float64), nan=-1)])
-        lengths = counts.astype(np.int64)
-        rows, columns = row_indices(lengths).T
-        return [splits_of(lengths), starts[rows] + columns.astype(steps.dtype) * steps[rows]]
-
-    return ranges
+@host_kernel("ragged.range")
+def _range(starts: Array, limits: Array, steps: Array) -> Sequence[Array]:
+    if not steps.all():
+        raise InputError("the step of a range must not be zero")
+    if starts.dtype.kind == "f":
+        counts = np.ceil((limits - starts) / steps)
+    else:
+        counts = -((starts.astype(np.int64) - limits) // steps)
+    counts = np.maximum(counts, 0)
+    checked_shape([np.nan_to_num(counts.sum(dtype=np.float64), nan=-1)])
+    lengths = counts.astype(np.int64)
+    rows, columns = row_indices(lengths).T
+    return [splits_of(lengths), starts[rows] + columns.astype(steps.dtype) * steps[rows]]
 
 
-@host_function("ragged.gather")
-def _gather() -> Kernel:
-    def gather(values: Array, rows: Array, *all_splits: Array) -> Sequence[Array]:
-        """The splits of each level and the values, for a vector of rows in range."""
-        results = []
-        for splits, lengths in zip(
-            all_splits, _nested_lengths(all_splits, len(values)), strict=True
-        ):
-            results.append(splits_of(lengths[rows]))
-            owners, columns = row_indices(lengths[rows]).T
-            rows = splits[rows][owners] + columns
-        return [*results, values[rows]]
-
-    return gather
+@host_kernel("ragged.gather")
+def _gather(values: Array, rows: Array, *all_splits: Array) -> Sequence[Array]:
+    """The splits of each level and the values, for a vector of rows in range."""
+    results = []
+    for splits, lengths in zip(all_splits, _nested_lengths(all_splits, len(values)), strict=True):
+        results.append(splits_of(lengths[rows]))
+        owners, columns = row_indices(lengths[rows]).T
+        rows = splits[rows][owners] + columns
+    return [*results, values[rows]]

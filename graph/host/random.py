@@ -14,7 +14,7 @@ import numpy as np
 
 from ...base.errors import InputError
 from ..dtypes import Array
-from . import SEED, Kernel, host_function
+from . import SEED, host_kernel
 
 _FIXED: ContextVar[np.random.Generator | None] = ContextVar("fixed draws", default=None)
 
@@ -29,25 +29,17 @@ def fixed_draws(seed: int) -> Iterator[None]:
         _FIXED.reset(token)
 
 
-@host_function(SEED)
-def _seed() -> Kernel:
-    def seed() -> Sequence[Array]:
-        # The system's source, unlike a generator in memory, differs in each forked worker.
-        fixed = _FIXED.get()
-        return [np.frombuffer(fixed.bytes(8) if fixed else os.urandom(8), np.uint64).reshape(())]
-
-    return seed
+@host_kernel(SEED)
+def _seed() -> Sequence[Array]:
+    # The system's source, unlike a generator in memory, differs in each forked worker.
+    fixed = _FIXED.get()
+    return [np.frombuffer(fixed.bytes(8) if fixed else os.urandom(8), np.uint64).reshape(())]
 
 
-@host_function("random.draw")
-def _draw(distribution: str) -> Kernel:
-    def draw(key: Array, parameters: Array) -> Sequence[Array]:
-        """One gamma or Poisson number for each of the parameters."""
-        try:
-            return [getattr(np.random.default_rng(int(key)), distribution)(parameters)]
-        except ValueError as error:
-            raise InputError(
-                f"a {distribution} distribution has a bad parameter: {error}"
-            ) from error
-
-    return draw
+@host_kernel("random.draw")
+def _draw(key: Array, parameters: Array, *, distribution: str) -> Sequence[Array]:
+    """One gamma or Poisson number for each of the parameters."""
+    try:
+        return [getattr(np.random.default_rng(int(key)), distribution)(parameters)]
+    except ValueError as error:
+        raise InputError(f"a {distribution} distribution has a bad parameter: {error}") from error

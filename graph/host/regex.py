@@ -12,7 +12,7 @@ import re2
 
 from ...base.errors import InputError
 from ..dtypes import Array
-from . import Kernel, host_function
+from . import host_kernel
 from ._arrays import excerpt, per_string
 
 _ESCAPE = re.compile(rb"(?s)\\(.?)")
@@ -83,18 +83,12 @@ def replacer(pattern: bytes, rewrite: bytes, everywhere: bool) -> Callable[[byte
     return replace
 
 
-@host_function("regex.replace")
-def _replace(everywhere: bool) -> Kernel:
-    def replace(x: Array, pattern: Array, rewrite: Array) -> Sequence[Array]:
-        return per_string(replacer(pattern.item(), rewrite.item(), everywhere))(x)
-
-    return replace
+@host_kernel("regex.replace")
+def _replace(x: Array, pattern: Array, rewrite: Array, *, everywhere: bool) -> Sequence[Array]:
+    return per_string(replacer(pattern.item(), rewrite.item(), everywhere))(x)
 
 
-@host_function("regex.full_match")
-def _full_match() -> Kernel:
-    def full_match(x: Array, pattern: Array) -> Sequence[Array]:
-        regex = compiled(pattern.item())
-        return per_string(lambda text: regex.fullmatch(text) is not None, bool)(x)
-
-    return full_match
+@host_kernel("regex.full_match")
+def _full_match(x: Array, pattern: Array) -> Sequence[Array]:
+    regex = compiled(pattern.item())
+    return per_string(lambda text: regex.fullmatch(text) is not None, bool)(x)

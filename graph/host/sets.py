@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from ..dtypes import Array
-from . import Kernel, host_function
+from . import Kernel, host_function, host_kernel
 
 
 @host_function("sets.where")
@@ -16,29 +16,23 @@ def _where() -> Kernel:
     return lambda x: [np.argwhere(x)]
 
 
-@host_function("sets.unique")
-def _unique() -> Kernel:
-    def unique(x: Array) -> Sequence[Array]:
-        """The distinct rows in order of appearance, and the place of each row among them."""
-        # Every NaN from `tolist` is an object of its own, and so distinct, as in TensorFlow.
-        rows = x.tolist() if x.ndim == 1 else [tuple(row.ravel().tolist()) for row in x]
-        seen: dict[Any, int] = {}
-        places = np.fromiter((seen.setdefault(row, len(seen)) for row in rows), np.int64, len(x))
-        first = np.empty(len(seen), np.int64)
-        first[places[::-1]] = np.arange(len(x))[::-1]
-        return [x[first], places]
-
-    return unique
+@host_kernel("sets.unique")
+def _unique(x: Array) -> Sequence[Array]:
+    """The distinct rows in order of appearance, and the place of each row among them."""
+    # Every NaN from `tolist` is an object of its own, and so distinct, as in TensorFlow.
+    rows = x.tolist() if x.ndim == 1 else [tuple(row.ravel().tolist()) for row in x]
+    seen: dict[Any, int] = {}
+    places = np.fromiter((seen.setdefault(row, len(seen)) for row in rows), np.int64, len(x))
+    first = np.empty(len(seen), np.int64)
+    first[places[::-1]] = np.arange(len(x))[::-1]
+    return [x[first], places]
 
 
-@host_function("sets.difference")
-def _difference() -> Kernel:
-    def difference(x: Array, y: Array) -> Sequence[Array]:
-        removed = set(y.tolist())
-        kept = np.flatnonzero([item not in removed for item in x.tolist()])
-        return [x[kept], kept]
-
-    return difference
+@host_kernel("sets.difference")
+def _difference(x: Array, y: Array) -> Sequence[Array]:
+    removed = set(y.tolist())
+    kept = np.flatnonzero([item not in removed for item in x.tolist()])
+    return [x[kept], kept]
 
 
 @host_function("sets.partition")

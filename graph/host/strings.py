@@ -10,7 +10,7 @@ import numpy as np
 
 from ...base.errors import InputError
 from ..dtypes import Array
-from . import Kernel, host_function
+from . import Kernel, host_function, host_kernel
 from ._arrays import (
     excerpt,
     extent,
@@ -71,27 +71,21 @@ def _substring(characters: bool) -> Kernel:
     return substring
 
 
-@host_function("strings.join")
-def _join(separator: bytes) -> Kernel:
-    def join(x: Array) -> Sequence[Array]:
-        """Joins along the last axis of a matrix."""
-        return [objects(map(separator.join, x.tolist()))]
-
-    return join
+@host_kernel("strings.join")
+def _join(x: Array, *, separator: bytes) -> Sequence[Array]:
+    """Joins along the last axis of a matrix."""
+    return [objects(map(separator.join, x.tolist()))]
 
 
-@host_function("strings.join_segments")
-def _join_segments(separator: bytes) -> Kernel:
-    def join(x: Array, segments: Array, count: Array) -> Sequence[Array]:
-        if ((segments < 0) | (segments >= count)).any():
-            raise InputError(f"a segment id is out of range [0, {count})")
-        groups: list[list[int]] = [[] for _ in range(int(count))]
-        for row, segment in enumerate(segments.tolist()):
-            groups[segment].append(row)
-        joined = (separator.join(column) for rows in groups for column in x[rows].T.tolist())
-        return [objects(joined, (len(groups), x.shape[1]))]
-
-    return join
+@host_kernel("strings.join_segments")
+def _join_segments(x: Array, segments: Array, count: Array, *, separator: bytes) -> Sequence[Array]:
+    if ((segments < 0) | (segments >= count)).any():
+        raise InputError(f"a segment id is out of range [0, {count})")
+    groups: list[list[int]] = [[] for _ in range(int(count))]
+    for row, segment in enumerate(segments.tolist()):
+        groups[segment].append(row)
+    joined = (separator.join(column) for rows in groups for column in x[rows].T.tolist())
+    return [objects(joined, (len(groups), x.shape[1]))]
 
 
 def _sparse_rows(split: Callable[[bytes], list[bytes]], x: Array) -> Sequence[Array]:
@@ -101,32 +95,26 @@ def _sparse_rows(split: Callable[[bytes], list[bytes]], x: Array) -> Sequence[Ar
     return [row_indices(np.array(lengths, np.int64)), values, extent(max(lengths, default=0))]
 
 
-@host_function("strings.split_any")
-def _split_any(skip_empty: bool) -> Kernel:
-    def split_any(x: Array, delimiter: Array) -> Sequence[Array]:
-        """Splits at each byte of the delimiter, or into bytes if it is empty."""
-        marks: bytes = delimiter.item()
-        table = bytes.maketrans(marks, marks[:1] * len(marks))
+@host_kernel("strings.split_any")
+def _split_any(x: Array, delimiter: Array, *, skip_empty: bool) -> Sequence[Array]:
+    """Splits at each byte of the delimiter, or into bytes if it is empty."""
+    marks: bytes = delimiter.item()
+    table = bytes.maketrans(marks, marks[:1] * len(marks))
 
-        def split(text: bytes) -> list[bytes]:
-            if not marks or not text:
-                return [_BYTES[code] for code in text]
-            parts = text.translate(table).split(marks[:1])
-            return [part for part in parts if part] if skip_empty else parts
+    def split(text: bytes) -> list[bytes]:
+        if not marks or not text:
+            return [_BYTES[code] for code in text]
+        parts = text.translate(table).split(marks[:1])
+        return [part for part in parts if part] if skip_empty else parts
 
-        return _sparse_rows(split, x)
-
-    return split_any
+    return _sparse_rows(split, x)
 
 
-@host_function("strings.split")
-def _split(limit: int) -> Kernel:
-    def split(x: Array, separator: Array) -> Sequence[Array]:
-        """Splits at a separator, or at runs of white space if it is empty."""
-        mark = separator.item() or None
-        return _sparse_rows(lambda text: _split_text(text, mark, limit), x)
-
-    return split
+@host_kernel("strings.split")
+def _split(x: Array, separator: Array, *, limit: int) -> Sequence[Array]:
+    """Splits at a separator, or at runs of white space if it is empty."""
+    mark = separator.item() or None
+    return _sparse_rows(lambda text: _split_text(text, mark, limit), x)
 
 
 def _split_text(text: bytes, mark: bytes | None, limit: int) -> list[bytes]:

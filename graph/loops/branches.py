@@ -7,13 +7,13 @@ from dataclasses import dataclass
 
 from .. import dtypes, kernels, sizes
 from ..builder import Builder, Results
-from ..emitter import ShapeError
+from ..constraints import ShapeError
 from ..ir import SIZES_DO_NOT_FIT, Constraint, Graph, Node, Value
 from ..rewrite import prune
 from ..sizes import Dim, Size
 
 _MAX_SEARCHED_NODES = 256
-_MAX_SLIGHT_ELEMENTS = 16
+_MAX_CHEAP_ELEMENTS = 16
 
 
 @dataclass
@@ -66,13 +66,13 @@ def trace(b: Builder, body: Callable[[], Results], guards_sizes: bool) -> Branch
     return Branch(checking(b, graph, local), bool(local))
 
 
-def _is_slight(node: Node) -> bool:
+def _is_cheap(node: Node) -> bool:
     """Whether a node costs less than a jump would."""
     return node.op in ("check", "size") or (
         node.op in kernels.COMPUTABLE
         and sizes.is_static(node.dims())
         and all(sizes.is_static(value.shape) for value in node.inputs[node.op == "slice" :])
-        and all(value.fixed_size <= _MAX_SLIGHT_ELEMENTS for value in node.outputs)
+        and all(value.fixed_size <= _MAX_CHEAP_ELEMENTS for value in node.outputs)
     )
 
 
@@ -120,7 +120,7 @@ def emit_cond(b: Builder, condition: Value, sides: Sequence[Branch]) -> Results:
         return prune(graph if binds else b.extend(graph, lambda: fitted))
 
     graphs = [finished(side.graph) for side in sides]
-    if not binds and all(_is_slight(node) for graph in graphs for node in graph.nodes):
+    if not binds and all(_is_cheap(node) for graph in graphs for node in graph.nodes):
         return _both(b, condition, graphs)
     types = [(value.dtype, shape) for value, shape in zip(values[0], shapes, strict=True)]
     names = tuple(map(str, binds))

@@ -1,6 +1,6 @@
-"""Compiles a counted loop that reads a value which it also lengthens, such as a cache of keys.
+"""Compiles a counted loop that reads a value which it also lengthens, such as a KV cache.
 
-The value lives in a buffer with room for all trips, and `padding.py` rewrites what reads it.
+The value lives in a buffer with room for all iterations, and `padding.py` rewrites what reads it.
 """
 
 from __future__ import annotations
@@ -15,7 +15,7 @@ from ..partition import needs_host
 from ..rewrite import prune, rewrite
 from ..sizes import Dim
 from . import padding
-from .padding import TRIP
+from .padding import ITERATION
 from .scans import Append
 
 
@@ -25,11 +25,13 @@ class Buffered:
 
     body: Graph
     first: list[Value]
-    shapes: list[sizes.Shape]  # those that the carries would have, in terms of `TRIP`
+    shapes: list[sizes.Shape]  # those that the carries would have, in terms of `ITERATION`
 
-    def results(self, b: Builder, last: Sequence[Value], trips: Dim) -> list[Value]:
-        """The last carries, without the room that these trips have left empty."""
-        shapes = [[sizes.substitute(dim, {TRIP: trips}) for dim in each] for each in self.shapes]
+    def results(self, b: Builder, last: Sequence[Value], iterations: Dim) -> list[Value]:
+        """The last carries, without the room that these iterations have left empty."""
+        shapes = [
+            [sizes.substitute(dim, {ITERATION: iterations}) for dim in each] for each in self.shapes
+        ]
         pairs = zip(last, shapes, strict=True)
         return [b.slice(x, [0] * x.rank, shape, in_bounds=True) for x, shape in pairs]
 
@@ -46,7 +48,7 @@ def buffered(
     growth: dict[str, Dim] = {}
     for place, append in appends.items():
         name, axis = str(body.inputs[1 + place].shape[append.axis]), append.axis
-        growth[name] = first[place].shape[axis] + append.part.shape[axis] * sizes.symbol(TRIP)
+        growth[name] = first[place].shape[axis] + append.part.shape[axis] * sizes.symbol(ITERATION)
     if not growth.keys().isdisjoint(sizes.symbols(growth.values())):
         return None
     body, last = rewrite(prune(body), symbols=growth), sizes.maximum(length, 1) - 1
@@ -58,7 +60,7 @@ def buffered(
     is_compiled = all(x.dtype in dtypes.COMPILED for x in first)
     if not is_compiled or any(map(needs_host, body.nodes)):
         return None
-    # Each of these is hardest to meet on the first trip, or else on the last that is made.
+    # Each of these is hardest to meet on the first iteration, or else on the last that is made.
     later = {each: gap for each, gap in gaps.items() if not padding.never_shrinks(gap)}
     if any(each.relation == "==" and padding.grows(gap) for each, gap in gaps.items()):
         return None
@@ -67,7 +69,7 @@ def buffered(
     b.drop_constraints(gaps)
     for each, gap in gaps.items():
         with b.origin(each.origin):
-            b.require(sizes.substitute(gap, {TRIP: 0}), each.relation, 0, each.reason)
+            b.require(sizes.substitute(gap, {ITERATION: 0}), each.relation, 0, each.reason)
 
     index, *carries = body.inputs
     padder, start, inputs = padding.Padder(b, index, last), list(first), list(carries)

@@ -1,4 +1,4 @@
-"""Recognises loops whose number of trips is known when they begin."""
+"""Recognises loops whose number of iterations is known when they begin."""
 
 from __future__ import annotations
 
@@ -15,20 +15,20 @@ from ..sizes import Dim
 
 @dataclass(frozen=True)
 class Counter:
-    """A carried integer that is `start + step * trip`."""
+    """A carried integer that is `start + step * iteration`."""
 
     start: Dim
     step: int
     dtype: str
 
-    def at(self, b: Builder, trip: Value) -> Value:
-        value = trip if self.step == 1 else b.mul(trip, self.step)
+    def at(self, b: Builder, iteration: Value) -> Value:
+        value = iteration if self.step == 1 else b.mul(iteration, self.step)
         return b.cast(value if self.start == 0 else b.add(value, self.start), self.dtype)
 
 
 @dataclass(frozen=True)
 class Limit:
-    """The loop goes on while `first + step * trip < sign * bound`, with a positive step."""
+    """The loop goes on while `first + step * iteration < sign * bound`, with a positive step."""
 
     first: Dim
     step: int
@@ -45,7 +45,7 @@ class Count:
     ends_early: bool  # whether the test also asks for something else
 
     def length(self, b: Builder) -> Dim | None:
-        """The most trips that the bounds among the sizes allow."""
+        """The most iterations that the bounds among the sizes allow."""
         lengths = [
             sizes.maximum(sizes.ceildiv(bound * each.sign - each.first, each.step), 0)
             for each in self.limits
@@ -54,26 +54,26 @@ class Count:
         distinct = [x for i, x in enumerate(lengths) if not any(b.same(x, y) for y in lengths[:i])]
         return reduce(sizes.minimum, distinct) if distinct else None
 
-    def trips(self, b: Builder, length: Dim) -> Value | None:
-        """The number of trips, if it depends on the data."""
+    def iterations(self, b: Builder, length: Dim) -> Value | None:
+        """The number of iterations, if it depends on the data."""
         limits = [each for each in self.limits if b.known_size(each.bound) is None]
         if not limits:
             return None
         for node in self.prelude:
             b.append(node)
-        trips = b.size(length)
+        iterations = b.size(length)
         for each in limits:
             bound = b.cast(each.bound, "int64")
             room = bound if each.sign > 0 else b.unary("neg", bound)
             room = room if each.step - 1 == each.first else b.add(room, each.step - 1 - each.first)
-            trips = b.minimum(trips, room if each.step == 1 else b.div(room, each.step))
-        return b.maximum(trips, 0)
+            iterations = b.minimum(iterations, room if each.step == 1 else b.div(room, each.step))
+        return b.maximum(iterations, 0)
 
 
 def find_counters(
     b: Builder, first: Sequence[object], before: Sequence[object], after: Sequence[object]
 ) -> dict[int, Counter]:
-    """Finds the carried integers to which each trip adds a constant, by their place."""
+    """Finds the carried integers to which each iteration adds a constant, by their place."""
     counters = {}
     for place, (initial, now, following) in enumerate(zip(first, before, after, strict=True)):
         if isinstance(initial, Value) and isinstance(following, Value) and following is not now:

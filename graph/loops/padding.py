@@ -1,6 +1,6 @@
-"""Rewrites a loop's body whose sizes grow with the trip, so that it has fixed ones and compiles.
+"""Gives fixed sizes to a loop's body whose sizes grow with each iteration, so that it compiles.
 
-Each such value gets the shape that it has on the last trip. Its real elements come first along
+Each such value gets the shape that it has on the last iteration. Its real elements come first along
 each axis, and the rest may hold anything, so whatever combines elements masks that rest first.
 """
 
@@ -17,22 +17,22 @@ from ..ir import Graph, Node, Value
 from ..kernels import identity
 from ..sizes import Atom, Dim, Shape
 
-# The symbol for the number of trips so far.
-TRIP = "trip"
+# The symbol for the number of iterations so far.
+ITERATION = "iteration"
 # In the real part of their results, these read only the real parts of their operands.
-_BLIND = primitives.ELEMENTWISE | {"broadcast", "transpose", "iota", "cumulate"}
+_NEEDS_NO_MASK = primitives.ELEMENTWISE | {"broadcast", "transpose", "iota", "cumulate"}
 
 
 def grows(*dims: Dim) -> bool:
-    return TRIP in sizes.symbols(dims)
+    return ITERATION in sizes.symbols(dims)
 
 
 def never_shrinks(dim: Dim) -> bool:
-    """Whether it is plain that a size is no smaller on a later trip."""
+    """Whether it is plain that a size is no smaller on a later iteration."""
 
     def holds(atoms: Sequence[Atom], factor: int) -> bool:
         calls = [atom for atom in atoms if not isinstance(atom, str)]
-        if TRIP not in atoms and not any(grows(call.left, call.right) for call in calls):
+        if ITERATION not in atoms and not any(grows(call.left, call.right) for call in calls):
             return True
         if factor < 0 or not calls:
             return factor > 0
@@ -60,13 +60,21 @@ def _can_pad(node: Node) -> bool:
     if node.op == "slice":
         starts, steps = node.attrs["starts"], node.attrs["steps"]
         axes = zip(starts, node.output.shape, node.inputs[0].shape, steps, strict=True)
-        # A window that grows must fit also on trips that are never made.
+        # A window that grows must fit also on iterations that are never made.
         return (not grows(*starts) or set(steps) == {1}) and all(
             step == 1 and not grows(start) and sizes.at_most(start + count, length)
             for start, count, length, step in axes
             if grows(count)
         )
-    return node.op in _BLIND | {"size", "reduce", "arg", "matmul", "concat", "gather", "check"}
+    return node.op in _NEEDS_NO_MASK | {
+        "size",
+        "reduce",
+        "arg",
+        "matmul",
+        "concat",
+        "gather",
+        "check",
+    }
 
 
 def can_pad(graph: Graph) -> bool:
@@ -74,16 +82,16 @@ def can_pad(graph: Graph) -> bool:
 
 
 class Padder:
-    """Adds the nodes of a body that `can_pad` to the open graph. `last` is the last trip."""
+    """Adds the nodes of a body that `can_pad` to the open graph. `last` is the last iteration."""
 
-    def __init__(self, b: Builder, trip: Value, last: Dim) -> None:
-        self._b, self._trip, self._last = b, trip, last
+    def __init__(self, b: Builder, iteration: Value, last: Dim) -> None:
+        self._b, self._iteration, self._last = b, iteration, last
         self.values: dict[Value, Value] = {}  # the padded one for each that grows
         # For some values, a longer one that begins with them, and that may be overwritten.
         self.buffers: dict[Value, Value] = {}
 
     def room(self, shape: Iterable[Dim]) -> Shape:
-        return tuple(sizes.substitute(dim, {TRIP: self._last}) for dim in shape)
+        return tuple(sizes.substitute(dim, {ITERATION: self._last}) for dim in shape)
 
     def add(self, nodes: Iterable[Node]) -> None:
         b = self._b
@@ -106,7 +114,7 @@ class Padder:
         return outputs
 
     def now(self, dim: Dim) -> Value:
-        """A size on this trip, as an int64 scalar."""
+        """A size on this iteration, as an int64 scalar."""
         b = self._b
         if not grows(dim):
             return b.size(dim)
@@ -119,7 +127,7 @@ class Padder:
     def _factor(self, atom: Atom) -> Value:
         b = self._b
         if isinstance(atom, str):
-            return self._trip if atom == TRIP else b.size(sizes.symbol(atom))
+            return self._iteration if atom == ITERATION else b.size(sizes.symbol(atom))
         left, right = self.now(atom.left), self.now(atom.right)
         if atom.function != "floordiv":
             return b.binary(atom.function, left, right)

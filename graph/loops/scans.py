@@ -11,7 +11,7 @@ from dataclasses import dataclass
 
 from ..builder import Builder, replaced
 from ..dtypes import zero
-from ..emitter import Linear
+from ..induction import Linear
 from ..ir import Graph, Node, Value, types_of
 from ..rewrite import prune
 from ..sizes import Dim, maximum
@@ -32,7 +32,7 @@ def _sequence(b: Builder, source: Value, axis: int, line: Linear, length: Dim, s
 
 
 def _reads(b: Builder, body: Graph, length: Dim, is_bounded: bool) -> dict[Node, Value]:
-    """The nodes that read one row of an outer value on each trip, each with all of its rows."""
+    """The nodes that read one row of an outer value per iteration, each with all of its rows."""
     outer, found = set(body.captures), {}
     for node in body.nodes:
         if node.op == "gather" and node.inputs[0] in outer and not node.inputs[1].rank:
@@ -52,7 +52,7 @@ def _is_zeros(b: Builder, value: Value) -> bool:
 def _writes(
     b: Builder, body: Graph, first: Sequence[Value], length: Dim, is_bounded: bool
 ) -> dict[int, tuple[Node, int]]:
-    """The carries that only get one row on each trip until all are set, and in which direction."""
+    """The carries that are only filled, one row per iteration, each with its direction."""
     uses = Counter([*(value for node in body.nodes for value in node.operands), *body.outputs])
     makers = {value: node for node in body.nodes for value in node.outputs}
     found = {}
@@ -79,7 +79,7 @@ def _writes(
 
 @dataclass(frozen=True)
 class Append:
-    """The tensor that each trip joins to the end of a carried value, and the axis."""
+    """The tensor that each iteration joins to the end of a carried value, and the axis."""
 
     part: Value
     axis: int
@@ -98,7 +98,7 @@ def emit_scan(
     first: Sequence[Value],
     appends: Mapping[int, Append],
     length: Dim,
-    trips: Value | None,
+    iterations: Value | None,
 ) -> list[Value]:
     """The last carries of `body(index, *carries) -> carries`. Those in `appends` only grow."""
     fixed = [place for place in range(len(first)) if place not in appends]
@@ -109,7 +109,7 @@ def emit_scan(
         return [*carries, *(append.part for append in appends.values())]
 
     graph = b.extend(Graph((body.inputs[0], *inputs), body.nodes, ()), outputs)
-    results = _emit(b, prune(graph), [first[place] for place in fixed], length, trips)
+    results = _emit(b, prune(graph), [first[place] for place in fixed], length, iterations)
     return _completed(b, first, appends, results)
 
 
@@ -121,9 +121,9 @@ def emit_until(
     appends: Mapping[int, Append],
     length: Dim,
 ) -> tuple[list[Value], Value]:
-    """As `emit_scan`, for a loop that `test` may end early. Also gives the number of trips.
+    """As `emit_scan`, for a loop that `test` may end early. Also gives the number of iterations.
 
-    A `while` fills room for all `length` trips, so it compiles. The host then cuts off the rest.
+    A `while` has room for all `length` iterations, so it compiles. The host cuts off the rest.
     """
     fixed = [place for place in range(len(first)) if place not in appends]
     parts, room = [append.part for append in appends.values()], maximum(length, 1)
@@ -152,10 +152,12 @@ def emit_until(
     types = types_of(start)
     step = prune(b.extend(step, outputs))
     _require_windows(b, step)
-    trips, *results = b.emit_many("while", start, types, test=opened(test), body=step, binds=())
-    count = b.bind_size(trips)
+    iterations, *results = b.emit_many(
+        "while", start, types, test=opened(test), body=step, binds=()
+    )
+    count = b.bind_size(iterations)
     results[len(fixed) :] = [b.slice_axis(rows, 0, 0, count) for rows in results[len(fixed) :]]
-    return _completed(b, first, appends, results), trips
+    return _completed(b, first, appends, results), iterations
 
 
 def _completed(
@@ -180,11 +182,11 @@ def _require_windows(b: Builder, body: Graph) -> None:
 
 
 def _emit(
-    b: Builder, body: Graph, first: Sequence[Value], length: Dim, trips: Value | None
+    b: Builder, body: Graph, first: Sequence[Value], length: Dim, iterations: Value | None
 ) -> list[Value]:
     """Runs `body(index, *carries) -> (*carries, *rows)`, and gives the carries and stacked rows."""
-    reads = _reads(b, body, length, trips is not None)
-    writes = _writes(b, body, first, length, trips is not None)
+    reads = _reads(b, body, length, iterations is not None)
+    writes = _writes(b, body, first, length, iterations is not None)
     kept = [place for place in range(len(first)) if place not in writes]
     gone = {*reads, *(node for node, _ in writes.values())}
     inputs = (body.inputs[0], *(body.inputs[1 + p] for p in kept), *(n.output for n in reads))
@@ -199,13 +201,13 @@ def _emit(
     stacks = [(row.dtype, (length, *row.shape)) for row in graph.outputs[len(kept) :]]
     results = b.emit_many(
         "scan",
-        [*([] if trips is None else [trips]), *carries, *reads.values()],
+        [*([] if iterations is None else [iterations]), *carries, *reads.values()],
         [*types_of(carries), *stacks],
         body=graph,
         length=length,
         carries=len(kept),
         reverse=False,
-        bounded=trips is not None,
+        bounded=iterations is not None,
     )
     final = dict(zip(kept, results, strict=False))
     for (place, (_, step)), rows in zip(writes.items(), results[len(kept) :], strict=False):

@@ -11,7 +11,7 @@ import numpy as np
 
 from .. import dtypes, sizes
 from ..builder import Builder, Operand
-from ..emitter import ShapeError
+from ..constraints import ShapeError
 from ..ir import Value
 from ..sizes import Dim
 

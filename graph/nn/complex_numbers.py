@@ -7,7 +7,7 @@ from dataclasses import dataclass
 
 from .. import dtypes
 from ..builder import Builder
-from ..emitter import ShapeError
+from ..constraints import ShapeError
 from ..ir import Value
 from ..sizes import Shape
 from .arithmetic import both, either, square

@@ -7,7 +7,7 @@ from collections.abc import Sequence
 
 from .. import sizes
 from ..builder import Builder
-from ..emitter import ShapeError
+from ..constraints import ShapeError
 from ..ir import Value
 from ..sizes import Dim
 from .shapes import along, move_axis

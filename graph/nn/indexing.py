@@ -8,7 +8,7 @@ from types import EllipsisType
 
 from .. import sizes
 from ..builder import Builder, axis_of, replaced
-from ..emitter import ShapeError
+from ..constraints import ShapeError
 from ..ir import Value
 from ..sizes import Dim
 from .shapes import along, flatten, move_axis

@@ -11,7 +11,7 @@ from collections.abc import Sequence
 
 from .. import dtypes, host, sizes
 from ..builder import Builder
-from ..emitter import ShapeError
+from ..constraints import ShapeError
 from ..ir import Value
 from ..sizes import Dim
 from .arithmetic import is_finite, wide

@@ -9,7 +9,7 @@ import numpy as np
 
 from .. import dtypes, sizes
 from ..builder import Builder, Step, axis_of
-from ..emitter import ShapeError
+from ..constraints import ShapeError
 from ..ir import Value
 from ..sizes import Dim, Size
 from .arithmetic import both, is_finite, square, wide, widened

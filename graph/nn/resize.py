@@ -10,7 +10,7 @@ from collections.abc import Callable, Sequence
 
 from .. import sizes
 from ..builder import Builder
-from ..emitter import ShapeError
+from ..constraints import ShapeError
 from ..ir import Value
 from ..sizes import Dim
 from .arithmetic import both, clamp, lerp, polynomial, square

@@ -9,7 +9,7 @@ from typing import Any
 
 from .. import dtypes, sizes
 from ..builder import Builder, Operand, axis_of, replaced
-from ..emitter import ShapeError
+from ..constraints import ShapeError
 from ..ir import Constraint, Value
 from ..sizes import Dim
 

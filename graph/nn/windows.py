@@ -14,7 +14,7 @@ from typing import TypedDict, Unpack
 
 from .. import dtypes, primitives, sizes
 from ..builder import Builder, Operand
-from ..emitter import ShapeError
+from ..constraints import ShapeError
 from ..ir import Value
 from ..kernels import identity
 from ..sizes import Dim

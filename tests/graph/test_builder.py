@@ -7,7 +7,7 @@ from cellmill.backends.reference.interpreter import Interpreter
 from cellmill.base.errors import InputError
 from cellmill.graph import kernels
 from cellmill.graph.builder import Builder
-from cellmill.graph.emitter import ShapeError
+from cellmill.graph.constraints import ShapeError
 from cellmill.graph.rewrite import prune
 
 

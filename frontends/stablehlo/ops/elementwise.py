@@ -17,8 +17,8 @@ from .symbolic import selected_size
 Formula = Callable[..., Value]
 
 
-def _repeated(b: Builder, x: Value) -> Value | None:
-    """What a broadcast repeats."""
+def _broadcast_source(b: Builder, x: Value) -> Value | None:
+    """The operand, if x is a broadcast."""
     node = b.producer(x)
     return node.inputs[0] if node and node.op == "broadcast" else None
 
@@ -30,14 +30,14 @@ def aligned(b: Builder, values: Sequence[Value]) -> list[Value]:
     compilers from fusing them.
     """
     shaped = [x for x in values if x.rank]
-    model = next((x for x in shaped if _repeated(b, x) is None), None)
+    model = next((x for x in shaped if _broadcast_source(b, x) is None), None)
     if model is None:
         return list(values)
 
     def fit(x: Value) -> Value:
         if not x.rank or x.shape == model.shape:
             return x
-        source, relabelled = _repeated(b, x), b.coerce(x, model.shape, "an elementwise op")
+        source, relabelled = _broadcast_source(b, x), b.coerce(x, model.shape, "an elementwise op")
         return relabelled if source is None else b.broadcast(source, model.shape)
 
     return list(map(fit, values))
@@ -97,7 +97,7 @@ formula("clamp")(lambda b, low, x, high: combine(b, "min", combine(b, "max", x, 
 @formula("subtract")
 def _subtract(b: Builder, x: Value, y: Value) -> Value:
     """A sum folds into the product before it, as the mean of a batch normalisation should."""
-    source, node = _repeated(b, y), b.producer(x)
+    source, node = _broadcast_source(b, y), b.producer(x)
     follows_product = node is not None and node.op in ("conv", "matmul", "add")
     if source and follows_product and x.dtype in dtypes.FLOATS and sizes.is_static(source.shape):
         return b.add(x, b.unary("neg", source))
@@ -129,7 +129,7 @@ def _power(op: HloOp) -> Value:
 
 
 def _may_be_zero(b: Builder, y: Value) -> bool:
-    known = b.constant_value(_repeated(b, y) or y)
+    known = b.constant_value(_broadcast_source(b, y) or y)
     return y.dtype not in dtypes.FLOATS and (known is None or not known.all())
 
 

@@ -11,7 +11,6 @@ from ....graph.ir import Value
 from ....graph.nn import shapes, windows
 from ....graph.nn.shapes import inverse, move_axis
 from ..op import HloOp, register
-from .shapes import transposed
 
 _MAX_WEIGHT_STEPS = 64
 _MAX_SPACE = 3
@@ -56,8 +55,8 @@ def _contract(
         [axis for axis in range(operand.rank) if axis not in (*shared, *gone)]
         for operand, shared, gone in zip((x, y), batch, summed, strict=True)
     )
-    x = transposed(b, x, [*batch[0], *rows, *summed[0]])
-    y = transposed(b, y, [*batch[1], *summed[1], *columns])
+    x = b.transpose(x, [*batch[0], *rows, *summed[0]])
+    y = b.transpose(y, [*batch[1], *summed[1], *columns])
     count, middle = len(batch[0]), len(batch[0]) + len(summed[0])
     leading, depth = x.shape[: count + len(rows)], x.shape[count + len(rows) :]
     y = b.coerce(y, [*leading[:count], *depth, *y.shape[middle:]], "a matrix product")
@@ -105,8 +104,8 @@ def convolution(op: HloOp) -> Value:
         for side in ("input", "output")
     )
     features = [numbers[f"kernel_{side}_feature_dimension"] for side in ("input", "output")]
-    x = transposed(b, x, source)
-    weights = transposed(b, weights, [*numbers["kernel_spatial_dimensions"], *features])
+    x = b.transpose(x, source)
+    weights = b.transpose(weights, [*numbers["kernel_spatial_dimensions"], *features])
     for axis, is_reversed in enumerate(op.attrs.get("window_reversal", ())):
         weights = b.reverse(weights, axis) if is_reversed else weights
     strides, spacings, dilations = (

@@ -9,7 +9,6 @@ from collections.abc import Sequence
 import numpy as np
 
 from ....graph import dtypes, sizes
-from ....graph.builder import Builder
 from ....graph.dtypes import Array
 from ....graph.ir import Value
 from ....graph.nn import shapes
@@ -62,17 +61,9 @@ def _identity(op: HloOp) -> Sequence[Tensor]:
     return op.inputs
 
 
-def transposed(b: Builder, x: Value, order: Sequence[int]) -> Value:
-    """A transpose, merged with one that comes just before it."""
-    node = b.producer(x)
-    if node and node.op == "transpose":
-        return b.transpose(node.inputs[0], [node.attrs["perm"][axis] for axis in order])
-    return b.transpose(x, order)
-
-
 @register("transpose", "permutation")
 def _transpose(op: HloOp) -> Value:
-    return transposed(op.b, op.value(0), op.attrs["permutation"])
+    return op.b.transpose(op.value(0), op.attrs["permutation"])
 
 
 @register("reshape dynamic_reshape")

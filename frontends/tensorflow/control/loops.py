@@ -1,4 +1,4 @@
-"""Converts loops to `scan` nodes if their trips can be counted, or else to `while` nodes.
+"""Converts loops to `scan` nodes if their iterations can be counted, or else to `while` nodes.
 
 TensorFlow carries everything through a loop and declares little. So the body is converted on trial,
 first as if nothing changed, and again with whatever did change as a carry, until the types settle.
@@ -10,7 +10,9 @@ from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
 
 from ....graph import sizes
-from ....graph.emitter import Linear, Mark, Type
+from ....graph.constraints import Mark
+from ....graph.emitter import Type
+from ....graph.induction import Linear
 from ....graph.ir import Graph, Value, types_of
 from ....graph.loops import caches, scans
 from ....graph.loops.branches import checking
@@ -27,10 +29,10 @@ from .branches import branch, misfit_among
 
 # From the loop's values to whether it goes on, or to the next values.
 LoopFunction = Callable[[Sequence[Item]], Sequence[Item]]
-# The length, during trials, of a loop whose trips only the data limits. It stays a `while`.
+# The length, during trials, of a loop whose iterations only the data limits. It stays a `while`.
 _UNBOUNDED = 1 << 62
-# The most trips for which a loop that may end early gets room beforehand.
-_MAX_RESERVED_TRIPS = 4096
+# The most iterations for which a loop that may end early gets room beforehand.
+_MAX_RESERVED_ITERATIONS = 4096
 
 
 @dataclass(frozen=True)
@@ -39,7 +41,7 @@ class _Counted:
 
     counters: Mapping[int, Counter]
     length: Dim
-    trips: Value | None
+    iterations: Value | None
     ends_early: bool  # whether the test may end it before the counters do
 
 
@@ -50,7 +52,7 @@ class _Trial:
     graph: Graph
     before: list[Item]
     after: list[Item]
-    binds: list[Size]  # the sizes that change from trip to trip
+    binds: list[Size]  # the sizes that change from iteration to iteration
     mark: Mark
     failures: int
 
@@ -78,15 +80,20 @@ class Loop:
         return sorted(self._changing.keys() - (counted.counters.keys() if counted else ()))
 
     def _around(
-        self, carries: Sequence[Value], counted: _Counted | None = None, trip: Value | None = None
+        self,
+        carries: Sequence[Value],
+        counted: _Counted | None = None,
+        iteration: Value | None = None,
     ) -> list[Item]:
         """All of the loop's items, given the values of those that are carried."""
         places = self._carried(counted)
         found = dict(
             zip(places, with_leaves([self._first[p] for p in places], carries), strict=True)
         )
-        if counted and trip:
-            found.update({p: counter.at(self._b, trip) for p, counter in counted.counters.items()})
+        if counted and iteration:
+            found.update(
+                {p: counter.at(self._b, iteration) for p, counter in counted.counters.items()}
+            )
         return [found.get(place, item) for place, item in enumerate(self._first)]
 
     def _try(
@@ -109,7 +116,7 @@ class Loop:
             if counted:
                 b.count_up(inputs[0], counted.length)
                 for (place, _), symbol in symbols.items():
-                    # A guess, which `_appends` verifies: the list gains one element on each trip.
+                    # A guess, which `_appends` verifies: each iteration adds one element.
                     if isinstance(first := self._first[place], TensorList):
                         b.equate(symbol, Linear(inputs[0], 1, first.length))
                 before.extend(self._around(inputs[1:], counted, inputs[0]))
@@ -150,7 +157,7 @@ class Loop:
     def _compare(
         self, trial: _Trial, changed: Mapping[int, tuple[Item, Item]], shapes: bool
     ) -> tuple[dict[int, Callable[[], Item]], bool]:
-        """Compares a trip's results with its inputs: repairs, and whether more sizes vary."""
+        """Compares an iteration's results with its inputs: repairs, and whether more sizes vary."""
         bound = trial.graph.binds | set(map(str, trial.binds))
         repairs, grew = {}, False
         for place, (old, new) in changed.items():
@@ -228,7 +235,7 @@ class Loop:
         return self._around(self._measured(last, body.binds))
 
     def _measured(self, last: Sequence[Value], binds: Sequence[Size]) -> Sequence[Value]:
-        """The results under new symbols, so that what follows demands nothing of earlier trips."""
+        """The results under new symbols, so that later constraints apply to the last sizes only."""
         if not binds:
             return last
         fresh = {str(old): self._b.new_symbol() for old in binds}
@@ -250,7 +257,7 @@ class Loop:
             return None
         length = count.length(b)
         length = _UNBOUNDED if length is None else length
-        return _Counted(counters, length, count.trips(b, length), count.ends_early)
+        return _Counted(counters, length, count.iterations(b, length), count.ends_early)
 
     def _as_counted(self) -> list[Item] | None:
         b, counted = self._b, self._find_count()
@@ -258,12 +265,12 @@ class Loop:
             return None
         known = set(self._changing)
         body = self._settle(counted)
-        if counted.trips is not None and body.binds:
-            # What grows needs a length, so the host counts the trips first.
+        if counted.iterations is not None and body.binds:
+            # What grows needs a length, so the host counts the iterations first.
             self._discard(body)
-            counted = replace(counted, length=b.bind_size(counted.trips), trips=None)
+            counted = replace(counted, length=b.bind_size(counted.iterations), iterations=None)
             body = self._settle(counted)
-        is_vast = isinstance(counted.length, int) and counted.length > _MAX_RESERVED_TRIPS
+        is_vast = isinstance(counted.length, int) and counted.length > _MAX_RESERVED_ITERATIONS
         is_plain_while = counted.ends_early and (is_vast or not body.binds)
         last = None
         if known == set(self._changing) and counted.length != _UNBOUNDED and not is_plain_while:
@@ -279,7 +286,7 @@ class Loop:
         step = Graph(body.graph.inputs, body.graph.nodes, tuple(following))
         appends: dict[int, scans.Append] = {}
         if body.binds:
-            # The test also runs once after the last trip.
+            # The test also runs once after the last iteration.
             trial = self._try(self._test, replace(counted, length=counted.length + 1), body.binds)
             verdict = tuple(leaves(trial.after[:1]))
             test = prune(Graph(trial.graph.inputs, trial.graph.nodes, verdict))
@@ -290,10 +297,10 @@ class Loop:
             if self._reads_what_grows(body, counted, appends):
                 return self._emit_buffered(body, counted, appends, test)
         if counted.ends_early:
-            last, trips = scans.emit_until(b, test, step, first, appends, counted.length)
-            return self._around(last, counted, trips)
-        last = scans.emit_scan(b, step, first, appends, counted.length, counted.trips)
-        return self._around(last, counted, counted.trips or b.size(counted.length))
+            last, iterations = scans.emit_until(b, test, step, first, appends, counted.length)
+            return self._around(last, counted, iterations)
+        last = scans.emit_scan(b, step, first, appends, counted.length, counted.iterations)
+        return self._around(last, counted, counted.iterations or b.size(counted.length))
 
     def _emit_buffered(
         self, body: _Trial, counted: _Counted, appends: Mapping[int, scans.Append], test: Graph
@@ -311,12 +318,12 @@ class Loop:
         for place in appends:
             inputs[1 + place] = Value(fixed.first[place].dtype, fixed.first[place].shape)
         test = replace(test, inputs=tuple(inputs))
-        last, trips = scans.emit_until(b, test, fixed.body, fixed.first, {}, length)
-        made = sizes.minimum(b.bind_size(trips), length)
-        return self._around(fixed.results(b, last, made), counted, trips)
+        last, iterations = scans.emit_until(b, test, fixed.body, fixed.first, {}, length)
+        made = sizes.minimum(b.bind_size(iterations), length)
+        return self._around(fixed.results(b, last, made), counted, iterations)
 
     def _appends(self, body: _Trial, counted: _Counted) -> dict[int, scans.Append] | None:
-        """The carries that grow, if each does so only at its end, and alike on every trip."""
+        """The carries that grow, if each does so only at its end, and alike on every iteration."""
         b, places = self._b, self._carried(counted)
         owners = [place for place in places for _ in leaves([self._first[place]])]
         following = leaves(body.after[place] for place in places)
@@ -350,7 +357,7 @@ def _uses_any(graph: Graph, symbols: Sequence[Size]) -> bool:
 def loop(
     tracer: Tracer, first: Sequence[Item], test: LoopFunction, body: LoopFunction
 ) -> Sequence[Item]:
-    """Runs a loop. What its body needs of the sizes is a guess, since it may make no trip."""
+    """Runs a loop. What its body needs of the sizes is a guess, since it may make no iteration."""
     b, state, failures = tracer.b, dict(tracer.state), len(tracer.failures)
     mark, last = b.mark(), list[Item]()
 

@@ -25,9 +25,9 @@ def _target_size(op: Op, index: int) -> list[Dim]:
 def _crop_positions(b: Builder, boxes: Value, axis: int, have: Dim, want: Dim) -> Value:
     start, end = (b.slice_axis(boxes, 1, axis + offset, 1) for offset in (0, 2))
     step = b.div(b.mul(b.sub(end, start), have - 1), sizes.maximum(want - 1, 1))
-    spread = b.add(b.mul(start, have - 1), b.mul(b.iota(want, "float32"), step))
+    spaced = b.add(b.mul(start, have - 1), b.mul(b.iota(want, "float32"), step))
     middle = b.mul(b.mul(b.add(start, end), 0.5), have - 1)
-    return b.select(b.eq(b.size(want), 1), middle, spread)
+    return b.select(b.eq(b.size(want), 1), middle, spaced)
 
 
 def _sampler(b: Builder, x: Value, images: Value) -> Callable[[Value, Value], Value]:

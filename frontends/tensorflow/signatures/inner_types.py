@@ -10,7 +10,7 @@ from ....formats.dtypes import type_named
 from ....protos import tensorflow_pb2 as pb
 from ..tf_graph import Ref, TfNode, parse_ref
 from .cuts import placeholders_before
-from .ranks import RankFinder, Reach
+from .ranks import RankFinder, Trial
 from .reader import placeholder_shape, recorded_shape
 from .records import GraphSignature, Input, Sizes
 
@@ -23,7 +23,7 @@ def fill_types(
     signature: pb.SignatureDef,
     meta_graph: pb.MetaGraphDef,
     nodes: Mapping[str, TfNode],
-    attempt: Callable[[GraphSignature], Reach],
+    attempt: Callable[[GraphSignature], Trial],
 ) -> None:
     """Completes the inputs that have no type."""
     for name, info in signature.inputs.items():
@@ -50,7 +50,7 @@ def _traced(
     ref: Ref,
     meta_graph: pb.MetaGraphDef,
     nodes: Mapping[str, TfNode],
-    attempt: Callable[[GraphSignature], Reach],
+    attempt: Callable[[GraphSignature], Trial],
 ) -> tuple[str, Sizes] | None:
     """What the ops before the cut would give, if they convert."""
     producer = meta_graph.graph_def.versions.producer

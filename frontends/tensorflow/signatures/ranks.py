@@ -18,7 +18,7 @@ _MAX_LISTED = 20
 
 
 @dataclass(frozen=True)
-class Reach:
+class Trial:
     """How far a signature converts. What depends on an input without a rank is left out."""
 
     problems: tuple[str, ...]
@@ -32,10 +32,10 @@ class Reach:
 
 class RankFinder:
     def __init__(
-        self, signature: GraphSignature, attempt: Callable[[GraphSignature], Reach]
+        self, signature: GraphSignature, attempt: Callable[[GraphSignature], Trial]
     ) -> None:
         self._signature, self._attempt = signature, attempt
-        self._trials: dict[tuple[object, ...], Reach] = {}
+        self._trials: dict[tuple[object, ...], Trial] = {}
         self.notes: list[str] = []
 
     def settled(self, seen: Mapping[str, int]) -> GraphSignature:
@@ -55,7 +55,7 @@ class RankFinder:
     def _open(self) -> list[str]:
         return [name for name, each in self._signature.inputs.items() if each.shape is None]
 
-    def _trial(self, signature: GraphSignature) -> Reach:
+    def _trial(self, signature: GraphSignature) -> Trial:
         key = tuple(each.shape for each in signature.inputs.values())
         if key not in self._trials:
             self._trials[key] = self._attempt(signature)

@@ -22,7 +22,7 @@ from .control.frames import structured
 from .items import Handle, Item, Missing
 from .library import Library
 from .resources import Resources
-from .signatures.ranks import Reach
+from .signatures.ranks import Trial
 from .signatures.records import GraphSignature, Input
 from .tf_graph import Body, LimitError, Ref, TfNode
 from .tracer import Tracer
@@ -38,7 +38,7 @@ class _Traced(NamedTuple):
     failed: list[Missing]
 
 
-class Cutter:
+class FunctionBuilder:
     def __init__(
         self,
         nodes: Mapping[str, TfNode],
@@ -91,7 +91,7 @@ class Cutter:
             if len(self._resources.assigned) == len(states):
                 return found
 
-    def trial(self, signature: GraphSignature) -> Reach:
+    def trial(self, signature: GraphSignature) -> Trial:
         """Converts a signature as far as it goes, and keeps nothing."""
         resources = self._resources
         assigned, warnings = dict(resources.assigned), dict(resources.warnings)
@@ -110,15 +110,15 @@ class Cutter:
             for x in traced.results
         ]
         problems = Missing(causes=tuple(reversed(traced.failed))).problems()
-        return Reach(tuple(problems), tuple(types), len(traced.b.finish([]).graph.nodes))
+        return Trial(tuple(problems), tuple(types), len(traced.b.finish([]).graph.nodes))
 
     def variables(self, functions: Mapping[str, Function]) -> dict[str, Variable]:
         used = {name for f in functions.values() for name in f.variables}
         return {name: v for name, v in self._resources.variables.items() if name in used}
 
     def _first_state(self, handle: Handle) -> Variable | Missing:
-        if handle in self._resources.spoiled:
-            return self._resources.spoiled[handle]
+        if handle in self._resources.failed:
+            return self._resources.failed[handle]
         try:
             variable, saved = self._resources.source(handle)
         except Refusal as refusal:
