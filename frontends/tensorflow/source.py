@@ -148,6 +148,7 @@ class SavedModelSource(CheckpointSource):
 
     def load(self) -> Loaded:
         from .cells import import_saved_model
+        from .signatures.elementwise import elementwise_signatures
 
         saved = self.saved
         assert saved is not None
@@ -157,7 +158,10 @@ class SavedModelSource(CheckpointSource):
             for name, path in self.files.items()
             if name.startswith("model/assets/")
         }
-        return Loaded(model, facts={"left_out": model.left_out} if model.left_out else {})
+        facts: dict[str, Any] = {"left_out": model.left_out}
+        if not self.options.inputs and not self.options.outputs:
+            facts["elementwise"] = elementwise_signatures(saved.meta_graph(self.options.tags))
+        return Loaded(model, facts={key: fact for key, fact in facts.items() if fact})
 
     def bind_weights(self, loaded: Loaded, used: dict[str, Variable]) -> dict[str, Variable]:
         from .retarget import check_constants
