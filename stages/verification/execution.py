@@ -128,7 +128,7 @@ def _run_samples(
     is_reference = not isinstance(exam.backend, Compiler)
     states: dict[str, AssignedVariables] = {}
     for place, sample in enumerate(exam.samples):
-        state = states.setdefault(sample.origin, AssignedVariables(bundle.variable))
+        state = states.setdefault(sample.kind, AssignedVariables(bundle.variable))
         plan, subject = bundle.functions[sample.function], f"signature {sample.function!r}"
         try:
             results = state.call(runners[sample.function], sample.inputs)

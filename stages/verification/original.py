@@ -83,7 +83,7 @@ class Original:
                 (s.function, dict(zip(plans[s.function].inputs, map(pack, s.inputs), strict=True)))
                 for s in group
             ]
-            for _, group in itertools.groupby(known, lambda s: has_state and s.origin)
+            for _, group in itertools.groupby(known, lambda s: has_state and s.kind)
         ]
         return thread.submit(self._process.ask, (self._settings, groups))
 

@@ -31,7 +31,7 @@ def _results(
     with fixed_draws(seed):
         for sample in samples:
             plan, results = bundle.functions[sample.function], {}
-            state = states.setdefault(sample.origin, AssignedVariables(bundle.variable))
+            state = states.setdefault(sample.kind, AssignedVariables(bundle.variable))
             with suppress(InputError):
                 outputs = state.call(runners[sample.function], sample.inputs)
                 names = [*plan.outputs, *(f"state {name}" for name in plan.states)]
@@ -83,8 +83,8 @@ def refuse_drawn(bundle: Bundle, samples: Sequence[Sample], drawn: Sequence[list
         if not bundle.functions[names[0]].draws:
             continue
         mine = [(s, found) for s, found in zip(samples, drawn, strict=True) if s.function in names]
-        cases = [each for each in mine if each[0].origin == "case"]
-        judged = cases or [each for each in mine if each[0].origin == "generated"] or mine
+        cases = [each for each in mine if each[0].kind == "case"]
+        judged = cases or [each for each in mine if each[0].kind == "generated"] or mine
         if not judged:
             problem = "no valid inputs were found to show that its results do not depend on them"
             raise _refusal(bundle, names[0], problem)

@@ -155,7 +155,7 @@ class Round:
     def _examine(
         self, backends: Sequence[Backend], samples: Sequence[Sample], original: Original
     ) -> None:
-        exams, cases = [], [each for each in samples if each.origin == "case"]  # they come first
+        exams, cases = [], [each for each in samples if each.kind == "case"]  # they come first
         for backend in backends:
             trials = self.truth.trials
             trials = _few_shapes(trials) if backend.compiles_each_shape else trials

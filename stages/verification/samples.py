@@ -33,9 +33,9 @@ _MOST_ELEMENTS = 1 << 19
 
 @dataclass(frozen=True)
 class Sample:
-    """One call of a function. Samples of one origin run in order and carry their state."""
+    """One call of a function. Samples of one kind run in order and carry their state."""
 
-    origin: Literal["case", "gate", "warm-up", "generated"]
+    kind: Literal["case", "gate", "warm-up", "generated"]
     label: str
     function: str
     inputs: list[Array]
@@ -45,7 +45,7 @@ class Sample:
     @property
     def is_real(self) -> bool:
         """Whether its inputs are like those to come. Warm-up requests are often made up."""
-        return self.origin in ("case", "gate")
+        return self.kind in ("case", "gate")
 
 
 def alike_functions(bundle: Bundle) -> list[list[str]]:

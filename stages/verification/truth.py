@@ -105,7 +105,7 @@ class Truth:
             try:
                 results = state.call(self.runners[sample.function], sample.inputs)
             except InputError as error:
-                if sample.origin == "gate":  # the gate itself says what is wrong with its data
+                if sample.kind == "gate":  # the gate itself says what is wrong with its data
                     continue
                 raise ConfigError(f"the model refuses {sample.label}: {error}") from error
             for cell, call, effects in self.log.calls:

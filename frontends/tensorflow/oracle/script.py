@@ -1,10 +1,13 @@
 """Runs a SavedModel in TensorFlow. It runs in a Python that may lack cellmill."""
 
 import importlib
+import os
 from typing import Any
 
 
 def warm_up(release: None = None) -> Any:
+    # On further threads, a sampling op starts elsewhere in its stream of random numbers.
+    os.environ["TF_NUM_INTRAOP_THREADS"] = "1"
     return importlib.import_module("tensorflow")
 
 

@@ -34,7 +34,7 @@ class Terms(NamedTuple):
     share: float  # of the generated values that are taken from these
 
 
-class _TermOrigin(NamedTuple):
+class _TermSource(NamedTuple):
     key: Key
     is_base64: bool = False
 
@@ -63,13 +63,13 @@ def _files(node: Node, constraints: Sequence[Constraint], is_base64: bool) -> li
     return [*map(base64.urlsafe_b64encode, files)] if is_base64 else files
 
 
-def _uses(graph: Graph) -> Iterator[tuple[_TermOrigin, Node]]:
+def _uses(graph: Graph) -> Iterator[tuple[_TermSource, Node]]:
     """Each lookup and decoder, with each source of its strings or integers."""
-    sources = {value: {_TermOrigin(place)} for place, value in enumerate(graph.inputs)}
+    sources = {value: {_TermSource(place)} for place, value in enumerate(graph.inputs)}
     for node in graph.walk():
         function = node.attrs.get("function")
         if function == PARSE:
-            sources.update((value, {_TermOrigin(key)}) for value, key in _parsed(node))
+            sources.update((value, {_TermSource(key)}) for value, key in _parsed(node))
         elif function == "tables.find" or function in DECODERS:
             operand = node.inputs[2 if function == "tables.find" else 0]
             yield from ((each, node) for each in sorted(sources.get(operand, ()), key=str))
@@ -78,7 +78,7 @@ def _uses(graph: Graph) -> Iterator[tuple[_TermOrigin, Node]]:
                 alike = (v for v in node.operands if _kind(v) == _kind(value))
                 found = {each for v in alike for each in sources.get(v, ())}
                 is_decoded = function == "codecs.from_base64"
-                sources[value] = {_TermOrigin(s.key, s.is_base64 or is_decoded) for s in found}
+                sources[value] = {_TermSource(s.key, s.is_base64 or is_decoded) for s in found}
 
 
 def terms_of(bundle: Bundle, plan: FunctionPlan) -> dict[Key, Terms]:
