@@ -6,7 +6,7 @@ import re
 
 _URL = re.compile(r"(\w+::)*[a-zA-Z][a-zA-Z0-9+.-]+://")
 # `user:password@`, even with a / or @ that should have been escaped, but not `host:80/a@b`.
-_PASSWORD = re.compile(r"(?<=://)[^\s/:\[]*:(?!\d+(?:[/\s?]|$))(?=\S)[^\n]*?@(?![^\s/]*@)")
+_PASSWORD = re.compile(r"(?<=://)[^\s/:\[]*:(?!\d+(?:[/\s?]|$)|:\w+://)(?=\S)[^\n]*?@(?![^\s/]*@)")
 # On the web a user name alone is a token. Elsewhere it is an account, or Azure's container.
 _TOKEN = re.compile(r"(https?://)[^\s/]+@", re.IGNORECASE)
 _QUERY = re.compile(r"(://[^\s?]*\?)\S*[^\s'\",.:)]")

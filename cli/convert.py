@@ -6,6 +6,7 @@ import atexit
 import gc
 import json
 import os
+import re
 from importlib import resources
 from importlib.util import find_spec
 from pathlib import Path
@@ -14,12 +15,15 @@ from typing import Any
 import click
 
 from ..base.errors import ConfigError, printable
-from ..formats.archive import SUFFIXES
-from ..pipeline.result import Result, StageResult, headline, verified_text
+from ..base.text import encoding_of
+from ..base.urls import is_url
+from ..formats.recognise import explain_foreign
+from ..pipeline.result import Result, summary
+from ..runtime.remote import RemotePath
 from .main import show_error
 
 _CONFIG_SUFFIXES = (".yaml", ".yml", ".json")
-_OTHER_MODEL_SUFFIXES = (*SUFFIXES, ".tflite", ".onnx")  # the last two get advice
+_UNTELLING = re.compile(r"\d*|saved_model(\.pb(txt)?)?|onnx")
 _COLOURS = {"published": "green", "withheld": "yellow", "refused": "red", "failed": "red"}
 
 
@@ -54,8 +58,8 @@ def command(
 ) -> None:
     """Convert, verify and publish models.
 
-    Give configs, or one MODEL with --output: a .keras or .h5 file, a SavedModel's folder, a frozen
-    .pb or a jax.export file.
+    Give configs, or one MODEL with --output: an .onnx, .keras or .h5 file, a SavedModel's folder, a
+    frozen .pb, a jax.export file, a folder of exports, or hf://OWNER/NAME.
     """
     if find_spec("pydantic") is None or find_spec("yaml") is None:
         raise ConfigError(
@@ -104,45 +108,47 @@ def _tune_process() -> None:
 
 def _config_for(target: str, output: str | None) -> str | dict[str, Any]:
     """A config file as it is, or a config made for a model."""
-    from ..frontends import table
+    from ..frontends.table import front_end_of
+    from ..pipeline.sources.exports import stem_of
 
-    path, model_suffixes = Path(target).expanduser(), table.SUFFIXES + _OTHER_MODEL_SUFFIXES
-    suffix = path.suffix.lower()
-    is_model = path.is_dir() or "://" in target or path.name.lower().endswith(model_suffixes)
-    if not is_model and suffix not in _CONFIG_SUFFIXES and path.is_file():
-        is_model = table.front_end_of(path) is not None  # known by its contents
-    if not is_model and (suffix in _CONFIG_SUFFIXES or path.is_file() or output is None):
+    path = Path(target).expanduser()
+    if is_url(target) or path.is_dir() or stem_of(path.name) != path.name:
+        is_model = True
+    elif path.suffix.lower() in _CONFIG_SUFFIXES:
+        is_model = False
+    elif path.is_file():  # known by its contents
+        is_model = bool(front_end_of(path) or explain_foreign(path) or _is_binary(path))
+    else:
+        is_model = output is not None
+    if not is_model:
         return target
     if output is None:
         raise click.UsageError(f"{printable(target)} is a model, not a config: add --output DIR")
-    path = path.absolute().resolve() if path.name in ("", "..") else path
-    name = path.absolute().parent.name if path.stem == "saved_model" and suffix else path.name
-    if not path.is_dir():
-        name = name.partition(".")[0]
-    return {"name": printable(name).lstrip(".") or "model", "source": {"saved_model": target}}
+    return {"name": _name_for(target), "source": target}
+
+
+def _is_binary(path: Path) -> bool:
+    with path.open("rb") as file:
+        head = file.read(4096)
+    return "\0" in head.decode(encoding_of(head), "replace")
+
+
+def _name_for(target: str) -> str:
+    """The last part of a model's path or URL that names it, and not its version or its format."""
+    from ..pipeline.sources.exports import stem_of
+
+    if is_url(target):
+        parts = re.sub(r"@[^/]*", "", str(RemotePath(target))).split("/")[2:]
+        parts = parts[:2] if target.startswith("hf://") else parts
+    else:
+        parts = os.path.abspath(os.path.expanduser(target)).split("/")
+    telling = (stem_of(part) for part in reversed(parts) if not _UNTELLING.fullmatch(part))
+    return printable(next(telling, "")).lstrip(".") or "model"
 
 
 def _summarise(result: Result, *, to_stderr: bool) -> None:
-    title = f"{printable(result['name'])}: {headline(result)}"
-    lines = [f"{stage['name']:<10} {_stage_text(stage, result)}" for stage in result["stages"]]
-    if result["verified"]:
-        lines.append(f"{'compared':<10} {verified_text(result['verified'])}")
-        if original := result["verified"]["original"]:
-            lines.append(f"{'original':<10} {original}")
-    lines += [f"{'note':<10} {note}" for note in result["notes"]]
-    lines += [f"{key:<10} {result.get(key)}" for key in ("bundle", "report") if result.get(key)]
-    text = click.style(title, fg=_COLOURS.get(result["status"]), bold=True)
-    text += "".join(f"\n  {printable(line)}" for line in lines)
+    title, *lines = summary(result)
+    text = "\n".join([click.style(title, fg=_COLOURS.get(result["status"]), bold=True), *lines])
     click.echo(text, err=to_stderr or bool(result["error"]))
     if result["error"]:
         show_error(result["error"])
-
-
-def _stage_text(stage: StageResult, result: Result) -> str:
-    if stage["off"]:
-        return "off"
-    if stage["reused"]:
-        return "reused"
-    if result["status"] != "planned":
-        return f"ran in {stage['seconds']:.2f} s"
-    return f"would run: {stage['reason']}"

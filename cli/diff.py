@@ -81,7 +81,7 @@ def command(a: str, b: str, tags: tuple[str, ...] | None, as_json: bool) -> None
     from ..bundle.diff import compare
     from ..frontends.tensorflow.description import join_lines
 
-    with local_source(a) as (first, a_origin), local_source(b) as (second, b_origin):
+    with local_source(a) as (first, a_shown), local_source(b) as (second, b_shown):
         report = compare(first, second, tags, _contents)
-    report["a"]["path"], report["b"]["path"] = a_origin, b_origin
+    report["a"]["path"], report["b"]["path"] = a_shown, b_shown
     click.echo(json.dumps(report) if as_json else join_lines(_lines(report)))

@@ -12,7 +12,7 @@ import click
 
 from ..backends.table import REFERENCE
 from ..base.errors import ConfigError, GateError, ModelError, VerificationError, printable
-from ..bundle.manifest import is_bundle
+from ..bundle.location import is_bundle
 from ..formats.saved_model.signatures import tensor_text
 from ..frontends.table import front_end_of, locate
 from ..frontends.tensorflow.description import describe_files, join_lines
@@ -78,7 +78,7 @@ def _describe_bundle(path: Path) -> dict[str, Any]:
 
     description = describe_bundle(model.locate(str(path)), check=True)
     for cell in description["cells"]:
-        del cell["nodes"], cell["outputs"]
+        del cell["layers"]
     return description
 
 
@@ -132,15 +132,15 @@ def _describe_source(
 @click.option("--check", is_flag=True, help="Try a whole conversion, and exit with 3 if it fails.")
 def command(path: str, tags: tuple[str, ...] | None, as_json: bool, check: bool) -> None:
     """Describe a bundle, model or checkpoint."""
-    with local_source(path) as (local, origin):
+    with local_source(path) as (local, shown_as):
         if is_bundle(local):
             description = _describe_bundle(local)
             lines = list(_bundle_lines(description))
             is_usable = True
         else:
-            description, lines = _describe_source(local, origin, tags, check)
+            description, lines = _describe_source(local, shown_as, tags, check)
             is_usable = description.get("conversion", {}).get("converts", False)
     click.echo(json.dumps(description) if as_json else join_lines(lines))
     if check and not is_usable:
         why = "" if "conversion" in description else ": a checkpoint holds only weights"
-        raise ModelError(printable(f"{origin}: does not convert{why}"))
+        raise ModelError(printable(f"{shown_as}: does not convert{why}"))

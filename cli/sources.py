@@ -3,14 +3,17 @@
 from __future__ import annotations
 
 import logging
+import os
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
 from ..base.urls import is_url
 from ..bundle.location import is_bundle
-from ..pipeline.sources.follow import Follower, naming
-from ..runtime.remote import RemotePath, fetch, holds_bundle
+from ..pipeline.sources.copies import naming, place_of
+from ..pipeline.sources.follow import Follower
+from ..pipeline.sources.hub import is_hub
+from ..runtime.remote import fetch, holds_bundle
 
 _log = logging.getLogger("cellmill")
 
@@ -18,18 +21,18 @@ _log = logging.getLogger("cellmill")
 @contextmanager
 def local_source(location: str) -> Iterator[tuple[Path, str]]:
     """A path on this machine, and its place as the user knows it. Errors name the latter."""
-    location = location.removeprefix("file://")
-    place = RemotePath(location.rstrip("/")) if is_url(location) else Path(location).expanduser()
+    location = os.path.expanduser(location.removeprefix("file://"))
+    place = place_of(location := location.rstrip("/") if is_url(location) else location)
     if isinstance(place, Path):
         if is_bundle(place):
             yield place, str(place)
             return
-    elif holds_bundle(place):
-        yield fetch(location), location
+    elif not is_hub(location) and holds_bundle(place):
+        yield fetch(location), str(place)
         return
     follower = Follower(has_model=False, has_checkpoint=False)
-    with naming(follower.originals):
-        local = follower.anything(place)
+    with naming(follower.copies.originals):
+        local = follower.anything(location)
         for note in follower.notes:
             _log.warning("%s", note)
-        yield local, follower.origin
+        yield local, follower.location

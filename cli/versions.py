@@ -95,13 +95,18 @@ def skip(output: str, date: str) -> None:
 
 @click.command()
 @_output
-@click.option("--keep", type=click.IntRange(min=0), required=True, help="The newest to keep.")
+@click.option("--keep", type=click.IntRange(min=0), required=True, help="How many to keep.")
 @click.option("--work", type=click.Path(path_type=Path), help="The config's work, if it has one.")
-def prune(output: str, keep: int, work: Path | None) -> None:
-    """Remove old versions, with their stage directories and reports."""
-    pruned = pruning.prune(output, keep, work)
-    click.echo(f"Removed versions: {', '.join(map(str, pruned.versions)) or 'none'}.")
+@click.option("--dry-run", is_flag=True, help="Say what would be removed, and remove nothing.")
+def prune(output: str, keep: int, work: Path | None, dry_run: bool) -> None:
+    """Remove old versions, with their stage directories and reports.
+
+    It keeps the current version and those that rollback would go back to.
+    """
+    pruned = pruning.prune(output, keep, work, dry_run=dry_run)
+    removed = "Would remove" if dry_run else "Removed"
+    click.echo(f"{removed} versions: {', '.join(map(str, pruned.versions)) or 'none'}.")
     if pruned.busy:
-        click.echo("A conversion is running, so every stage directory was kept.")
+        click.echo("A conversion is running, so every stage directory is kept.")
     else:
-        click.echo(f"Removed stage directories: {pruned.stages}.")
+        click.echo(f"{removed} stage directories: {pruned.stages}.")

@@ -6,6 +6,8 @@ import os
 import re
 from pathlib import Path
 
+from .export_advice import WEIGHTS_FILE, file_advice
+
 TABLE_MAGIC = (0xDB4775248B80FB57).to_bytes(8, "little")
 SAVED_MODEL_NAMES = ("saved_model.pb", "saved_model.pbtxt")
 WARMUP_FILE = "assets.extra/tf_serving_warmup_requests"
@@ -23,9 +25,7 @@ _NOT_GRAPHS = {
         "is the graph file of a SavedModel. Name it saved_model.pb (or .pbtxt), put it beside its "
         "variables folder, and give the folder that holds both"
     ),
-    rb"\x08[\x02-\x10][\x12\x3a]": (
-        "is an ONNX model. Give the TensorFlow model that it was made from"
-    ),
+    rb"\x08[\x02-\x10][\x12\x3a]": "is an ONNX model. Give it the suffix .onnx",
     rb"\n[\x80-\xff]{0,4}[\0-\x7f]\x12|\s*meta_info_def\b": (
         "is a MetaGraphDef, as in a checkpoint's .meta file. Freeze it, or export a SavedModel"
     ),
@@ -99,8 +99,8 @@ def explain_foreign(path: Path) -> str | None:
             f"{path}: is a chunked SavedModel (saved_model.cpb), which cellmill cannot read. "
             "Save it without experimental_image_format, with large constants as variables"
         )
-    files = sorted(path.glob("*"))[:_MAX_FOLDER_ENTRIES]
-    return next(filter(None, map(_explain_file, files)), None)
+    files = sorted(path.glob("*"), key=lambda file: (not WEIGHTS_FILE.fullmatch(file.name), file))
+    return next(filter(None, map(_explain_file, files[:_MAX_FOLDER_ENTRIES])), None)
 
 
 def explain_pointer(path: Path) -> str | None:
@@ -110,7 +110,7 @@ def explain_pointer(path: Path) -> str | None:
 
 
 def _explain_file(path: Path) -> str | None:
-    head = _read(path, len(_HDF5))
+    head = _read(path, _HEAD_BYTES)
     if head.startswith(_HDF5) or (head.startswith(_ZIP) and path.suffix.lower() == ".keras"):
         return f"{path}: is a Keras file. Give the file itself as source.model"
     if head[4:8] == b"TFL3":
@@ -118,6 +118,4 @@ def _explain_file(path: Path) -> str | None:
             f"{path}: is a TensorFlow Lite (.tflite) model, which cannot be turned back into a "
             "graph. Give the SavedModel that it was converted from"
         )
-    if head and path.suffix.lower() == ".onnx":
-        return f"{path}: is an ONNX model. Give the TensorFlow SavedModel that it was made from"
-    return explain_pointer(path)
+    return explain_pointer(path) or file_advice(path, head)

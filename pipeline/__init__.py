@@ -11,10 +11,10 @@ from ..base.lazy import lazy_names
 if TYPE_CHECKING:
     from .api import convert, convert_all
     from .result import Result
-    from .tasks import (
+    from .tasks.convert import Convert
+    from .tasks.stages import (
         CompileMyelin,
         CompileXla,
-        Convert,
         ConvertVariables,
         LoadMasterSpec,
         TransformComponents,
@@ -35,11 +35,11 @@ __all__ = [
 ]
 
 
-_HOMES = dict.fromkeys(__all__, ".tasks")
+_HOMES = dict.fromkeys(__all__, ".tasks.stages") | {"Convert": ".tasks.convert"}
 _HOMES |= {"convert": ".api", "convert_all": ".api", "Result": ".result"}
 __getattr__ = lazy_names(__name__, _HOMES)
 
 
 # `luigi --module cellmill.pipeline` needs the tasks registered. Others need not pay for Luigi.
 if "luigi" in sys.modules:
-    importlib.import_module(".tasks", __name__)
+    importlib.import_module(".tasks.convert", __name__)

@@ -11,8 +11,9 @@ from ..base.errors import CellmillError, ConfigError
 from ..base.failures import as_cellmill_error
 from ..base.isolation import ProcessDied, Worker
 from .config.reader import ConfigSource, Overrides, RawConfig, read_configs
-from .conversion import Conversion, Ending
+from .conversion import Conversion
 from .job import resolve_job
+from .journal import Ending
 from .progress import showing_progress
 from .result import Result, failed_result
 
@@ -111,7 +112,7 @@ def _start(
     job = resolve_job(raw, publish=publish)
     if job.output in outputs:
         raise ConfigError(
-            f"{raw.origin}: output: {job.output} is also the output of {outputs[job.output]}. "
+            f"{raw.file}: output: {job.output} is also the output of {outputs[job.output]}. "
             "Give each model its own"
         )
     outputs[job.output] = job.name
@@ -129,7 +130,7 @@ def _finish(conversion: Conversion) -> Ending:
         return conversion.finish(), None
     except (CellmillError, OSError) as cause:
         failure = _failure(conversion.job.name, cause)
-        return conversion.ending() or failure
+        return conversion.journal.ending() or failure
 
 
 def _result_of(conversion: Conversion) -> Result:

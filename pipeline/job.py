@@ -31,7 +31,8 @@ from .config.keys import METRICS, TENSOR_METRICS, Config
 from .config.reader import RawConfig
 from .publish.storage import work_folder
 from .publish.versions import Versions
-from .sources.follow import follow, local_copy
+from .sources.copies import Copies, place_of
+from .sources.follow import Choice, follow
 
 _CASE_SUFFIXES = (".npz", ".conllu")
 
@@ -43,8 +44,8 @@ class Job:
     name: str
     options: stage_options.Options
     source: Source
-    origin: str
-    originals: dict[Path, str]
+    source_location: str  # as its owner knows it, with no secret
+    originals: dict[Path, str]  # what each folder in the cache is a copy of
     notes: list[str]
     gate: stage_options.GateOptions
     gate_key: str
@@ -56,8 +57,8 @@ class Job:
     host: str  # this machine, if no other can see `work`
     publish: bool
     as_of: str  # a dated task's date
-    # If the source is the newest of several: the version that was current before it was chosen.
-    chosen_under: int | None
+    choice: Choice | None  # if the source is the newest of several
+    chosen_under: int | None  # the version that was current before it was chosen
 
     @property
     def stage_names(self) -> list[str]:
@@ -136,19 +137,24 @@ def resolve_job(raw: RawConfig, *, publish: bool = True, as_of: str = "") -> Job
         for i, use in enumerate(config.transform.transformers)
     ]
     user_stages = _user_stages(config, problems)
-    gate, gate_code, gate_files = _gate(config, problems)
+    copies = Copies()
+    gate, gate_code, gate_files = _gate(config, copies, problems)
     if not is_url(config.output) and Path(config.output).is_file():
         problems.append((("output",), f"{config.output} is a file; expected a folder"))
     raw.refuse(problems)
 
-    current = Versions(config.output).current() or 0
-    followed = follow(config.source, case_ranks(cases))
+    versions = Versions(config.output)
+    versions.store.require_atomic()
+    current = versions.current()
+    source, followed = follow(config.source, case_ranks(cases))
+    if current and followed.choice and followed.choice.unfinished:
+        _refuse_going_back(followed.choice, versions, current)
     work = work_folder(config.output, config.work)
-    assets = followed.source.assets
+    assets = source.assets
     if assets and work.resolve().is_relative_to(assets.resolve()):
         problem = f"{work} lies in the model's assets, which all enter the bundle; choose another"
         raw.refuse([(("work" if config.work else "output",), problem)])
-    files = [*followed.source.files.values(), *cases, *gate_files.values()]
+    files = [*source.files.values(), *cases, *gate_files.values()]
     for plugin in [*transformers, *user_stages.values()]:
         files += plugin.files.values()
     try:
@@ -158,18 +164,17 @@ def resolve_job(raw: RawConfig, *, publish: bool = True, as_of: str = "") -> Job
     gate_data = {name: inputs[path] for name, path in gate_files.items()}
     verify = config.verify
     options = stage_options.Options(
-        followed.source.options,
+        source.options,
         _compile_options(config),
         stage_options.TransformOptions(tuple(plugin.use for plugin in transformers)),
         stage_options.VerifyOptions(cases, verify.rtol, verify.atol, python, _examples(gate)),
     )
-    named = config.source.checkpoint or config.source.location
     return Job(
         name=config.name,
         options=options,
-        source=followed.source,
-        origin=followed.origin,
-        originals=followed.originals,
+        source=source,
+        source_location=followed.location,
+        originals=copies.originals | followed.copies.originals,
         notes=followed.notes,
         gate=gate,
         gate_key=json_digest(as_json([dataclasses.asdict(gate), gate_code, gate_data])),
@@ -181,8 +186,19 @@ def resolve_job(raw: RawConfig, *, publish: bool = True, as_of: str = "") -> Job
         host=os.uname().nodename if is_url(config.output) and not config.work else "",
         publish=publish,
         as_of=as_of,
-        chosen_under=None if followed.origin == named else current,
+        choice=followed.choice,
+        chosen_under=current,
     )
+
+
+def _refuse_going_back(choice: Choice, versions: Versions, current: int) -> None:
+    """An older export must not replace the current version while a newer one is being written."""
+    if choice.is_behind(live := versions.source_of(current)):
+        raise SourceNotReadyError(
+            f"{choice.folder}/{choice.unfinished[0]}: is unfinished, and {choice.name} is older "
+            f"than {live}, which is live. Version {current} stays current. Run again when it is "
+            "finished, or use 'cellmill rollback'"
+        )
 
 
 def _compile_options(config: Config) -> dict[str, CompileOptions]:
@@ -245,7 +261,7 @@ def _user_stages(config: Config, problems: Problems) -> dict[str, Plugin]:
 
 
 def _gate(
-    config: Config, problems: Problems
+    config: Config, copies: Copies, problems: Problems
 ) -> tuple[stage_options.GateOptions, list[Any], dict[str, Path]]:
     """The gate's options, the code that it runs, and the files that it reads."""
     code: list[Any] = [code_digest([*RUNNING, "stages.gate"])]
@@ -261,13 +277,12 @@ def _gate(
             problems += advice
         data = None
         with contextlib.suppress(FileNotFoundError):
-            data, _ = local_copy(metric.data)
+            data = copies.whole(place_of(metric.data))
         if data is None or not data.exists():
             problems.append(((*at, "data"), f"{metric.data} does not exist"))
             continue
         files |= dict(files_at(data, f"metrics/{index}"))
-        given = {key: value for key, value in metric if value is not None}
-        metrics.append(stage_options.MetricOptions(**{**given, "data": data}))
+        metrics.append(stage_options.MetricOptions(**{**dict(metric), "data": data}))
     for index, use in enumerate(config.gate.checks):
         plugin = check_plugin(use, "cellmill.gates", "check", ("gate", "checks", index), problems)
         code.append(plugin.code)

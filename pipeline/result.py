@@ -6,7 +6,7 @@ import math
 from collections.abc import Mapping
 from typing import Any, Literal, TypedDict
 
-from ..base.errors import CellmillError, GateError, VerificationError
+from ..base.errors import CellmillError, GateError, VerificationError, printable
 
 Status = Literal["published", "unchanged", "withheld", "planned", "refused", "failed"]
 
@@ -49,6 +49,7 @@ class Result(TypedDict):
     stages: list[StageResult]
     notes: list[str]
     verified: Verified | None
+    metrics: list[dict[str, Any]] | None  # as in the gate's report, if the gate was reached
 
 
 def headline(result: Mapping[str, Any]) -> str:
@@ -78,6 +79,36 @@ def verified_text(verified: Verified) -> str:
     )
 
 
+def summary(result: Result) -> list[str]:
+    """A result as lines for people, without its error."""
+    rows = [(stage["name"], _stage_text(stage, result["status"])) for stage in result["stages"]]
+    if verified := result["verified"]:
+        rows += [("compared", verified_text(verified)), ("original", verified["original"] or "")]
+    rows += [("gate", _metric_text(metric)) for metric in result["metrics"] or ()]
+    if result["metrics"] == []:
+        rows.append(("gate", "quality was not checked: the config has no gate.metrics"))
+    rows += [("note", note) for note in result["notes"]]
+    rows += [("bundle", result["bundle"] or ""), ("report", result["report"] or "")]
+    lines = [f"  {label:<10} {text}" for label, text in rows if text]
+    return list(map(printable, [f"{result['name']}: {headline(result)}", *lines]))
+
+
+def _stage_text(stage: StageResult, status: Status) -> str:
+    if stage["off"] or stage["reused"]:
+        return "off" if stage["off"] else "reused"
+    is_planned = status == "planned"
+    return f"would run: {stage['reason']}" if is_planned else f"ran in {stage['seconds']:.2f} s"
+
+
+def _metric_text(metric: Mapping[str, Any]) -> str:
+    value = "has no score" if metric["value"] is None else f"is {metric['value']:.4g}"
+    given = [key for key in ("current", "floor", "margin") if metric[key] is not None]
+    limits = ", ".join(f"{key} {metric[key]:.4g}" for key in given)
+    status = metric["status"] if {"floor", "margin"} & {*given} else "not gated"
+    text = f"{metric.get('title', metric['name'])} {value} on {metric['data']}: {status}"
+    return f"{text} ({limits})" if limits else text
+
+
 def new_result(name: str, status: Status) -> Result:
     return Result(
         name=name,
@@ -91,6 +122,7 @@ def new_result(name: str, status: Status) -> Result:
         stages=[],
         notes=[],
         verified=None,
+        metrics=None,
     )
 
 

@@ -21,9 +21,10 @@ from luigi.metrics import MetricsCollectors
 from ..base.errors import CellmillError, ConfigError
 from ..base.failures import as_cellmill_error
 from ..base.isolation import has_native_threads
-from .conversion import Conversion, Ending
+from .conversion import Conversion
+from .journal import Ending
 from .result import failed_result
-from .tasks import Convert
+from .tasks.convert import Convert
 
 _log = logging.getLogger("cellmill")
 _FIRST_PAUSE_SECONDS, _LONGEST_PAUSE_SECONDS = 0.5, 4.0
@@ -99,7 +100,7 @@ def _failed(conversion: Conversion, cause: Exception) -> Ending:
 
 def _ending(conversion: Conversion, is_stuck: bool) -> Ending | None:
     try:
-        if ending := conversion.ending():
+        if ending := conversion.journal.ending():
             return ending
         if result := conversion.settled():
             return result, None
@@ -148,7 +149,7 @@ def _work(due: Sequence[Conversion], workers: int, url: str | None) -> bool:
         worker.run()
     for conversion in due:
         disabled = scheduler.task_list("DISABLED", "", search=conversion.job.digest)
-        if disabled and not conversion.ending():
+        if disabled and not conversion.journal.ending():
             conversion.died(
                 f"the scheduler has disabled {min(disabled)} after failures. Re-enable it there"
             )

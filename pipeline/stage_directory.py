@@ -25,7 +25,7 @@ from ..stages.options import PluginUse
 from .config.extensions import Plugin
 from .job import Job, as_json
 from .publish import trimming
-from .sources.follow import naming
+from .sources.copies import naming
 from .workspace import Workspace
 
 STAGE_FILE = "stage.json"

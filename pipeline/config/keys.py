@@ -68,7 +68,7 @@ class TextConfig(Section):
 class SourceConfig(Section):
     """The trained model. Its locations may be paths or fsspec URLs."""
 
-    shorthand = "saved_model"
+    shorthand = "model"
 
     model: Location | None = Field(
         None, description="A model of any kind, an archive of one, or a folder of exports."

@@ -42,7 +42,7 @@ class RawConfig:
     """One model of a config, not yet checked, so that its faults do not stop the others."""
 
     name: str
-    origin: str
+    file: str  # for messages, perhaps with the line
     values: dict[str, Any]
 
     def check(self) -> Config:
@@ -66,7 +66,7 @@ class RawConfig:
         return ConfigError(listed("the config is not valid:", lines, _MOST_PROBLEMS))
 
     def _where(self, path: KeyPath) -> str:
-        where, value = self.origin, typing.cast(Any, self.values)
+        where, value = self.file, typing.cast(Any, self.values)
         for step in path:
             if isinstance(value, dict) and step in value:
                 where = getattr(next(key for key in value if key == step), "where", where)
@@ -79,20 +79,20 @@ class RawConfig:
 def read_configs(source: ConfigSource, overrides: Overrides = ()) -> list[RawConfig]:
     """The models of a config. Keys beside a `models:` list are defaults for each of them."""
     if isinstance(source, Mapping):
-        origin, stem, document = "the config", "model", source
+        file, stem, document = "the config", "model", source
     else:
         path = Path(os.path.expanduser(source))
-        origin, stem, document = str(path), path.stem.lstrip("."), read_yaml(path)
+        file, stem, document = str(path), path.stem.lstrip("."), read_yaml(path)
     if not isinstance(document, Mapping):
-        raise ConfigError(f"{origin}: expected keys and values, at least source and output")
+        raise ConfigError(f"{file}: expected keys and values, at least source and output")
     changes = _parse_overrides(overrides)
     shared = _tidy({key: value for key, value in document.items() if key != "models"}, Config)
     if "models" not in document:
         values = _apply(changes, {"name": stem} | shared)
-        return [RawConfig(str(values.get("name", stem)), origin, values)]
+        return [RawConfig(str(values.get("name", stem)), file, values)]
 
     models = document["models"]
-    where = getattr(next(key for key in document if key == "models"), "where", origin)
+    where = getattr(next(key for key in document if key == "models"), "where", file)
     if not models or not isinstance(models, list | tuple):
         raise ConfigError(f"{where}: models: expected a list, each item with a name and a source")
     raws: dict[str, RawConfig] = {}
@@ -100,7 +100,7 @@ def read_configs(source: ConfigSource, overrides: Overrides = ()) -> list[RawCon
         own = _tidy(model, Config)
         if not isinstance(own, dict) or not isinstance(name := own.get("name"), str):
             raise ConfigError(f"{where}: models: item {number} needs a name")
-        place = getattr(name, "where", origin)
+        place = getattr(name, "where", file)
         if name in raws:
             raise ConfigError(f"{place}: two models are named {name!r}; rename one")
         values = _apply(changes, _merge(shared, own))

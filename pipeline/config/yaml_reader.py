@@ -3,6 +3,9 @@
 The config's schema gives each value its type, so `no`, `010` and `1e-5` mean what the key needs.
 """
 
+# PyYAML's functions have no annotations.
+# mypy: disable-error-code="no-untyped-call"
+
 from __future__ import annotations
 
 import contextlib
@@ -15,7 +18,6 @@ import yaml
 
 from ...base.errors import ConfigError, listed
 from ...base.text import read_text
-from .yaml_loader import VARIABLE, Loader
 
 MAX_BYTES = 256 << 10
 MAX_DEPTH = 32
@@ -27,11 +29,40 @@ _TAGS = {
 _TOO_DEEP = f"nests deeper than the limit of {MAX_DEPTH}"
 _TAB_INDENT = re.compile(r"^[ -]*\t[ \t]*[^\s#]", re.MULTILINE)
 _SPACE_INDENT = re.compile(r"^( +)[^\s#]", re.MULTILINE)
+_INDENT = re.compile(r"^[ \t\xa0]*(?:-[ \t\xa0]+)*", re.MULTILINE)
+# Web pages put no-break spaces between a key and its value. Quoted ones stay.
+_GAP = re.compile(r"""("[^"\n]*"|'[^'\n]*')|(?<=[:,])\xa0+""")
+_VARIABLE = re.compile(r"(\$?)\$\{([^{}\n]*)\}")
+# The braces of ${VAR} would end a value inside [...] or {...}, so two noncharacters stand in.
+_HIDE, _SHOW = str.maketrans("{}", "\ufdd0\ufdd1"), str.maketrans("\ufdd0\ufdd1", "{}")
 _HINTS = {
+    "nesting": f"; it {_TOO_DEEP}",
     "alias": "; put a value that starts with * in quotes",
     "escape": "; write backslashes in single quotes, or use /",
     "mapping values": "; check the indentation, and quote a value that holds ': '",
 }
+
+
+class _Loader(yaml.composer.Composer, yaml.cyaml.CParser, yaml.resolver.BaseResolver):
+    """libyaml's parser, which takes tabs between values. Its composer would overflow the stack."""
+
+    def __init__(self, source: str) -> None:
+        yaml.cyaml.CParser.__init__(self, _VARIABLE.sub(lambda v: v[0].translate(_HIDE), source))
+        yaml.composer.Composer.__init__(self)
+        yaml.resolver.BaseResolver.__init__(self)
+
+    def compose_node(self, parent: Any, index: Any) -> Any:
+        """Sets an anchor once its value ends, so that a name may be reused and no cycle forms."""
+        event, anchor = self.peek_event(), None
+        if not isinstance(event, yaml.AliasEvent):
+            anchor, event.anchor = event.anchor, None
+        node = super().compose_node(parent, index)
+        if anchor and node:
+            self.anchors[anchor] = node
+        return node
+
+
+_Loader.add_implicit_resolver("tag:yaml.org,2002:null", re.compile("(~|null|Null|NULL|)$"), None)
 
 
 class Text(str):
@@ -61,16 +92,24 @@ def parse_yaml(source: str, where: str) -> Any:
 
 def _read(source: str, place: str, folder: Path) -> Any:
     """Reads a document, choosing the width of a tab from how the lines are indented."""
-    spaced = source.replace("\xa0", " ")
-    tab, indents = _TAB_INDENT.search(spaced), _SPACE_INDENT.findall(spaced)
+    source = _GAP.sub(lambda gap: gap[1] or " ", source)
+    source = _INDENT.sub(lambda indent: indent[0].replace("\xa0", " "), source)
+
+    def read(width: int) -> Any:
+        spaced = _INDENT.sub(lambda indent: indent[0].expandtabs(width), source)
+        return _ValueBuilder(spaced, place, folder).read()
+
+    with contextlib.suppress(ConfigError):  # valid YAML keeps its tabs, as in a block of text
+        return _ValueBuilder(source, place, folder).read()
+    tab, indents = _TAB_INDENT.search(source), _SPACE_INDENT.findall(source)
     if not tab or not indents:
         # Where every indent starts with a tab, one is a level, and so as wide as a list's "- ".
-        return _ValueBuilder(source, 2, place, folder).read()
+        return read(2)
     # Among spaces, a tab is one level to some editors and eight columns to others.
     readings = []
     for width in (min(map(len, indents)), 8):
         with contextlib.suppress(ConfigError):
-            readings.append(_ValueBuilder(source, width, place, folder).read())
+            readings.append(read(width))
     if not readings or readings[0] != readings[-1]:
         where = place.replace("{line}", str(source.count("\n", 0, tab.start()) + 1))
         raise ConfigError(
@@ -83,15 +122,15 @@ def _read(source: str, place: str, folder: Path) -> Any:
 class _ValueBuilder:
     """Turns PyYAML's nodes into dicts, lists and `Text`, within the limits on size and depth."""
 
-    def __init__(self, source: str, tab_width: int, place: str, folder: Path) -> None:
-        self._source, self._tab_width, self._place, self._folder = source, tab_width, place, folder
+    def __init__(self, source: str, place: str, folder: Path) -> None:
+        self._source, self._place, self._folder = source, place, folder
         self._values = 0
         self._problems: list[str] = []
 
     def read(self) -> Any:
         documents = []
         try:
-            loader: Any = Loader(self._source, self._tab_width)
+            loader: Any = _Loader(self._source)
             while loader.check_node():
                 start = loader.peek_event()
                 if (value := self._value(loader.get_node(), depth=0)) is not None:
@@ -104,10 +143,10 @@ class _ValueBuilder:
                 hint += f" (it began on line {cause.context_mark.line + 1})"
             raise ConfigError(f"{self._at(line)}: is not valid YAML: {problem}{hint}") from cause
         except yaml.reader.ReaderError as cause:
-            where = self._at(self._source.count("\n", 0, cause.position))
+            where = self._at(self._source.encode().count(b"\n", 0, cause.position))
             raise ConfigError(f"{where}: holds a control character; save it as UTF-8") from cause
         except RecursionError as cause:
-            raise ConfigError(f"{self._at(loader.line)}: {_TOO_DEEP}") from cause
+            raise ConfigError(f"{self._at(0)}: {_TOO_DEEP}") from cause
         if len(documents) > 1:
             where = self._where(documents[1][0])
             self._problems.append(f"{where}: a second document starts; use a `models:` list")
@@ -177,7 +216,8 @@ class _ValueBuilder:
                 unset.append(name)
             return os.environ.get(name) or default
 
-        text = placed(VARIABLE.sub(expand, node.value), self._where(node), self._folder)
+        value = _VARIABLE.sub(expand, node.value.translate(_SHOW))
+        text = placed(value, self._where(node), self._folder)
         if unset:
             name = unset[0]
             text.fault = f"${{{name}}} is not set; export it, or write ${{{name}:-default}}"

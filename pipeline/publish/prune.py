@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import itertools
 import re
 from dataclasses import dataclass
 from pathlib import Path
@@ -27,49 +28,64 @@ def using_version(number: int) -> str:
     return f"version-{number}"
 
 
-def prune(output: str, keep: int, work: Path | None = None) -> Pruned:
-    """Keeps the newest `keep` versions, the current one, and all that a conversion is using.
+def prune(output: str, keep: int, work: Path | None = None, *, dry_run: bool = False) -> Pruned:
+    """Removes all but `keep` versions, sparing the current one and those a conversion is using.
 
     It frees space before it writes anything, so that it works on a full disk.
     """
     versions, workspace = Versions(output), Workspace(work_folder(output, work))
     versions.require()
-    removed = _remove_versions(versions, workspace, keep)
+    if dry_run:
+        old = _surplus(versions, workspace, keep)
+        return Pruned(old, len(_unused_stages(versions, workspace, old)), bool(workspace.running()))
+    with versions.store.locked():
+        _remove_versions(versions, old := _surplus(versions, workspace, keep))
     with workspace.locked():
-        busy, records = bool(workspace.running()), versions.state().records
-        kept = [records[number] for number in versions.taken() if number in records]
-        needed = {key for record in kept for key in record.stages.values()}
-        unused = [
-            folder
-            for folder in workspace.stages.glob("*/*")
-            if not busy and _STAGE_KEY.fullmatch(folder.name) and folder.name not in needed
-        ]
+        busy, unused = bool(workspace.running()), _unused_stages(versions, workspace, old)
         for folder in unused:
             workspace.discard(folder)
     workspace.sweep()
     _forget_removed(versions)
     workspace.sweep()
-    return Pruned(removed, len(unused), busy)
+    return Pruned(old, len(unused), busy)
 
 
-def _remove_versions(versions: Versions, workspace: Workspace, keep: int) -> list[int]:
-    store = versions.store
-    with store.locked():
-        state, current, in_use = versions.state(), versions.current(), workspace.running()
-        numbers = [n for n in versions.numbers() if n in state.records or versions.provenance(n)]
-        numbers = versions.oldest_first(numbers, state)
-        old = [
-            number
-            for number in numbers[: max(0, len(numbers) - keep)]
-            if number != current and using_version(number) not in in_use
-        ]
-        abandoned = [n for n in versions.taken() if n not in numbers and store.is_abandoned(n)]
-        if old and max(old) > state.last:  # its run was killed before it could note the number
-            state.last = max(old)
-            versions.save(state)
-        for number in old + abandoned:
-            store.remove(f"versions/{number}")
-    return old
+def _surplus(versions: Versions, workspace: Workspace, keep: int) -> list[int]:
+    """The versions to remove.
+
+    The current one and those that rollbacks would reach come first in the count. Newer ones that
+    wait to be promoted are counted apart, and those that were rolled back come last.
+    """
+    state, current, in_use = versions.state(), versions.current(), workspace.running()
+    numbers = [n for n in versions.numbers() if n in state.records or versions.provenance(n)]
+    newest = versions.oldest_first(numbers, state)[::-1]
+    way_back = filter(versions.is_intact, reversed(state.way_back(current, numbers)))
+    line = [current] * (current in numbers) + list(itertools.islice(way_back, keep))
+    unheld = [n for n in newest if versions.provenance(n).get("source_digest") not in state.held]
+    waiting = [n for n in itertools.takewhile(lambda n: n != current, newest) if n in unheld]
+    kept = {current, *waiting[:keep], *list(dict.fromkeys([*line, *unheld, *newest]))[:keep]}
+    return [n for n in reversed(newest) if n not in kept and using_version(n) not in in_use]
+
+
+def _unused_stages(versions: Versions, workspace: Workspace, removed: list[int]) -> list[Path]:
+    if workspace.running():
+        return []
+    records = versions.state().records
+    kept = [records[n] for n in versions.taken() if n in records and n not in removed]
+    needed = {key for record in kept for key in record.stages.values()}
+    folders = workspace.stages.glob("*/*")
+    return [each for each in folders if _STAGE_KEY.fullmatch(each.name) and each.name not in needed]
+
+
+def _remove_versions(versions: Versions, old: list[int]) -> None:
+    """Removes these, and uploads that were given up. The caller has the lock."""
+    state, store = versions.state(), versions.store
+    abandoned = [n for n in versions.taken() if not versions.exists(n) and store.is_abandoned(n)]
+    if old and max(old) > state.last:  # its run was killed before it could note the number
+        state.last = max(old)
+        versions.save(state)
+    for number in old + abandoned:
+        store.remove(f"versions/{number}")
 
 
 def _forget_removed(versions: Versions) -> None:

@@ -12,9 +12,9 @@ from typing import Any
 
 from ...base.errors import GateError, listed
 from ...base.files import files_under, write_json
-from ...base.names import natural_order
 from ...bundle.manifest import MANIFEST, Manifest, check_files
 from ..job import Job
+from ..sources.copies import naming
 from ..stage_directory import STAGE_FILE, Completed, digest_in
 from ..workspace import Workspace
 from .prune import using_version
@@ -30,6 +30,7 @@ class Outcome:
     published: bool  # this run changed CURRENT
     withheld: str | None  # why the version is not current
     report: str  # relative to the output
+    gate: Any  # its report
     notes: tuple[str, ...] = ()
 
 
@@ -63,7 +64,7 @@ class Publication:
         is_due = number != current and not withheld
         if is_due or record.gate != self._job.gate_key or record.as_of < self._job.as_of:
             return None
-        return Outcome(number, False, withheld, record.report)
+        return Outcome(number, False, withheld, record.report, self._versions.gate_of(record))
 
     def _withheld(self, number: int, state: State, current: int | None) -> str | None:
         job = self._job
@@ -80,7 +81,8 @@ class Publication:
             return f"its source was rolled back or replaced by hand; {promote}"
         if self._is_late(state, current):
             return f"version {current} is for a later date; {promote}"
-        if job.chosen_under not in (None, current) and self._is_from_newer_export(current):
+        is_overtaken = job.chosen_under != current
+        if is_overtaken and job.choice and job.choice.is_behind(self._versions.source_of(current)):
             return f"version {current} came from a newer export during this run; {promote}"
         return None
 
@@ -100,11 +102,6 @@ class Publication:
             if each != number and versions.date_of(each, state) <= self._job.as_of
         )
         return next(filter(versions.exists, earlier), None)
-
-    def _is_from_newer_export(self, number: int) -> bool:
-        folder, _, ours = self._job.origin.rpartition("/")
-        other, _, theirs = str(self._versions.provenance(number).get("source")).rpartition("/")
-        return other == folder and natural_order(theirs) > natural_order(ours)
 
     def publish(self, write_report: Callable[[Outcome], None], report: str) -> Outcome:
         """Gates against whichever version is current at the moment of the switch."""
@@ -157,7 +154,7 @@ class Publication:
             compared = f"version {rival}" if rival else "none, since no earlier one is left"
             self._notes.append(f"this date is filled in late, so it was compared with {compared}")
         self._details["compared_with"] = rival
-        with self._job.unchanged():
+        with naming(self._job.originals), self._job.unchanged():
             live = self._versions.store.local_copy(rival) if rival else None
             result = check(candidate, live, self._job.gate, self._job.options.source.plugins)
         self._details["gate"] = result.report
@@ -172,7 +169,7 @@ class Publication:
         return {
             "name": self._job.name,
             "created": datetime.datetime.now(datetime.UTC).isoformat(timespec="seconds"),
-            "source": self._job.origin,
+            "source": self._job.source_location,
             "source_digest": self._job.source_digest,
             "stages": self._keys(),
             **({"as_of": self._job.as_of} if self._job.as_of else {}),
@@ -184,7 +181,9 @@ class Publication:
         published = number != current and not withheld
         if published:
             self._versions.switch(state, number)
-        return Outcome(number, published, withheld, report, tuple(self._notes))
+        return Outcome(
+            number, published, withheld, report, self._details["gate"], tuple(self._notes)
+        )
 
     def _record(self, number: int, report: str) -> None:
         """Notes the version in the output's state. Until then, later runs take it as unfinished."""

@@ -26,6 +26,7 @@ from .lease import Lease
 _log = logging.getLogger("cellmill")
 READ_ONLY = 0o444
 _ABANDONED_UPLOAD_SECONDS = 24 * 3600
+_ATOMIC = {"s3", "gs", "abfs"}  # their clients leave the condition to the server
 
 # The lock that this thread holds. A store is opened anew wherever one is needed.
 _leases: ContextVar[Lease] = ContextVar("lease")
@@ -44,6 +45,9 @@ class LocalStore:
     def __init__(self, root: Path) -> None:
         self.root = root
         self._workspace = Workspace(root)
+
+    def require_atomic(self) -> None:
+        """A local folder needs no check: it has `flock`."""
 
     def locked(self) -> contextlib.AbstractContextManager[None]:
         return self._workspace.locked()
@@ -102,6 +106,19 @@ class RemoteStore:
 
     def _version(self, number: int) -> RemotePath:
         return self.root / "versions" / str(number)
+
+    def require_atomic(self) -> None:
+        """Refuses a file system whose "create if absent" looks first and then writes.
+
+        That is fsspec's default. It passes the probe below, yet lets two runs take one number.
+        """
+        protocols = self.root.file_system()[0].protocol
+        if not _ATOMIC & ({protocols} if isinstance(protocols, str) else {*protocols}):
+            raise ConfigError(
+                f"{self.root}: this kind of store cannot create an object only if absent in one "
+                "atomic step, so two runs could take one version number. Publish to a folder, or "
+                "to s3://, gs:// or abfs://"
+            )
 
     @contextlib.contextmanager
     def locked(self) -> Iterator[None]:
@@ -180,6 +197,7 @@ def _require_exclusive_create(root: RemotePath) -> None:
 
     It is asked once in each process, since another machine may have another client.
     """
+    RemoteStore(root).require_atomic()
     for _ in range(2):
         try:
             (root / ".cellmill" / "probe").write_bytes(b"", only_if_absent=True)

@@ -16,6 +16,7 @@ from typing import Any
 
 from ...base.errors import ConfigError, FormatError
 from ...base.files import json_bytes
+from ...base.urls import redacted
 from ...bundle.location import CURRENT, number_in
 from ...bundle.manifest import MANIFEST, PROVENANCE
 from .storage import open_store
@@ -51,6 +52,12 @@ class State:
         """The versions that a rollback goes back through, the nearest last."""
         return self.live[: self.live.index(current)] if current in self.live else self.live
 
+    def way_back(self, current: int | None, numbers: list[int]) -> list[int]:
+        """The same among these versions. Without a state file, the numbers give the order."""
+        if not self.live:
+            return [number for number in numbers if number < (current or 0)]
+        return [number for number in self.before(current) if number in numbers]
+
     def skips(self, as_of: str) -> bool:
         """Whether a date or time has been given up on, by itself or with its whole day."""
         return as_of in self.dates or as_of.partition("T")[0] in self.dates
@@ -68,7 +75,7 @@ class Versions:
     """The versions and the state file of one output, local or remote."""
 
     def __init__(self, output: str) -> None:
-        self.output = output
+        self.output = redacted(output)
         self.store = open_store(output)
 
     def location(self, number: int) -> str:
@@ -160,6 +167,10 @@ class Versions:
     def provenance(self, number: int) -> dict[str, Any]:
         return self._read_object(f"versions/{number}/{PROVENANCE}")
 
+    def source_of(self, number: int) -> str:
+        """Where a version's model came from. Older releases stored a URL with its secrets."""
+        return redacted(str(self.provenance(number).get("source", "")))
+
     def is_intact(self, number: int) -> bool:
         try:
             self.store.check(number)
@@ -235,12 +246,7 @@ class Versions:
         with self.store.locked():
             state, current = self.state(), self.current()
             if number is None:
-                # Without a state file, the numbers give the order.
-                earlier = state.before(current) if state.live else numbers
-                earlier = [
-                    n for n in earlier if n in numbers and (state.live or n < (current or 0))
-                ]
-                if not earlier:
+                if not (earlier := state.way_back(current, numbers)):
                     raise ConfigError(
                         f"{self.output}: no earlier version is left that was current. "
                         "See 'cellmill versions', and name one"
@@ -301,10 +307,10 @@ class Versions:
             self.save(state)
         return as_of
 
-    def scores(self, record: Record | None) -> dict[str, float | None]:
-        """What the gate measured on a version, as its last report has it."""
+    def gate_of(self, record: Record | None) -> Any:
+        """What the gate found on a version, as its last report has it."""
         report = self._read_object(record.report.removesuffix(".html") + ".json") if record else {}
-        return scores_in(report.get("gate"))
+        return report.get("gate")
 
     def describe(self) -> list[dict[str, Any]]:
         state, current = self.state(), self.current()
@@ -319,10 +325,10 @@ class Versions:
                     "held": number != current and provenance.get("source_digest") in state.held,
                     "created": provenance.get("created"),
                     "date": self.date_of(number, state) or None,
-                    "source": provenance.get("source"),
+                    "source": redacted(provenance.get("source", "")) or None,
                     "bundle": self.location(number),
                     "report": record and f"{self.output}/{record.report}",
-                    "scores": self.scores(record),
+                    "scores": scores_in(self.gate_of(record)),
                 }
             )
         return rows

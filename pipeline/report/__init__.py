@@ -12,8 +12,6 @@ from ..publish.versions import Versions, scores_in
 from ..result import Result
 
 REPORT_FORMAT = 1
-MAX_NODES_DRAWN = 300  # for each cell
-MAX_CELLS_DRAWN = 20
 MAX_VERSIONS_PLOTTED = 20
 
 
@@ -28,7 +26,8 @@ def _history(
     numbers = versions.oldest_first([*state.records, *filter(None, [version])], state)
     order = [*numbers[-MAX_VERSIONS_PLOTTED:], *([None] if version is None else [])]
     scores = {
-        n: own if n in (None, version) else versions.scores(state.records[n or 0]) for n in order
+        n: own if n in (None, version) else scores_in(versions.gate_of(state.records[n or 0]))
+        for n in order
     }
     return {
         name: [(number, x) for number in order if (x := scores[number].get(name)) is not None]
@@ -38,26 +37,19 @@ def _history(
 
 def write_report(name: str, job: Job, result: Result, details: Mapping[str, Any]) -> None:
     """Writes the page `name`, and the JSON beside it. The caller has the output's lock."""
-    from .page import render  # a run that writes no report does not import Jinja
+    # A run that writes no report imports neither Jinja nor NumPy.
+    from ...bundle.describe import describe_bundle
+    from .page import render
 
-    model = dict(details.get("model") or {})
+    model = describe_bundle(details["bundle"]) if "bundle" in details else {}
+    model.pop("version", None)
     verification = details.get("verification") or model.pop("verification", None)
-    if model:
-        del model["version"]
-        model["cells"] = [
-            {
-                **cell,
-                "node_count": len(cell["nodes"]),
-                "nodes": cell["nodes"][: MAX_NODES_DRAWN if position < MAX_CELLS_DRAWN else 0],
-            }
-            for position, cell in enumerate(model["cells"])
-        ]
     versions = Versions(job.output)
     report = {
         "format_version": REPORT_FORMAT,
         **result,
         "finished": datetime.datetime.now(datetime.UTC).isoformat(timespec="seconds"),
-        "source": job.origin,
+        "source": job.source_location,
         "output": job.output,
         "compared_with": details.get("compared_with"),
         "gate": details.get("gate"),

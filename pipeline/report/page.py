@@ -9,13 +9,13 @@ from typing import Any
 import jinja2
 
 from ...base.errors import printable_lines
+from ...bundle.describe import FREE_SIZE
 from ...formats.saved_model.signatures import tensor_text
 from ..result import headline, verified_text
-from . import graph
 
 _TONES = {
     **dict.fromkeys(["published", "unchanged", "passed", "executed"], "good"),
-    **dict.fromkeys(["withheld", "waived", "not executed"], "warn"),
+    **dict.fromkeys(["withheld", "waived", "not gated", "not executed"], "warn"),
     **dict.fromkeys(["refused", "failed"], "bad"),
 }
 
@@ -59,11 +59,8 @@ def templates() -> jinja2.Environment:
         size=_size,
         tensor=tensor_text,
         tensors=_tensors,
-        shortened=graph.shortened,
     )
-    environment.globals.update(
-        tones=_TONES, lay_out=graph.lay_out, WIDTH=graph.WIDTH, HEIGHT=graph.HEIGHT
-    )
+    environment.globals.update(tones=_TONES, FREE_SIZE=FREE_SIZE)
     return environment
 
 

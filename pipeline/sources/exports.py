@@ -1,71 +1,127 @@
-"""Finds the exports in a trainer's folder, and tells a finished one from one being written."""
+"""Finds the exports in a trainer's folder, and the model in an export."""
 
 from __future__ import annotations
 
+import os
 import re
+from collections.abc import Collection, Iterable
 from pathlib import Path
 
-from ...base.errors import ConfigError
+from ...base.errors import ConfigError, FormatError, SourceNotReadyError
 from ...formats import archive
 from ...frontends import table
 from ...frontends.table import front_end_of
+from ...runtime.remote import RemotePath
+from .names import ExportOrder
+
+Place = Path | RemotePath
 
 CHECKPOINT_PART = re.compile(r"(\.index|\.meta|(\.data)?-\d+-of-\d+)$")
-# 42, v3, 1767225600, 2026-01-02, export_20260102T0300Z
-_EXPORT = re.compile(r"(?P<prefix>[^\W\d](?:[^\W\d]|[-.=])*)?(?P<number>\d+(?:[-_.:T ]+\d+)*)Z?")
-_TEMPORARY = re.compile(r"te?mp(?![a-z])|_", re.IGNORECASE)
-_DATE = re.compile(r"\d{4}[-_.]\d\d?[-_.]\d\d?(?!\d)")
+# A tokenizer, and the small files of transformers and sentence-transformers that go with it.
+TEXT_FILE = re.compile(
+    r"(tokenizer(_config)?|modules|config(_sentence_transformers)?|sentence_\w+_config"
+    r"|\d+_\w+/config)\.json"
+)
+_ONNX_NAMES = ("model.onnx", "onnx/model.onnx")
+_WEIGHTS_ALONE = re.compile(r"tf_model\.h5|.*\.weights\.h5")
+_TEMPORARY = re.compile(
+    r"(?i)^(te?mp(?![a-z])|_)|[-_.](te?mp|temporary|part|partial|incomplete|staging)(?![a-z])"
+)
+_SET_ASIDE = re.compile(r"(?i)\d[-_. (]+(old|bak|backup|copy|bad|broken|failed|rejected)(?![a-z])")
+_VARIANT = re.compile(r"(?i)[a-uw-z]\d.*\.onnx$")  # model_fp16.onnx, model_O3.onnx
+_LATEST = re.compile(rb'^model_checkpoint_path:\s*"(?:[^"]*/)?([^"/]+)"', re.MULTILINE)
 
 
 def is_model_name(name: str) -> bool:
     """Whether a file of this name would be a whole model, of any kind."""
-    return name.lower().endswith(table.SUFFIXES) and not CHECKPOINT_PART.search(name)
+    is_weights = CHECKPOINT_PART.search(name) or _WEIGHTS_ALONE.fullmatch(name)
+    return name.lower().endswith(table.SUFFIXES) and not is_weights
 
 
-def has_suffix(name: str) -> bool:
-    """Whether the name is that of a model's file or of an archive."""
-    return is_model_name(name) or name.lower().endswith(archive.SUFFIXES)
-
-
-def _parse(name: str) -> re.Match[str] | None:
-    suffixes = (*archive.SUFFIXES, *table.SUFFIXES) if has_suffix(name) else ()
+def stem_of(name: str) -> str:
+    """A name without the suffix of a model's file or of an archive, if it has one."""
+    suffixes = (*archive.SUFFIXES, *(table.SUFFIXES if is_model_name(name) else ()))
     length = max((len(each) for each in suffixes if name.lower().endswith(each)), default=0)
-    return _EXPORT.fullmatch(name[: len(name) - length])
+    return name[: len(name) - length]
 
 
-def is_export_name(name: str) -> bool:
-    return bool(_parse(name)) and not _TEMPORARY.match(name)
+def order_of(names: Iterable[str]) -> ExportOrder:
+    return ExportOrder({name: stem_of(name) for name in names})
 
 
-def newest_first(names: list[str], folder: str) -> list[str]:
-    """Exports by the number or date in their names. File times are lost in copying."""
-    matches = {name: match for name in sorted(names) if (match := _parse(name))}
-    kinds = {(m["prefix"], bool(_DATE.match(m["number"]))): name for name, m in matches.items()}
-    if len(kinds) > 1:
-        first, second, *_ = kinds.values()
-        raise ConfigError(
-            f"{folder}: cannot tell whether {first!r} or {second!r} is newer. "
-            "Name all exports in one way, or give one export as the source"
-        )
-    order = {name: [*map(int, re.findall(r"\d+", m["number"]))] for name, m in matches.items()}
-    return sorted(order, key=order.__getitem__, reverse=True)
+def is_temporary(name: str) -> bool:
+    return bool(_TEMPORARY.search(name))
 
 
-def model_in(export: Path) -> Path:
-    """The export itself, or its model's file if it is a folder that only holds one."""
-    if not export.is_dir() or was_begun(export) or front_end_of(export):
-        return export
-    files = [
-        path
-        for path in sorted(export.glob("[!.]*"))
-        if is_model_name(path.name) and not _TEMPORARY.match(path.name) and front_end_of(path)
-    ]
+def names_in(folder: Place) -> list[str]:
+    """The names in a folder, and those in its folder `onnx`."""
+    names = sorted(entry.name for entry in folder.iterdir() if not entry.name.startswith("."))
+    if "onnx" in names and (folder / "onnx").is_dir():
+        names += sorted(f"onnx/{entry.name}" for entry in (folder / "onnx").iterdir())
+    return names
+
+
+def originals_among(names: Collection[str]) -> list[str]:
+    """Leaves out `x.onnx` where the `x.keras` or the like that it was made from is there too."""
+    originals = {stem_of(name) for name in names if not name.endswith(".onnx")}
+    return [n for n in names if not n.endswith(".onnx") or stem_of(n) not in originals]
+
+
+def model_among(names: Iterable[str], folder: object) -> str | None:
+    """The model's file among a folder's, or None if there is none."""
+    near = (name for name in names if "/" not in name.removeprefix("onnx/"))
+    files = originals_among([n for n in near if is_model_name(n) and not is_temporary(n)])
+    if usual := [name for name in _ONNX_NAMES if name in files]:
+        files = [usual[0], *(name for name in files if not name.endswith(".onnx"))]
     if len(files) > 1:
         raise ConfigError(
-            f"{export}: cannot tell whether {files[0].name!r} or {files[1].name!r} is the model. "
+            f"{folder}: cannot tell whether {files[0]!r} or {files[1]!r} is the model. "
             "Keep one in the folder, or give one as the source"
         )
-    return files[0] if files else export
+    return files[0] if files else None
+
+
+def model_in(export: Place) -> Place:
+    """The export itself, or its model's file if it is a folder that only holds one."""
+    if not export.is_dir() or table.MARKERS & {*(names := names_in(export))}:
+        return export
+    if isinstance(export, RemotePath):  # only its files can tell a DRAGNN model's .pb from a graph
+        names = names if any(name.endswith((".onnx", ".keras", ".h5")) for name in names) else []
+    elif front_end_of(export):
+        return export
+    else:
+        names = [name for name in names if is_model_name(name) and front_end_of(export / name)]
+    return export / name if (name := model_among(names, export)) else export
+
+
+def exports_in(folder: Place) -> tuple[list[str], list[str]]:
+    """A folder's exports, and the models there that are passed over. A model's folder has none."""
+    names = names_in(folder)
+    if table.MARKERS & {*names}:
+        return [], []
+    if names and all(name.startswith(("temp-", "tmp")) for name in names):
+        raise SourceNotReadyError(f"{folder}: {min(names)} is still being written")
+    names = [name for name in names if not is_temporary(name)]
+    numbered = (name for name in names if "/" not in name and re.search(r"\d", stem_of(name)))
+    found = [name for name in numbered if stem_of(name) != name or (folder / name).is_dir()]
+    if {*_ONNX_NAMES} & {*names}:
+        found = [name for name in found if not _VARIANT.search(name)]
+    unnumbered = [name for name in names if is_model_name(name) and name not in found]
+    if "checkpoint" in names and (folder / "checkpoint").is_file():  # a training folder
+        found = [name for name in found if any((folder / name / m).exists() for m in table.MARKERS)]
+    elif (
+        unnumbered or "config.json" in names or (isinstance(folder, Path) and front_end_of(folder))
+    ):
+        # It may be one model, with its modules, logs or test data beside it.
+        found *= any(_holds_model(folder / name) for name in found)
+    aside = [name for name in found if _SET_ASIDE.search(name)]
+    return [name for name in found if name not in aside], [*aside, *unnumbered]
+
+
+def _holds_model(export: Place) -> bool:
+    if not export.is_dir() or not (names := names_in(export)):
+        return True
+    return any(n in table.MARKERS or (is_model_name(n) and not n.endswith(".pb")) for n in names)
 
 
 def was_begun(export: Path) -> bool:
@@ -82,7 +138,28 @@ def missing_part(export: Path, *, needs_weights: bool) -> str | None:
     return front_end.missing_part(export, needs_weights=needs_weights)
 
 
-def check_complete(export: Path) -> None:
-    """Raises `FormatError` if a file of an export is only partly there. This reads no weights."""
-    if front_end := front_end_of(export):
-        front_end.check_complete(export)
+def companions(model: Path) -> list[str]:
+    """The other files that a model's file names, such as ONNX's external data."""
+    try:
+        return list(getattr(front_end_of(model), "companions", lambda _: [])(model))
+    except FormatError:
+        return []  # whoever reads the model says what is wrong with it
+
+
+def latest_checkpoint(folder: RemotePath) -> str | None:
+    state = folder / "checkpoint"
+    match = _LATEST.search(state.read_bytes()) if state.is_file() else None
+    return os.fsdecode(match[1]) if match else None
+
+
+def worth_fetching(folder: RemotePath) -> list[str]:
+    """A folder's files, less a trainer's logs and its older checkpoints."""
+    latest = latest_checkpoint(folder)
+
+    def is_wanted(name: str) -> bool:
+        is_checkpoint = "/" not in name and CHECKPOINT_PART.search(name)
+        if latest and is_checkpoint and CHECKPOINT_PART.sub("", name) != latest:
+            return False
+        return not name.rpartition("/")[2].startswith("events.out.tfevents")
+
+    return list(filter(is_wanted, folder.sizes()))

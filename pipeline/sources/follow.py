@@ -2,120 +2,61 @@
 
 from __future__ import annotations
 
-import contextlib
+import dataclasses
 import datetime
 import glob
-import os
-import re
 import time
-from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field
-from pathlib import Path, PurePosixPath
+from pathlib import Path
 from typing import TYPE_CHECKING, Literal
 
-from ...base.digests import remembered_digest
-from ...base.errors import CellmillError, FormatError, SourceNotReadyError, listed
-from ...base.urls import is_url
-from ...formats.archive import SUFFIXES, unpack
+from ...base.errors import ConfigError, FormatError, ModelError, SourceNotReadyError, listed
 from ...formats.recognise import explain_foreign
 from ...frontends.interface import Source
 from ...frontends.options import CaseRanks, SourceOptions, TextOptions
-from ...frontends.table import MARKERS, locate
-from ...runtime.remote import RemotePath, cached, download_all
+from ...frontends.table import MARKERS, front_end_of, locate
 from . import exports
-from .exports import CHECKPOINT_PART
+from .copies import Copies, is_archive, naming, place_of
+from .exports import CHECKPOINT_PART, Place
+from .hub import is_hub
 
 if TYPE_CHECKING:  # a serving-only install has no pydantic
     from ..config.keys import SourceConfig, TextConfig
 
-Place = Path | RemotePath
-
-_LATEST = re.compile(rb'^model_checkpoint_path:\s*"(?:[^"]*/)?([^"/]+)"', re.MULTILINE)
+_MOST_NOTES = 5
 
 
-@dataclass
-class Followed:
-    """A source on this machine, and where it came from."""
+@dataclass(frozen=True)
+class Choice:
+    """The export or checkpoint that was picked in a folder of them."""
 
-    source: Source
-    origin: str  # the model's place, as its owner knows it
-    notes: list[str]
-    originals: dict[Path, str]  # what each folder in the cache is a copy of
+    folder: str
+    name: str
+    others: tuple[str, ...] = ()
+    unfinished: tuple[str, ...] = ()  # those that were skipped, or have temporary names
 
-
-@contextlib.contextmanager
-def naming(originals: Mapping[Path, str]) -> Iterator[None]:
-    """Makes errors name the user's archive or URL, and not its copy in the cache."""
-    try:
-        yield
-    except CellmillError as error:
-        for copy, original in reversed(list(originals.items())):
-            error.args = (str(error).replace(str(copy), original),)
-        raise
+    def is_behind(self, source: str) -> bool:
+        """Whether the source of some version is an export that may be newer than this one."""
+        if not source.startswith(f"{self.folder}/"):  # another machine may have another path
+            return bool({*self.unfinished} & {*source.split("/")[-2:]})
+        both = {self.name, source.removeprefix(f"{self.folder}/").partition("/")[0]}
+        return exports.order_of({*both, *self.others}).newest(both) != [self.name]
 
 
-def follow(config: SourceConfig, case_ranks: CaseRanks = ()) -> Followed:
+def follow(config: SourceConfig, case_ranks: CaseRanks = ()) -> tuple[Source, Follower]:
+    """The source on this machine, and the record of how it was found."""
     follower = Follower(bool(config.location), bool(config.checkpoint))
-    with naming(follower.originals):
-        return _follow(config, follower, case_ranks)
-
-
-def _follow(config: SourceConfig, follower: Follower, case_ranks: CaseRanks) -> Followed:
-    try:
-        model = follower.model(_place(config.location)) if config.location else None
-        checkpoint = follower.checkpoint(_place(config.checkpoint)) if config.checkpoint else None
-        master_spec = follower.spec(_place(config.master_spec)) if config.master_spec else None
-        options = SourceOptions(
-            model=model,
-            checkpoint=checkpoint,
-            master_spec=master_spec,
-            signatures=config.signatures,
-            tags=config.tags,
-            inputs=config.inputs,
-            outputs=config.outputs,
-            random=config.random,
-            shapes=config.shapes,
-            aliases=config.aliases,
-            columns=config.columns,
-            text=follower.text(config.text) if "text" in config.model_fields_set else None,
-            rename=config.rename,
-            plugins=config.plugins,
-            accept_stale_constants=config.accept_stale_constants,
-            resource_dirs=config.resource_dirs,
-            case_ranks=case_ranks,
-        )
-        source = locate(options)
-        if config.max_age:
-            follower.check_age(source, config.max_age)
-    except FileNotFoundError as cause:
-        problem = f"{cause.filename}: does not exist" if cause.filename else str(cause)
-        raise SourceNotReadyError(problem) from cause
-    if checkpoint and source.checkpoint and follower.copy_of(checkpoint) is None:
-        follower.origin = str(source.checkpoint)
-    return Followed(source, follower.origin, follower.notes, follower.originals)
-
-
-def local_copy(location: str) -> tuple[Path, dict[Path, str]]:
-    """A file or folder on this machine under its own name, and what the cache's copy is of."""
-    place, follower = _place(location), Follower(has_model=False, has_checkpoint=False)
-    if isinstance(place, Path):
-        return place, {}
-    files = [f"{place.name}/{name}" for name in place.sizes()] if place.is_dir() else [place.name]
-    copy = follower._download(place.parent, {name: place.parent / name for name in files})
-    return copy / place.name, follower.originals
-
-
-def _place(location: str) -> Place:
-    return RemotePath(location) if is_url(location) else Path(location)
+    with naming(follower.copies.originals):
+        try:
+            return follower.source(config, case_ranks), follower
+        except FileNotFoundError as cause:
+            problem = f"{cause.filename}: does not exist" if cause.filename else str(cause)
+            raise SourceNotReadyError(problem) from cause
 
 
 def _marks_its_folder(place: Place) -> bool:
     """Whether it is the main file of a model that is a folder."""
     return place.name in MARKERS and "." in place.name and place.is_file()
-
-
-def _is_archive(place: Place) -> bool:
-    return place.name.lower().endswith(SUFFIXES) and place.is_file()
 
 
 @dataclass
@@ -124,187 +65,164 @@ class Follower:
 
     has_model: bool  # whether the source names one
     has_checkpoint: bool
-    origin: str = ""
+    location: str = ""  # of the weights, as their owner knows it and with no secret
+    choice: Choice | None = None
     notes: list[str] = field(default_factory=list)
-    originals: dict[Path, str] = field(default_factory=dict)
-    # Each local copy with the files that it was made from, whose times tell the source's age.
-    copies: dict[Path, list[Place]] = field(default_factory=dict)
+    copies: Copies = field(default_factory=Copies)
 
-    def copy_of(self, path: Path) -> list[Place] | None:
-        return next((of for copy, of in self.copies.items() if path.is_relative_to(copy)), None)
+    def source(self, config: SourceConfig, case_ranks: CaseRanks) -> Source:
+        found = {
+            "model": config.location and self.model(config.location),
+            "checkpoint": config.checkpoint and self.checkpoint(place_of(config.checkpoint)),
+            "master_spec": config.master_spec and self._spec(place_of(config.master_spec)),
+            "text": self._text(config.text) if "text" in config.model_fields_set else None,
+            "case_ranks": case_ranks,
+        }
+        given = dict(config) | found
+        source = locate(
+            SourceOptions(
+                **{key.name: given[key.name] for key in dataclasses.fields(SourceOptions)}
+            )
+        )
+        if config.max_age:
+            self._check_age(source, config.max_age)
+        if config.checkpoint and source.checkpoint and not self.copies.holds(source.checkpoint):
+            self.location = str(source.checkpoint)
+        if not self.choice and self.location != (config.checkpoint or config.location):
+            self.choice = Choice(*self.location.rpartition("/")[::2])
+        return source
 
-    def anything(self, place: Place) -> Path:
+    def anything(self, location: str) -> Path:
         """A model or a checkpoint, to look at. One on this machine need not be finished."""
-        self.origin = str(place)
-        if _is_archive(place) or (place.is_dir() and self._exports(place)):
-            return self.model(place)
+        place = place_of(location)
+        self.location = str(place)
+        if is_hub(location) or is_archive(place):
+            return self.model(location)
         if isinstance(place, Path):
-            if not place.exists() and not glob.glob(f"{glob.escape(str(place))}[.-]*"):
+            if not place.exists() and not glob.glob(f"{glob.escape(location)}[.-]*"):
                 raise FormatError(f"{place}: does not exist")
-            return place
+            is_outer = place.is_dir() and (
+                exports.exports_in(place)[0] or exports.model_in(place) != place
+            )
+            return self.model(location) if is_outer else place
         is_model = place.is_dir() or _marks_its_folder(place) or exports.is_model_name(place.name)
-        return self.model(place) if is_model else self.checkpoint(place)
+        return self.model(location) if is_model else self.checkpoint(place)
 
-    def model(self, place: Place) -> Path:
-        if not place.exists():
+    def model(self, location: str) -> Path:
+        if is_hub(location):
+            local, self.location = self.copies.from_hub(location)
+            return local
+        if not (place := place_of(location)).exists():
             raise SourceNotReadyError(f"{place}: does not exist")
         if _marks_its_folder(place):
             place = place.parent
         if isinstance(place, Path) and place.is_dir():
             place = place.resolve()  # a link such as `latest` may move during the run
-        self.origin = str(place)
+        self.location = str(place)
         if not place.is_dir():
-            place = self._local(place)
-        if place.is_dir() and (names := self._exports(place)):
+            place = self.copies.model(place)
+        names, passed_over = exports.exports_in(place) if place.is_dir() else ([], [])
+        if names:
+            self._note([f"passed over {self.location}/{name}, by its name" for name in passed_over])
             return self._newest(place, names)
-        local = exports.model_in(place if isinstance(place, Path) else self._local(place))
+        local = self._local(place)
         problem = exports.missing_part(local, needs_weights=not self.has_checkpoint)
         if problem and exports.was_begun(local) and not explain_foreign(local):
-            raise SourceNotReadyError(f"{self.origin}: {problem}. Run again when it is finished")
+            raise SourceNotReadyError(f"{self.location}: {problem}. Run again when it is finished")
         return local
 
-    def _exports(self, folder: Place) -> list[str]:
-        """The exports in a folder, newest first, unless the folder is itself a model."""
-        entries = {entry.name: entry for entry in folder.iterdir()}
-        if entries.keys() & MARKERS:
-            return []
-        names = [
-            name
-            for name, entry in entries.items()
-            if exports.is_export_name(name) and (exports.has_suffix(name) or entry.is_dir())
-        ]
-        if "checkpoint" in entries and entries["checkpoint"].is_file():  # a training folder
-            names = [name for name in names if any((entries[name] / m).exists() for m in MARKERS)]
-        if not names and entries and all(name.startswith(("temp-", "tmp")) for name in entries):
-            raise SourceNotReadyError(f"{folder}: {min(entries)} is still being written")
-        return exports.newest_first(names, str(folder))
+    def _local(self, export: Place) -> Path:
+        """An export's model on this machine. An archive's folder may only hold the model, too."""
+        return Path(exports.model_in(self.copies.model(exports.model_in(export))))
+
+    def _note(self, notes: list[str]) -> None:
+        more = len(notes) - _MOST_NOTES
+        self.notes += notes[:_MOST_NOTES] + [f"and {more} more like that"] * (more > 0)
+
+    def _finished(self, export: Place) -> Path | str:
+        """An export's model, or else what is wrong with it."""
+        try:
+            local = self._local(export)
+            if problem := exports.missing_part(local, needs_weights=not self.has_checkpoint):
+                return problem
+            if front_end := front_end_of(local):
+                front_end.check_complete(local)
+        except (FormatError, SourceNotReadyError, FileNotFoundError) as error:
+            return f"is incomplete or damaged ({error})"
+        return local
 
     def _newest(self, folder: Place, names: list[str]) -> Path:
-        skipped: list[str] = []
-        for name in names:
-            try:
-                local = exports.model_in(self._local(folder / name))
-                problem = exports.missing_part(local, needs_weights=not self.has_checkpoint)
-                if not problem:
-                    exports.check_complete(local)
-            except (FormatError, SourceNotReadyError) as error:
-                problem = f"is incomplete or damaged ({error})"
-            if not problem:
-                self.notes += [f"skipped {reason}" for reason in skipped]
-                self.origin += f"/{name}"
-                return local
-            skipped.append(f"{self.origin}/{name}: {problem}")
-        raise SourceNotReadyError(listed(f"{self.origin}: has no finished export:", skipped))
+        order, left = exports.order_of(names), set(names)
+        models: dict[str, Path] = {}
+        skipped: dict[str, str] = {}
+        while left and (unseen := [name for name in order.newest(left) if name not in models]):
+            if isinstance(found := self._finished(folder / unseen[-1]), Path):
+                models[unseen[-1]] = found
+            else:
+                skipped[unseen[-1]] = f"{self.location}/{unseen[-1]}: {found}"
+                left.remove(unseen[-1])
+            if len({*map(exports.stem_of, models)}) > 1:
+                break
+        if not models:
+            places = (each for each in (folder / min(names), folder) if isinstance(each, Path))
+            if advice := next(filter(None, map(explain_foreign, places)), None):
+                raise ModelError(advice)
+            heading = f"{self.location}: has no finished export:"
+            raise SourceNotReadyError(listed(heading, skipped.values(), _MOST_NOTES))
+        name, *rivals = exports.originals_among(models)
+        if rivals:
+            raise ConfigError(
+                f"{self.location}: cannot tell whether {rivals[0]!r} or {name!r} is newer. Name "
+                "all exports in one way, such as 2026-01-31T0300, or give one export as the source"
+            )
+        self._note([f"skipped {reason}" for reason in skipped.values()])
+        temporary = filter(exports.is_temporary, exports.names_in(folder))
+        being_written = (name for name in temporary if any(map(str.isdigit, name)))
+        self.choice = Choice(self.location, name, tuple(names), (*skipped, *being_written))
+        self.location += f"/{name}"
+        return models[name]
 
     def checkpoint(self, place: Place) -> Path:
-        self.origin = str(place)
-        if _is_archive(place):
-            return self._local(place)
-        if isinstance(place, Path):
-            return place
+        self.location, self.choice = str(place), None
+        if isinstance(place, Path) or is_archive(place):
+            return self.copies.model(place)
         if place.name == "checkpoint" and place.is_file():
             place = place.parent
         if place.is_dir():
-            if not (self.has_model and (latest := _latest_checkpoint(place))):
-                return self._local(place)
+            if not (self.has_model and (latest := exports.latest_checkpoint(place))):
+                return self.copies.model(place)
             place = place / latest
-            self.origin = str(place)
+            self.location = str(place)
         prefix = CHECKPOINT_PART.sub("", place.name)
-        parts = {
-            entry.name: entry
-            for entry in place.parent.iterdir()
-            if CHECKPOINT_PART.sub("", entry.name) == prefix
-        }
-        if not parts:
+        names = (entry.name for entry in place.parent.iterdir())
+        if not (parts := [name for name in names if CHECKPOINT_PART.sub("", name) == prefix]):
             raise SourceNotReadyError(f"{place}: is no checkpoint yet. Check source.checkpoint")
-        return self._download(place.parent, parts) / prefix
+        return self.copies.download(place.parent, parts) / prefix
 
-    def spec(self, place: Place) -> Path:
+    def _spec(self, place: Place) -> Path:
         if isinstance(place, Path):
             return place
-        names = [
-            place.name,
-            *(f"resources/{name}" for name in (place.parent / "resources").sizes()),
-        ]
-        return (
-            self._download(place.parent, {name: place.parent / name for name in names}) / place.name
-        )
+        resources = (f"resources/{name}" for name in (place.parent / "resources").sizes())
+        return self.copies.download(place.parent, [place.name, *resources]) / place.name
 
-    def text(self, config: TextConfig) -> TextOptions | Literal["none"]:
-        if config.tokenizer == "none":
+    def _text(self, config: TextConfig) -> TextOptions | Literal["none"]:
+        if (location := config.tokenizer) == "none":
             return "none"
-        tokenizer = self._local(_place(config.tokenizer)) if config.tokenizer else None
+        tokenizer = None
+        if location and is_hub(location):
+            is_file = location.endswith(".json")
+            tokenizer, _ = self.copies.from_hub(location + "/tokenizer.json" * (not is_file))
+        elif location:
+            tokenizer = self.copies.model(place_of(location))
         return TextOptions(**{**dict(config), "tokenizer": tokenizer})
 
-    def _local(self, place: Place) -> Path:
-        """A file or folder on this machine, unpacked if it is an archive."""
-        if isinstance(place, Path):
-            return self._unpack(place, place) if _is_archive(place) else place
-        if place.is_dir():
-            return self._download(place, _worth_fetching(place))
-        local = self._download(place.parent, {place.name: place}) / place.name
-        return self._unpack(local, place) if _is_archive(local) else local
-
-    def _download(self, home: RemotePath, files: Mapping[str, RemotePath]) -> Path:
-        def revisions() -> dict[str, str | None]:
-            return {remote.url: remote.revision() for remote in files.values()}
-
-        def fill(folder: Path) -> None:
-            download_all(files, folder)
-            if any(
-                old and old != new
-                for old, new in zip(before.values(), revisions().values(), strict=True)
-            ):
-                raise SourceNotReadyError(f"{home}: changed while it was being read. Run again")
-
-        before = revisions()
-        # Exports side by side share a place in the cache, so that old ones are dropped.
-        copy = cached(str(home.parent), [home.url, before] if all(before.values()) else None, fill)
-        self.copies[copy], self.originals[copy] = list(files.values()), str(home)
-        return copy
-
-    def _unpack(self, archive: Path, original: Place) -> Path:
-        def fill(folder: Path) -> None:
-            (folder.parent / "unpacked").mkdir()
-            unpack(archive, folder.parent / "unpacked").replace(folder)
-
-        copy = cached(f"archives in {original.parent}", remembered_digest(archive), fill)
-        self.copies[copy], self.originals[copy] = [original], str(original)
-        return copy
-
-    def check_age(self, source: Source, max_age: float) -> None:
+    def _check_age(self, source: Source, max_age: float) -> None:
         """Refuses a source whose newest file of weights is older than `max_age` seconds."""
         files = (source.files_in("weights") or source.files).values()
-        originals = {place for path in files for place in self.copy_of(path) or [path]}
-        age = time.time() - max(
-            os.path.getmtime(place) if isinstance(place, Path) else place.modified()
-            for place in originals
-        )
+        age = time.time() - max(map(self.copies.written_at, files))
         if age > max_age:
+            spans = [datetime.timedelta(seconds=round(seconds)) for seconds in (age, max_age)]
             raise SourceNotReadyError(
-                f"{self.origin}: was written {_spoken(age)} ago, and source.max_age is "
-                f"{_spoken(max_age)}. Check that the trainer still runs"
+                f"{self.location}: was written {spans[0]} ago, and source.max_age is {spans[1]}. "
+                "Check that the trainer still runs"
             )
-
-
-def _spoken(seconds: float) -> str:
-    return str(datetime.timedelta(seconds=round(seconds)))
-
-
-def _latest_checkpoint(folder: RemotePath) -> str | None:
-    state = folder / "checkpoint"
-    match = _LATEST.search(state.read_bytes()) if state.is_file() else None
-    return os.fsdecode(match[1]) if match else None
-
-
-def _worth_fetching(folder: RemotePath) -> dict[str, RemotePath]:
-    """A folder's files, less a trainer's logs and its older checkpoints."""
-    latest = _latest_checkpoint(folder)
-
-    def is_wanted(name: str) -> bool:
-        is_checkpoint = "/" not in name and CHECKPOINT_PART.search(name)
-        if latest and is_checkpoint and CHECKPOINT_PART.sub("", name) != latest:
-            return False
-        return not PurePosixPath(name).name.startswith("events.out.tfevents")
-
-    return {name: folder / name for name in folder.sizes() if is_wanted(name)}

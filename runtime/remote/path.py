@@ -52,12 +52,12 @@ class RemotePath:
         return RemotePath(url + self.url.removeprefix(self._without_query))
 
     @property
-    def _is_web(self) -> bool:
+    def is_web(self) -> bool:
         return self.url.startswith(("http://", "https://"))
 
     @property
     def _without_query(self) -> str:
-        return self.url.partition("?")[0] if self._is_web else self.url
+        return self.url.partition("?")[0] if self.is_web else self.url
 
     @property
     def name(self) -> str:
@@ -73,7 +73,7 @@ class RemotePath:
         try:
             import fsspec
 
-            options = _web_options(protocol) if self._is_web else {}
+            options = _web_options(protocol) if self.is_web else {}
             system, path = fsspec.url_to_fs(self.url, **options)
         except (ImportError, ValueError) as cause:
             module = _MODULES.get(protocol) if isinstance(cause, ImportError) else None
@@ -153,7 +153,7 @@ class RemotePath:
     def modified(self) -> float:
         if written := written_at(self._info()):
             return written
-        if self._is_web:
+        if self.is_web:
             raise OSError(errno.ENOTSUP, "has no age: the server sends no Last-Modified", str(self))
         return self._ask(lambda system, path: float(system.modified(path).timestamp()))
 

@@ -97,15 +97,15 @@ def test_dragnn_cells_name_their_component_with_its_channels_and_layers(out):
     off = {"components": "none"}
     result = convert({"source": str(TAGGER), "output": str(out), "myelin": off, "xla": off})
     cells = describe_bundle(Path(result["bundle"]))["cells"]
-    layers = {node["layer"] for cell in cells for node in cell["nodes"] if node["op"] != "input"}
+    layers = {layer for cell in cells for layer in cell["layers"]}
     assert {"rnn/words", "rnn/lstm_h", "tagger/layer_0", "tagger/logits"} <= layers
     assert {layer.split("/")[0] for layer in layers} == {"rnn", "tagger"}
 
 
 def test_a_description_names_the_layers(layered):
     (cell,) = describe_bundle(layered)["cells"]
-    products = [(n["layer"], n["label"]) for n in cell["nodes"] if n["op"] == "matmul"]
-    assert products == [("hidden", "hidden: matmul"), ("head", "head: matmul")]
+    assert {"hidden", "head"} <= cell["layers"].keys()
+    assert sum(cell["layers"].values()) == pytest.approx(1)
 
 
 def test_a_renamed_layer_compiles_nothing(tmp_path, out):

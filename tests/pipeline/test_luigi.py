@@ -10,7 +10,7 @@ import urllib.request
 
 import pytest
 from commands import cellmill, finish, luigi, results, server, start, start_cellmill
-from conversions import STAGES, debris, export, numbers, ran, seed_of, snapshot, write_config
+from conversions import INPUT, STAGES, debris, export, numbers, ran, seed_of, snapshot, write_config
 from shared_data import ROOT
 
 from cellmill.runtime import load
@@ -48,6 +48,22 @@ def test_a_stage_runs_by_itself(config, out):
     assert sorted(stage.name for stage in out.glob("stages/*")) == ["load", "myelin"]
     assert "5 ran successfully" in luigi(*MODULE, "cellmill.Convert", "--config", config).stderr
     assert (seed_of(out), debris(out)) == (1, [])
+
+
+def test_a_run_ends_with_its_version_and_report_or_one_refusal(config, out):
+    def ending(*more, code=0):
+        said = luigi(*MODULE, "cellmill.Convert", "--config", config, *more, code=code).stderr
+        assert "Traceback" not in said
+        return said, said.rpartition("Luigi Execution Summary =====")[2].strip()
+
+    for workers, headline in [(2, "published version 1"), (1, "version 1 stays current")]:
+        _, last = ending("--workers", workers)
+        (report,) = out.glob("reports/*.html")
+        assert last.startswith(f"model: {headline}") and last.endswith(str(report))
+    rename = json.dumps([f"source.aliases.{INPUT}=x"])
+    said, last = ending("--overrides", rename, "--workers", 2, code=1)
+    assert last.startswith("model: refused") and "reports/" in last
+    assert said.count("the gate refused") == last.count("the gate refused") == 1
 
 
 @pytest.mark.parametrize(

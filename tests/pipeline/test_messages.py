@@ -13,7 +13,7 @@ from flat_models import FlatModel
 from cellmill.backends.table import MYELIN
 from cellmill.base import isolation
 from cellmill.base.errors import CellmillError
-from cellmill.frontends.tensorflow import registry
+from cellmill.graph.extensions import TENSORFLOW_OPS
 from cellmill.pipeline import convert, convert_all, progress
 from cellmill.stages import compile as compile_stage
 from cellmill.stages.catalog import Stage
@@ -98,7 +98,7 @@ def test_an_exception_in_an_op_names_its_plugin_node_and_model(tmp_path, monkeyp
         "from cellmill.graph import register_op\nregister_op('Faulty')(lambda op: {}['key'])"
     )
     monkeypatch.syspath_prepend(tmp_path)
-    monkeypatch.setattr(registry, "_ENTRIES", dict(registry.registered_ops()))
+    monkeypatch.setattr(TENSORFLOW_OPS, "entries", {})
     flat = FlatModel()
     flat.input("x", [None, 3])
     flat.op("Faulty", "x", name="the_node")

@@ -69,7 +69,7 @@ def read(tmp_path):
 )
 def test_ordinary_variants_read_alike(read, tmp_path, variant):
     config = read(variant)
-    assert config.source.saved_model == str(tmp_path / "models" / "tagger")
+    assert config.source.location == str(tmp_path / "models" / "tagger")
     assert (config.myelin.components, config.myelin.weights) == (("a", "b"), "float16")
     assert (config.name, config.verify.rtol, config.xla.components) == ("tagger", 1e-5, "all")
 
@@ -292,7 +292,7 @@ def test_an_output_among_the_models_assets_is_refused(model):
         ("a\tb-\xa0c\t# comment", "a\tb-\xa0c"),
         ("[a\tb,\tc]", ["a\tb", "c"]),
         ("\ue000a\ue001", "\ue000a\ue001"),
-        ("|\n@@a:\tb\n@@\tc\n@@\xa0d\n", "a:\tb\n\tc\n\xa0d\n"),
+        ("|\n@@a:\tb\n@@c\xa0d\n", "a:\tb\nc\xa0d\n"),
         (">-\n@@a\tb\n@@c\n", "a\tb c"),
     ],
 )
@@ -301,9 +301,9 @@ def test_no_value_loses_its_tabs_or_no_break_spaces(indent, written, value):
     assert parse_yaml(text, "here") == {"outer": {"key": value, "next": "1"}}
 
 
-def test_a_block_may_start_with_a_tab():
-    text = "outer:\n  key: |\n    \ta\n    b\n"
-    assert parse_yaml(text, "here") == yaml.safe_load(text) == {"outer": {"key": "\ta\nb\n"}}
+def test_a_block_keeps_its_leading_tabs():
+    text = "outer:\n  key: |\n    a\n    \tb\n"
+    assert parse_yaml(text, "here") == yaml.safe_load(text) == {"outer": {"key": "a\n\tb\n"}}
 
 
 def test_anchors_may_be_reused_and_every_merge_counts():

@@ -11,7 +11,7 @@ from flat_models import FlatModel
 from shared_data import ROOT
 
 from cellmill.base.errors import CellmillError, ConfigError, FormatError, GateError
-from cellmill.frontends.tensorflow import registry
+from cellmill.graph.extensions import TENSORFLOW_OPS
 from cellmill.pipeline import convert
 from cellmill.runtime import load
 
@@ -120,7 +120,7 @@ def test_what_old_code_made_is_not_taken_for_the_new_codes(tmp_path, config, mon
 
 def test_an_op_that_a_script_registers_is_not_served_stale(tmp_path, monkeypatch):
     def converted(factor):
-        monkeypatch.setattr(registry, "_ENTRIES", dict(built_in))
+        monkeypatch.setattr(TENSORFLOW_OPS, "entries", {})
         script.write_text(
             "from cellmill.graph import register_op\n"
             f"register_op('Scale')(lambda op: op.b.mul(op.value(0), {factor}))"
@@ -129,7 +129,7 @@ def test_an_op_that_a_script_registers_is_not_served_stale(tmp_path, monkeypatch
         result = convert({"source": source, "xla": "none", "output": tmp_path / "out"})
         return result["status"], load(result["bundle"]).run({"x": [[1.0]]})["y"].item()
 
-    script, built_in, flat = tmp_path / "script.py", dict(registry.registered_ops()), FlatModel()
+    script, flat = tmp_path / "script.py", FlatModel()
     flat.signature(["x"], {"y": flat.op("Scale", flat.input("x", [None, 1]))})
     source = flat.save(tmp_path / "flat")
     assert converted(2.0) == ("published", 2)

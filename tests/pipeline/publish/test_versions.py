@@ -16,12 +16,13 @@ from conversions import (
     ran,
     report_of,
     seed_of,
+    snapshot,
     weights,
     write_config,
     write_weights,
 )
 
-from cellmill.base.errors import ConfigError, FormatError, GateError
+from cellmill.base.errors import ConfigError, FormatError, GateError, SourceNotReadyError
 from cellmill.pipeline import convert
 from cellmill.pipeline.config.reader import read_configs
 from cellmill.pipeline.conversion import Conversion
@@ -121,8 +122,8 @@ def test_prune_keeps_the_current_version_and_its_stages(train, command, out):
         train(seed)
     command("rollback", 1)
     command("prune", "--keep", 1)
-    assert (numbers(out), len(list(out.glob("stages/verify/*")))) == ([1, 3], 2)
-    assert len(list(out.glob("reports/*.html"))) == 2
+    assert (numbers(out), len(list(out.glob("stages/verify/*")))) == ([1], 1)
+    assert len(list(out.glob("reports/*.html"))) == 1
     command("prune", "--keep", 0)
     assert (numbers(out), ran(train(1)), debris(out)) == ([1], [], [])
     assert train(4)["version"] == 4
@@ -240,3 +241,56 @@ def test_a_slow_run_does_not_replace_a_newer_export(tmp_path):
 
     shutil.rmtree(tmp_path / "exports" / "10")  # withdrawn, so 9 is the newest again
     assert convert(config)["published"] and seed_of(output) == 9
+
+
+@pytest.mark.parametrize("rewriting", ["cut short", "emptied", "under a temporary name"])
+def test_a_skipped_export_never_moves_production_back(tmp_path, out, rewriting):
+    config, live = write_config(tmp_path, source="exports"), tmp_path / "exports" / "01-12-2026"
+    export(tmp_path / "exports" / "30-11-2026", 1), export(live, 2)
+    convert(config)
+    unfinished = export(tmp_path / "exports" / "02-12-2026", 3) / "saved_model.pb"
+    unfinished.unlink()
+    assert convert(config)["status"] == "unchanged"  # a newer one may be skipped
+    shutil.rmtree(unfinished.parent)
+    if rewriting == "cut short":
+        (live / "saved_model.pb").write_bytes(b"")
+    elif rewriting == "emptied":
+        shutil.rmtree(live), live.mkdir()
+    else:
+        live.rename(f"{live}.tmp")
+    with pytest.raises(SourceNotReadyError, match="Version 1 stays current"):
+        convert(config)
+    assert (seed_of(out), numbers(out)) == (2, [1])
+    export(live, 4)
+    assert convert(config)["published"] and seed_of(out) == 4
+
+
+def test_prune_keeps_the_way_back_and_not_what_was_rejected(train, command, out):
+    train(1), train(2), train(3)
+    command("rollback")
+    assert "versions: none" in command("prune", "--keep", 3)
+    before, planned = snapshot(out), command("prune", "--keep", 2, "--dry-run")
+    assert "Would remove versions: 3." in planned and snapshot(out) == before
+    assert command("prune", "--keep", 2) == planned.replace("Would remove", "Removed")
+    train(4, publish=False)
+    assert "versions: none" in command("prune", "--keep", 2)  # one that awaits its promotion
+    command("rollback")
+    assert (seed_of(out), numbers(out)) == (1, [1, 2, 4])
+    assert not train(3)["published"]
+
+
+@pytest.mark.parametrize("protocol", ["local", "memory"])
+def test_a_store_whose_create_is_not_atomic_is_refused_at_once(tmp_path, config, out, protocol):
+    with pytest.raises(ConfigError, match="only if absent in one atomic step"):
+        convert(config, {"output": f"{protocol}://{out}"})
+    assert not out.exists() and not (tmp_path / "cache" / "work").exists()
+
+
+def test_the_summary_says_whether_quality_was_checked(tmp_path, config):
+    assert "gate       quality was not checked" in invoke("convert", config).stdout
+    np.savez(tmp_path / "labels.npz", **{f"in/{INPUT}": X, f"out/{OUTPUT}": expected(1) + 0.5})
+    write_config(tmp_path, "gate: {metrics: [{name: mean_error, data: labels.npz}]}")
+    for _ in range(2):  # also when there is nothing to do
+        assert "mean_error is 0.5 on labels.npz: not gated" in invoke("convert", config).stdout
+    refused = invoke("convert", config, "--set", "gate.metrics.0.floor=0.1", code=5)
+    assert "is 0.5 on labels.npz: refused (current 0.5, floor 0.1)" in refused.stderr

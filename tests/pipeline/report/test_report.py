@@ -4,10 +4,10 @@ from pathlib import Path
 import numpy as np
 import pytest
 from conversions import INPUT, OUTPUT, STAGES, X, expected, report_of
+from flat_models import FlatModel
 
 from cellmill.base.errors import VerificationError
 from cellmill.pipeline import convert
-from cellmill.pipeline.report.page import templates
 
 HOSTILE = '<script src="x">&amp;"\x1b[31m'
 
@@ -26,10 +26,6 @@ class Page(HTMLParser):
         self.text += data
 
 
-def draw(nodes):
-    return Page(templates().get_template("graph.svg").render(cell={"nodes": nodes, "outputs": []}))
-
-
 def read(result):
     return Page(Path(result["report"]).read_text()), report_of(result)
 
@@ -43,7 +39,7 @@ def test_the_page_is_self_contained_and_names_stay_text(config):
     assert not {"src", "href"} & set(dict(page.attributes))
     assert '<script src="x">&amp;"\\x1b[31m' in page.text and "\x1b" not in page.text
     assert all(word in page.text for word in [*STAGES, "matmul", "finite_weights", "KiB"])
-    assert page.tags.count("rect") == sum(len(cell["nodes"]) for cell in report["model"]["cells"])
+    assert "Quality was not checked" in page.text
 
 
 def test_a_failed_verification_keeps_its_report(tmp_path, config, out):
@@ -55,20 +51,17 @@ def test_a_failed_verification_keeps_its_report(tmp_path, config, out):
     assert "5.00e-01" in page.text and not (out / "versions").exists()
 
 
-def test_no_two_nodes_are_drawn_in_one_place():
-    random = np.random.default_rng(0)
-    nodes = [
-        {"op": "add", "label": "", "type": "", "depth": 0, "inputs": inputs.tolist()}
-        for index in range(200)
-        for inputs in [random.integers(index or 1, size=index % 3)]
-    ]
-    places = [value for name, value in draw(nodes).attributes if name == "transform"]
-    assert len(set(places)) == len(nodes)
-
-
-def test_a_long_label_is_shortened_in_its_box_and_whole_in_its_tooltip():
-    label = f"matmul {HOSTILE * 9}/dense_12"
-    page = draw([{"op": "matmul", "label": label, "type": "f", "depth": 0, "inputs": []}])
-    tooltip, shown, _ = filter(None, map(str.strip, page.text.splitlines()))
-    assert tooltip == f"{label}: f".replace("\x1b", "\\x1b") and "script" not in page.tags
-    assert shown == "matmul <scr…1m/dense_12"
+def test_the_chart_ranks_layers_by_their_work(tmp_path, out):
+    flat = FlatModel()
+    flat.input("x", [None, 8])
+    previous, widths = "x", {"narrow": (8, 16), "<script>": (16, 512), "head": (512, 4)}
+    for index, (name, shape) in enumerate(widths.items()):
+        weights = flat.variable(f"w{index}", np.full(shape, 0.1, "float32"))
+        previous = flat.op("MatMul", previous, weights, name=name, T=np.float32)
+    flat.signature(["x"], {"y": previous})
+    source = flat.save(tmp_path / "flat")
+    page, report = read(convert({"source": source, "output": out, "xla": "none"}))
+    (cell,) = report["model"]["cells"]
+    assert list(cell["layers"]) == ["<script>", "head", "narrow"]
+    assert cell["layers"]["<script>"] == pytest.approx(16 * 512 / (8 * 16 + 16 * 512 + 512 * 4))
+    assert "79.0%" in page.text and "script" not in page.tags

@@ -1,6 +1,7 @@
 import os
 import shutil
 import time
+from types import SimpleNamespace
 
 import pytest
 from conversions import export, seed_of, weights, write_weights
@@ -18,7 +19,8 @@ DATA = "variables/variables.data-00000-of-00001"
 
 def followed(saved_model, **more):
     (entry,) = read_configs({"source": {"saved_model": saved_model, **more}, "output": "o"})
-    return follow(entry.check().source)
+    source, follower = follow(entry.check().source)
+    return SimpleNamespace(source=source, **vars(follower))
 
 
 @pytest.mark.parametrize(
@@ -29,6 +31,8 @@ def followed(saved_model, **more):
         ["2026-10-01", "2026-9-30", "2026-10-02-luigi-tmp-0123456789"],
         ["export_20260102T0300Z", "export_20260101T2300Z"],
         ["2026-01-02 03:00", "2026-01-02"],
+        ["01-12-2026", "30-11-2026", "02-12-2026.partial", "03-12-2026-broken"],
+        ["2026-12-22-retry", "2026-12-22", "2026-12-21_a1b2c3"],
     ],
 )
 def test_the_newest_export_is_found_by_its_name(tmp_path, names):
@@ -37,8 +41,19 @@ def test_the_newest_export_is_found_by_its_name(tmp_path, names):
     assert followed(tmp_path / "exports").source.options.model.name == names[0]
 
 
-def test_exports_named_in_two_ways_are_refused(tmp_path):
-    for name in ("2026-01-02", "7"):
+def test_what_is_passed_over_is_named(tmp_path):
+    for name in ("7", "8_old"):
+        export(tmp_path / name, seed=1)
+    (tmp_path / "best.keras").touch()
+    (tmp_path / "7_logs").mkdir()
+    found = followed(tmp_path)
+    assert found.source.options.model.name == "7"
+    assert all(name in " ".join(found.notes) for name in ("8_old", "best.keras", "7_logs"))
+
+
+@pytest.mark.parametrize("names", [("2026-01-02", "7"), ("01-02-2026", "02-01-2026")])
+def test_exports_whose_order_is_unclear_are_refused(tmp_path, names):
+    for name in names:
         export(tmp_path / name, seed=1)
     with pytest.raises(ConfigError, match="cannot tell whether"):
         followed(tmp_path)
@@ -131,7 +146,7 @@ def test_exports_may_be_files_of_any_front_end(tmp_path, monkeypatch, layout, sc
         path.parent.mkdir(parents=True, exist_ok=True)
         path.write_text(text)
     found = followed(f"{scheme}{tmp_path}/exports")
-    assert f"{scheme}{paths[1]}".startswith(found.origin) and "cut short" in found.notes[0]
+    assert f"{scheme}{paths[1]}".startswith(found.location) and "cut short" in found.notes[0]
     assert found.source.options.model.name == paths[1].name
     with local_source(f"{scheme}{paths[0]}") as (local, _):
         assert local.read_text() == "whole"

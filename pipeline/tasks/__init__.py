@@ -1,0 +1,1 @@
+"""The Luigi tasks: one for each stage, in a chain that ends in `Convert`."""
