@@ -5,15 +5,15 @@ The weights are padded to size classes, so that a retrained ensemble of like siz
 
 from __future__ import annotations
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from .. import kernels
 from ..builder import Builder
+from ..constraints import ShapeError
 from ..dtypes import Array
-from ..emitter import ShapeError
 from ..ir import Value
 from ..tree_walk import keys
 
@@ -23,8 +23,8 @@ LEQ, LT, GTE, GT, EQ, NEQ, MEMBER = range(7)
 # The message of an encoder's check. By it, verification knows to generate only known categories.
 UNKNOWN_CATEGORY = "a category is not among those that the model was trained on"
 
-_FEWEST_NODES = 1024
-_FEWEST_TREES = 8
+# Small ensembles vary most from one training to the next, and cost least to pad.
+_NODE_CLASSES, _TREE_CLASSES = (1 << 10, 1 << 12, 1 << 14, 1 << 16), (8,)
 _MOST_SCORES = 1 << 30
 
 
@@ -133,9 +133,9 @@ def _leaf_count(forest: Forest) -> int:
     return int(named.max(initial=-1)) + 1
 
 
-def _size_class(size: int, least: int, per_octave: int = 1) -> int:
-    unit = max(least, (1 << (size - 1).bit_length()) // 2 // per_octave)
-    return max(1, -(-size // unit)) * unit
+def _size_class(size: int, small: Sequence[int]) -> int:
+    """The first of the `small` classes that holds this size, or else a power of two."""
+    return next((each for each in small if each >= size), 1 << (size - 1).bit_length())
 
 
 def _nodes(splits: _Splits, levels: list[Array], roots: Array, count: int, x: Value) -> Array:
@@ -167,7 +167,7 @@ def _check(forest: Forest, features: int, targets: int) -> None:
     ):
         if len(wrong := indices[(indices < 0) | (indices >= limit)]):
             raise ShapeError(f"a tree uses {what} {wrong[0]}, but there are {limit}")
-    if not 0 < targets * max(_FEWEST_NODES, _leaf_count(forest)) <= _MOST_SCORES:
+    if not 0 < targets * max(_NODE_CLASSES[0], _leaf_count(forest)) <= _MOST_SCORES:
         raise ShapeError(f"cannot hold {targets:,} targets for {_leaf_count(forest):,} leaves")
 
 
@@ -187,9 +187,9 @@ def ensemble(
     splits, empty = _splits(forest, x.dtype), _leaf_count(forest)
     levels = _levels(splits)
     groups = _by_target(forest, splits, levels, count)
-    each = _size_class(max(map(len, groups)), _FEWEST_TREES, per_octave=2)
+    each = _size_class(max(map(len, groups)), _TREE_CLASSES)
     roots = np.concatenate([np.pad(g, (0, each - len(g)), constant_values=~empty) for g in groups])
-    size = _size_class(max(len(roots) + 2 * len(splits.low), 2 * empty + 2), _FEWEST_NODES)
+    size = _size_class(max(len(roots) + 2 * len(splits.low), 2 * empty + 2), _NODE_CLASSES)
     nodes = weight(_nodes(splits, levels, roots, size, x))
     leaves = b.emit("tree_leaves", [x, nodes], "int32", (x.shape[0], len(roots)))
 
