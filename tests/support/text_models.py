@@ -32,7 +32,11 @@ def tokenizer():
 
 def modules(*names):
     return [
-        {"path": f"{place}_{name}" if place else "", "type": f"sentence_transformers.models.{name}"}
+        {
+            "name": str(place),
+            "path": f"{place}_{name}" if place else "",
+            "type": f"sentence_transformers.models.{name}",
+        }
         for place, name in enumerate(("Transformer", *names))
     ]
 
