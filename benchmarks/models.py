@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import functools
+import itertools
 import shutil
 import sys
 from pathlib import Path
@@ -75,6 +76,25 @@ def _chain(path: str, layers: int, width: int) -> None:
     _save(path, kernels, serve, tf.TensorSpec((None, width), name="x"))
 
 
+def mlp_weights(*widths: int) -> list[Any]:
+    generator = np.random.default_rng(0)
+    shapes = itertools.pairwise(widths)
+    return [generator.normal(0, shape[0] ** -0.5, shape).astype(np.float32) for shape in shapes]
+
+
+def _mlp(path: str, *widths: int) -> None:
+    import tensorflow as tf
+
+    kernels = [tf.Variable(kernel) for kernel in mlp_weights(*widths)]
+
+    def serve(x: Any) -> Any:
+        for kernel in kernels[:-1]:
+            x = tf.nn.relu(x @ kernel)
+        return {"y": tf.sigmoid(x @ kernels[-1])}
+
+    _save(path, kernels, serve, tf.TensorSpec((None, widths[0]), name="x"))
+
+
 def _heavy(path: str, mebibytes: int) -> None:
     """An embedding with three quarters of the weights, and dense layers with the rest."""
     import tensorflow as tf
@@ -132,6 +152,7 @@ def main() -> None:
         "step": _step,
         "sequence": _sequence,
         "chain": _chain,
+        "mlp": _mlp,
         "heavy": _heavy,
         "tfidf": functools.partial(_text, recurrent=False),
         "gru": functools.partial(_text, recurrent=True),

@@ -14,7 +14,7 @@ import click
 
 from ..base.errors import ConfigError, printable
 from ..base.urls import redacted
-from ..formats.table_files import format_of, holds_table, is_misleading, takes_table
+from ..formats.table_files import holds_table, is_misleading, suffix_of, takes_table
 from ..runtime.model import Version, open_version
 from ..runtime.npz import score_npz, write_npz
 from ..runtime.places import Place, lies_in, place_of, readable, writable
@@ -142,11 +142,7 @@ def command(
 ) -> None:
     """Run a bundle on a table or on arrays."""
     version = open_version(bundle, backend)
-    if (
-        holds_table(source)
-        if isinstance(source, Path)
-        else format_of(source.name) or source.is_dir()
-    ):
+    if holds_table(source) if isinstance(source, Path) else suffix_of(source.name) != ".npz":
         from ..runtime.tables.files import Request, score_table
 
         flags["columns"] = _columns(version, flags["columns"])

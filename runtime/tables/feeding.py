@@ -30,9 +30,8 @@ class Tally:
     unknown: Counter[str] = field(default_factory=Counter)  # categories
     misspelt: Counter[str] = field(default_factory=Counter)  # of those
 
-    def add(self, other: Tally) -> None:
-        for name, count in vars(other).items():
-            setattr(self, name, getattr(self, name) + count)
+    def __add__(self, other: Tally) -> Tally:
+        return Tally(**{name: count + getattr(other, name) for name, count in vars(self).items()})
 
     def lines(self) -> Iterator[str]:
         for counts, what in ((self.gaps, "no value"), (self.unknown, "an unknown category")):

@@ -3,24 +3,18 @@
 from __future__ import annotations
 
 import contextlib
-import multiprocessing
-import os
 import pickle
-import tempfile
-import threading
-from collections import deque
-from collections.abc import Callable, Iterator
-from concurrent.futures import BrokenExecutor, ProcessPoolExecutor
+from collections.abc import Callable, Generator, Iterator
 from dataclasses import dataclass
 from functools import cache
-from itertools import islice
+from itertools import chain
 from pathlib import Path
 from typing import NamedTuple
 
 import numpy as np
 import pyarrow as pa
 
-from ...base.errors import CellmillError, ConfigError, InputError
+from ...base.errors import ConfigError, InputError
 from ...formats.table_files import takes_table
 from ..model import Version, open_version
 from ..places import Part, Place, lies_in, parts_of, writable
@@ -29,6 +23,7 @@ from .matching import Columns, Matcher
 from .reading import Reader
 from .rows import as_text
 from .scoring import Scored, Scorer
+from .workers import side_by_side
 from .writing import Batch, writer
 
 
@@ -52,7 +47,7 @@ class _Result(NamedTuple):
     scores: Batch
     rejects: dict[str, list[str | None]]
     tally: Tally
-    share: float  # of its part, that ends with this batch
+    share: float  # of the table, that ends with this batch
 
 
 def _rejected(scored: Scored) -> dict[str, list[str | None]]:
@@ -74,72 +69,51 @@ def _rejected(scored: Scored) -> dict[str, list[str | None]]:
     return columns
 
 
-def _score_parts(version: Version, request: Request, parts: list[Part]) -> Iterator[_Result]:
-    matcher = Matcher(version.bundle, request.signature, request.columns, request.keep)
-    reader = Reader(matcher.knows, request.encoding, request.separator, bool(request.rejects))
-    scorer = Scorer(version, matcher, rejects=bool(request.rejects))
-    for index, part in enumerate(parts):
-        for batch, share in reader.part(part):
-            for scored in scorer.score([batch]):
-                rows, outputs, faults = scored
+class _Job:
+    """Scores parts. It pickles as the version's folder, which each worker loads once."""
+
+    def __init__(self, version: Version, request: Request) -> None:
+        self._version, self._request, rejects = version, request, bool(request.rejects)
+        matcher = Matcher(version.bundle, request.signature, request.columns, request.keep)
+        self._reader = Reader(matcher.knows, request.encoding, request.separator, rejects)
+        self._scorer = Scorer(version, matcher, rejects=rejects)
+
+    def __reduce__(self) -> tuple[object, ...]:
+        return _job_of_worker, (self._version.bundle.folder, pickle.dumps(self._request))
+
+    def __call__(self, item: tuple[Part, int, int]) -> Iterator[_Result]:
+        part, index, count = item
+        for batch, share in self._reader.part(part):
+            for scored in self._scorer.score(batch):
+                rows, outputs, faults, tally = scored
+                names = [rows.require(name, "to keep") for name in self._request.keep]
                 # A slice would take its whole batch along to another process.
-                kept = {
-                    name: pa.concat_arrays([rows.cells(name)])
-                    for name in (rows.require(each, "to keep") for each in request.keep)
-                }
+                kept = {name: pa.concat_arrays([rows.cells(name)]) for name in names}
                 is_scored = ~np.isin(np.arange(len(rows)), [*faults]) if faults else None
-                rejects = _rejected(scored) if request.rejects else {}
-                tally, scorer.tally = scorer.tally, Tally()
+                rejects = _rejected(scored) if self._request.rejects else {}
                 yield _Result(
-                    Batch(kept, outputs, is_scored), rejects, tally, (index + share) / len(parts)
+                    Batch(kept, outputs, is_scored), rejects, tally, (index + share) / count
                 )
 
 
 @cache
-def _worker_version(folder: Path, backend: str | None) -> Version:
-    """Loads the model in a worker, and has the worker end if the command is killed."""
-
-    def follow_parent() -> None:
-        multiprocessing.parent_process().join()  # type: ignore[union-attr]
-        os._exit(1)
-
-    threading.Thread(target=follow_parent, daemon=True).start()
-    return open_version(folder, backend)
+def _job_of_worker(folder: Path, pickled: bytes) -> _Job:
+    request = pickle.loads(pickled)
+    request.source.exists()  # connects now, and not during its first part
+    return _Job(open_version(folder, request.backend), request)
 
 
-def _spool(folder: Path, request: Request, part: Part, spool: Path) -> Path:
-    with spool.open("wb") as file:
-        for result in _score_parts(_worker_version(folder, request.backend), request, [part]):
-            pickle.dump(result, file, protocol=5)
-    return spool
+def _results(version: Version, request: Request) -> Generator[_Result]:
+    def items() -> list[tuple[Part, int, int]]:
+        parts = parts_of(request.source)
+        return [(part, index, len(parts)) for index, part in enumerate(parts)]
 
-
-def _side_by_side(version: Version, request: Request, parts: list[Part]) -> Iterator[_Result]:
-    """Workers leave each part's results in a scratch file, and are at most a few parts ahead."""
-    if any(plan.states for plan in version.bundle.functions.values()):
+    if request.workers == 1:
+        yield from chain.from_iterable(map(_Job(version, request), items()))
+    elif any(plan.states for plan in version.bundle.functions.values()):
         raise ConfigError("--workers: the model keeps state, so it needs its rows in order")
-    folder, count = version.bundle.folder, min(request.workers, len(parts))
-    context = multiprocessing.get_context("spawn")  # Arrow and fsspec have threads, so no fork
-    with tempfile.TemporaryDirectory(prefix="cellmill-") as scratch:
-        pool = ProcessPoolExecutor(count, context, _worker_version, (folder, request.backend))
-        tasks = (
-            pool.submit(_spool, folder, request, part, Path(scratch, str(at)))
-            for at, part in enumerate(parts)
-        )
-        try:
-            ahead = deque(islice(tasks, 2 * count))
-            for index in range(len(parts)):
-                spool = ahead.popleft().result()
-                ahead.extend(islice(tasks, 1))
-                with spool.open("rb") as file:
-                    while file.peek(1):
-                        result = pickle.load(file)
-                        yield result._replace(share=(index + result.share) / len(parts))
-                spool.unlink()
-        except BrokenExecutor as cause:
-            raise CellmillError("a worker was killed. If memory ran out, use fewer") from cause
-        finally:
-            pool.shutdown(cancel_futures=True)
+    else:
+        yield from side_by_side(_Job(version, request), items, request.workers)
 
 
 def score_table(version: Version, request: Request, progress: Callable[[float], None]) -> Tally:
@@ -152,15 +126,14 @@ def score_table(version: Version, request: Request, progress: Callable[[float], 
             raise ConfigError(f"{place}: with --rejects, write .csv, .parquet or .jsonl")
     if rejects and lies_in(rejects, target):
         raise ConfigError(f"{rejects}: is the output. Give --rejects another file")
-    parts, tally, first = parts_of(request.source), Tally(), ""
-    score = _side_by_side if min(request.workers, len(parts)) > 1 else _score_parts
+    tally, first = Tally(), ""
     with contextlib.ExitStack() as stack:
         write, *write_rejects = (
             stack.enter_context(writer(stack.enter_context(writable(place))))
             for place in filter(None, (target, rejects))
         )
         kept, names = list[str](), list[str]()  # as the first part has them: a file has one header
-        for result in stack.enter_context(contextlib.closing(score(version, request, parts))):
+        for result in stack.enter_context(contextlib.closing(_results(version, request))):
             kept = kept or [*result.scores.kept]
             write(
                 result.scores._replace(
@@ -176,7 +149,7 @@ def score_table(version: Version, request: Request, progress: Callable[[float], 
                         {n: pa.array(x, pa.string()) for n, x in zip(names, cells, strict=True)}, {}
                     )
                 )
-            tally.add(result.tally)
+            tally += result.tally
             progress(min(result.share, 1))
         if tally.rows and tally.rejected == tally.rows:
             raise InputError(f"{request.source}: no row can be scored. The first: {first}")

@@ -38,6 +38,8 @@ class Reader:
 
     def part(self, part: Part) -> _Batches:
         place, kind = str(part.file), format_of(part.file.name)
+        if kind is None:
+            raise ConfigError(f"{place}: is no folder, and no .csv, .parquet or .jsonl file")
         if (self.separator and kind != "csv") or (self.encoding and kind == "parquet"):
             raise ConfigError(f"{place}: --separator is only for CSV, and --encoding for text")
         with readable(part.file) as path:

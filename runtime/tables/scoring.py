@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import logging
 import math
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator
 from typing import Any, NamedTuple
 from weakref import WeakKeyDictionary
 
@@ -36,6 +36,7 @@ class Scored(NamedTuple):
     rows: Rows
     outputs: Arrays  # of the rows that have no fault
     faults: Faults
+    tally: Tally
 
 
 def joined(parts: list[Array]) -> Array:
@@ -67,7 +68,6 @@ class Scorer:
         self._version, self._matcher, self._rejects, self._nan = version, matcher, rejects, nan
         self._names: list[str] | None = None
         self._calls = 0
-        self.tally = Tally()
 
     def _use(self, match: Match) -> None:
         self._match, self._plan = match, self._version.bundle.functions[match.signature]
@@ -77,19 +77,17 @@ class Scorer:
         if self._plan.states and self._rejects:
             raise InputError("the model keeps state from row to row, so no row can be left out")
 
-    def score(self, batches: Iterable[Rows]) -> Iterator[Scored]:
-        for rows in batches:
-            if rows.names != self._names:  # parts may differ, and so may lines of JSON
-                self._use(self._matcher.match(rows))
-                self._names = rows.names
-            shapes = [value.shape[1:] for value in self._plan.outputs.values()]
-            width = sum(
-                math.prod(n if isinstance(n, int) else _USUAL_SIZE for n in s) for s in shapes
-            )
-            step = self._fixed or 8
-            count = step * max(1, _VALUES_PER_BATCH // max(1, width * step))
-            for start in range(0, max(1, len(rows)), count):
-                yield self._scored(rows.slice(start, count))
+    def score(self, rows: Rows) -> Iterator[Scored]:
+        """In one piece or more, so that wide outputs take little memory."""
+        if rows.names != self._names:  # parts may differ, and so may lines of JSON
+            self._use(self._matcher.match(rows))
+            self._names = rows.names
+        shapes = [value.shape[1:] for value in self._plan.outputs.values()]
+        width = sum(math.prod(n if isinstance(n, int) else _USUAL_SIZE for n in s) for s in shapes)
+        step = self._fixed or 8
+        count = step * max(1, _VALUES_PER_BATCH // max(1, width * step))
+        for start in range(0, max(1, len(rows)), count):
+            yield self._scored(rows.slice(start, count))
 
     def _scored(self, rows: Rows) -> Scored:
         feed = Feed(self._version.bundle, self._match, rows)
@@ -119,10 +117,9 @@ class Scorer:
             feed.faults[int(good[at])] = f"scores NaN in {name!r}{cause}"
         self._check_faults()
         feed.tally.rejected = len(feed.faults)
-        self.tally.add(feed.tally)
         if lost:
             outputs = {name: np.delete(x, [*lost], 0) for name, x in outputs.items()}
-        return Scored(rows, outputs, feed.faults)
+        return Scored(rows, outputs, feed.faults, feed.tally)
 
     def _check_faults(self) -> None:
         if self._feed.faults and not self._rejects:
@@ -207,9 +204,8 @@ _WARNED: WeakKeyDictionary[Version, set[str]] = WeakKeyDictionary()
 def score_frame(version: Version, signature: str | None, frame: Any, columns: Columns) -> Arrays:
     """A column with unknown categories gets a warning, once for each loaded model."""
     matcher = Matcher(version.bundle, signature, columns, offer=lambda _, x: f"columns={x!r}")
-    scorer = Scorer(version, matcher)
-    parts = [scored.outputs for scored in scorer.score([Rows.of_frame(frame)])]
-    tally, warned = scorer.tally, _WARNED.setdefault(version, set())
+    _, parts, _, tallies = zip(*Scorer(version, matcher).score(Rows.of_frame(frame)), strict=True)
+    tally, warned = sum(tallies, Tally()), _WARNED.setdefault(version, set())
     if tally.unknown.keys() - warned:
         warned.update(tally.unknown)
         logging.getLogger("cellmill").warning("the DataFrame: %s", "; ".join(tally.lines()))

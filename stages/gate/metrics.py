@@ -106,6 +106,7 @@ def _from_npz(model: Model, metric: MetricOptions) -> Score:
 
 
 def _from_table(model: Model, metric: MetricOptions, names: Names) -> Score:
+    from ...runtime.tables.feeding import Tally
     from ...runtime.tables.matching import LABELS, Matcher
     from ...runtime.tables.reading import Reader
     from ...runtime.tables.scoring import Scorer, joined
@@ -115,11 +116,13 @@ def _from_table(model: Model, metric: MetricOptions, names: Names) -> Score:
 
     version, wanted = live_version(model), [metric.label] if metric.label else LABELS
     matcher = Matcher(version.bundle, metric.signature, names, wanted, offer)
-    scorer, label, found, batches = Scorer(version, matcher, nan=True), "", [], []
+    scorer, tally, found, batches = Scorer(version, matcher, nan=True), Tally(), [], []
     for rows in filter(len, Reader(matcher.knows).table(metric.data)):
         label = next(filter(None, map(rows.find, wanted)), wanted[0])
         rows.require(label, "for the labels; name it in the metric's label")
-        found += [x[_scored_output(metric, x, [label])] for _, x, _ in scorer.score([rows])]
+        for _, outputs, _, counts in scorer.score(rows):
+            found.append(outputs[_scored_output(metric, outputs, [label])])
+            tally += counts
         rows.notation.observe(rows.cells(label))
         batches.append(rows.only(label))
     if not batches:
@@ -130,7 +133,7 @@ def _from_table(model: Model, metric: MetricOptions, names: Names) -> Score:
 
     scores = joined(found)
     result = _judged(metric, scores, table_labels(batches, metric, scores), where)
-    return result._replace(notes=[f"{metric.data.name}: {line}" for line in scorer.tally.lines()])
+    return result._replace(notes=[f"{metric.data.name}: {line}" for line in tally.lines()])
 
 
 def _judged(
