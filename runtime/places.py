@@ -18,6 +18,8 @@ from .remote import RemotePath
 
 Place = Path | RemotePath
 
+_NULL = "__HIVE_DEFAULT_PARTITION__"
+
 
 class Part(NamedTuple):
     file: Place
@@ -85,15 +87,15 @@ def parts_of(place: Place) -> list[Part]:
             raise SourceNotReadyError(f"{place}: is still being written: it has _temporary")
         if {"_delta_log", ".hoodie"} & {*folders}:
             raise InputError(f"{place}: is a Delta or Hudi table, whose files also hold old rows")
-        keys = dict(map(unquote, each.split("=", 1)) for each in folders if "=" in each)  # type: ignore[misc]
+        pairs = [each.split("=", 1) for each in folders if "=" in each]
+        keys = {unquote(key): None if value == _NULL else unquote(value) for key, value in pairs}
         is_hidden = any(step.startswith((".", "_")) and "=" not in step for step in steps)
         # Spark writes an empty file for a partition with no rows, but never as Parquet.
         if is_hidden or (not sizes[name] and format_of(name) != "parquet"):
             continue
         if not format_of(name) or (parts and format_of(name) != format_of(parts[0].file.name)):
             raise InputError(f"{place}: must hold only tables of one format, and has {name}")
-        nulls = {key: None for key, value in keys.items() if value == "__HIVE_DEFAULT_PARTITION__"}
-        parts.append(Part(place / name, keys | nulls))
+        parts.append(Part(place / name, keys))
     if not parts:
         raise InputError(f"{place}: holds no table")
     return parts

@@ -47,6 +47,10 @@ def is_list(cells: Any) -> bool:
     return is_kind(cells, "list", "large_list", "fixed_size_list")
 
 
+def any_in_row(flags: Array) -> Array:
+    return np.asarray(flags.any(tuple(range(1, flags.ndim))))
+
+
 def _mask(flags: Any) -> Array:
     return np.asarray(flags.fill_null(False).to_numpy(zero_copy_only=False))
 
@@ -184,8 +188,6 @@ def _strings(cells: Any) -> Converted:
 
 def convert(cells: Any, dtype: str, notation: Notation, sizes: Collection[Any] = ()) -> Converted:
     """A row for each cell. Lists add an axis: of one of `sizes`, or else of their usual length."""
-    if is_kind(cells, "dictionary"):
-        cells = cells.dictionary_decode()
     if not is_list(cells):
         return _strings(cells) if dtype == "string" else _numbers(cells, dtype, notation)
     lengths = pc.list_value_length(cells).fill_null(-1).to_numpy()

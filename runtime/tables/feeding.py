@@ -13,7 +13,7 @@ import pyarrow as pa
 from ...base.errors import InputError
 from ...bundle.reader import Bundle
 from ...graph.dtypes import Array
-from .cells import Faults, is_list
+from .cells import Faults, any_in_row, is_list
 from .matching import LABELS, Match, Matcher, row_size
 from .program import Vocabulary, traits_of
 from .reading import Reader
@@ -71,7 +71,7 @@ class Feed:
         parts, holes = [], []
         for column in columns:
             values, gaps, faults = rows.array(column, value.dtype, [*shape, row_size(value)])
-            self.gaps[column] = gaps.any(tuple(range(1, gaps.ndim)))
+            self.gaps[column] = any_in_row(gaps)
             self.tally.gaps[column] = int(self.gaps[column].sum())
             if default is not None and default.size == 1:
                 values[gaps] = default.flat[0]
@@ -120,14 +120,7 @@ class Feed:
             owners = np.arange(len(cells))
             if is_list(cells):
                 owners = owners.repeat(pa.compute.list_value_length(cells).fill_null(0).to_numpy())
-            flat = Rows(
-                [column],
-                lambda _, x=cells: x.flatten() if is_list(x) else x,
-                owners,
-                self._rows.place,
-                self._rows.notation,
-            )  # type: ignore[misc]
-            values, gaps, faults = flat.array(column, dtype)
+            values, gaps, faults = self._rows.array(column, dtype, flat=True)
             self.faults = {int(owners[at]): why for at, why in faults.items()} | self.faults
             given = ~gaps | (is_list(cells) and dtype == "string")
             for owner, value in zip(owners[given].tolist(), values[given].tolist(), strict=True):

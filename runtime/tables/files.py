@@ -142,7 +142,7 @@ def score_table(version: Version, request: Request, progress: Callable[[float], 
             )
             if rejects:
                 *_, reasons = result.rejects.values()
-                names, first = names or [*result.rejects], first or "".join(reasons[:1])
+                names, first = names or [*result.rejects], first or next(filter(None, reasons), "")
                 cells = [result.rejects.get(name, [None] * len(reasons)) for name in names]
                 write_rejects[0](
                     Batch(

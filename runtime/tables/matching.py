@@ -17,7 +17,7 @@ from ...base.errors import InputError
 from ...bundle.program import FunctionPlan
 from ...bundle.reader import Bundle
 from ...graph.ir import Value
-from ..signature import chosen_signature, default_signature, with_signature
+from ..signature import chosen_signature, default_signature, describe
 from .cells import holds_numbers, is_list
 from .program import traits_of
 from .rows import Rows, folded
@@ -141,7 +141,7 @@ class Matcher:
         for name, columns in given.items():
             name = name or _only_candidate(plan, match)
             if name not in plan.inputs:
-                raise InputError(with_signature(f"there is no input {name!r}", signature, plan))
+                raise InputError(f"there is no input {name!r} in {describe(signature, plan)}")
             check_names(name, plan.inputs[name], columns, "the list of columns")
             before, now = ([*map(folded, each)] for each in (stored.get(name, columns), columns))
             if before != now and sorted(before) == sorted(now):
@@ -152,7 +152,9 @@ class Matcher:
         lacking = [name for name in plan.inputs if name not in {*fed, *plan.defaults}]
         if lacking or not fed:
             problem = self._lack(rows, match, lacking or [*plan.inputs])
-            raise InputError(f"{rows.place}: {with_signature(problem, signature, plan)}")
+            raise InputError(
+                f"{rows.place}: {problem}\nThe signature is {describe(signature, plan)}"
+            )
         for name, features in traits_of(self.bundle, signature).features.items():
             # The model itself refuses a record that lacks a feature that it requires.
             if absent := [key for key in features if key not in match.features.get(name, features)]:

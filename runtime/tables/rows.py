@@ -14,7 +14,7 @@ from typing import Any
 import pyarrow as pa
 
 from ...base.errors import InputError
-from .cells import Converted, Faults, Notation, convert, is_kind
+from .cells import Converted, Faults, Notation, convert, is_kind, is_list
 
 Knows = Callable[[str], bool]  # whether a name is that of a column which the job needs
 
@@ -123,9 +123,12 @@ class Rows:
         shown = ", ".join(repr(name[:40]) for name in self.names[:30])
         return f"Its columns are {shown}" + (" and more" if len(self.names) > 30 else "")
 
-    def array(self, name: str, dtype: str, sizes: Sequence[Any] = ()) -> Converted:
-        """A column in a model's type. Each fault names the column."""
+    def array(
+        self, name: str, dtype: str, sizes: Sequence[Any] = (), *, flat: bool = False
+    ) -> Converted:
+        """A column in a model's type, with its name in each fault. `flat` joins its lists."""
         cells = self.cells(name)
+        cells = cells.flatten() if flat and is_list(cells) else cells
         try:
             values, gaps, faults = convert(cells, dtype, self.notation, sizes)
         except (ValueError, pa.ArrowNotImplementedError) as cause:

@@ -14,7 +14,7 @@ from ...base.errors import InputError
 from ...graph import dtypes
 from ...graph.dtypes import Array
 from ..model import Version
-from .cells import Faults
+from .cells import Faults, any_in_row
 from .feeding import Feed, Tally
 from .matching import Columns, Match, Matcher
 from .program import traits_of
@@ -50,10 +50,6 @@ def joined(parts: list[Array]) -> Array:
         whole[start:][tuple(map(slice, part.shape))] = part
         start += len(part)
     return whole
-
-
-def _nan_rows(array: Array) -> Array:
-    return np.flatnonzero((array != array).any(tuple(range(1, array.ndim))))
 
 
 class Scorer:
@@ -109,7 +105,13 @@ class Scorer:
         }
         self._refuse_mixing(good, outputs)
         lost = (
-            {} if self._nan else {at: n for n, x in outputs.items() for at in _nan_rows(x).tolist()}
+            {}
+            if self._nan
+            else {
+                at: n
+                for n, x in outputs.items()
+                for at in np.flatnonzero(any_in_row(x != x)).tolist()
+            }
         )
         for at, name in lost.items():
             empty = [repr(column) for column, gaps in feed.gaps.items() if gaps[good[at]]]
@@ -189,7 +191,7 @@ class Scorer:
         for name, array in outputs.items():
             first, again = np.split(joined([array[chosen], *(x[name][:1] for x in alone)]), 2)
             if array.dtype.kind in "iubO":  # rounding may tip one close decision
-                differs = (first != again).reshape(len(chosen), -1).any(1).sum() > 1
+                differs = any_in_row(first != again).sum() > 1
             else:
                 first, again = first.astype(complex), again.astype(complex)
                 bound = rtol * (abs(first[np.isfinite(first)]).max(initial=0) + 0.01)

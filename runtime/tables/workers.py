@@ -11,7 +11,7 @@ import threading
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import BrokenExecutor, ProcessPoolExecutor, ThreadPoolExecutor
-from itertools import islice
+from itertools import islice, takewhile
 from pathlib import Path
 from typing import Any
 
@@ -30,11 +30,15 @@ def _follow_parent() -> None:
     threading.Thread(target=wait, daemon=True).start()
 
 
-def _spool(work: Work, item: Any, path: Path) -> Path:
+def _spool(results: Iterable[Any], path: Path) -> Path:
     with path.open("wb") as file:
-        for result in work(item):
+        for result in results:
             pickle.dump(result, file, protocol=5)
     return path
+
+
+def _work_and_spool(work: Work, item: Any, path: Path) -> Path:
+    return _spool(work(item), path)
 
 
 def side_by_side(work: Work, items: Callable[[], Iterable[Any]], workers: int) -> Iterator[Any]:
@@ -47,6 +51,7 @@ def side_by_side(work: Work, items: Callable[[], Iterable[Any]], workers: int) -
     ):
         idle: queue.SimpleQueue[bool] = queue.SimpleQueue()  # of each worker: is it this process?
         idle.put(True)
+        ended = threading.Event()
         for _ in range(workers - 1):
             processes.submit(callable, work).add_done_callback(lambda _: idle.put(False))
 
@@ -54,8 +59,8 @@ def side_by_side(work: Work, items: Callable[[], Iterable[Any]], workers: int) -
             is_here = idle.get()
             try:
                 if is_here:
-                    return _spool(work, item, path)
-                return processes.submit(_spool, work, item, path).result()
+                    return _spool(takewhile(lambda _: not ended.is_set(), work(item)), path)
+                return processes.submit(_work_and_spool, work, item, path).result()
             except BrokenExecutor as cause:
                 raise CellmillError("a worker was killed. If memory ran out, use fewer") from cause
             finally:
@@ -72,4 +77,5 @@ def side_by_side(work: Work, items: Callable[[], Iterable[Any]], workers: int) -
                         yield pickle.load(file)
                 path.unlink()
         finally:
+            ended.set()
             threads.shutdown(cancel_futures=True)

@@ -125,7 +125,7 @@ def _csv(file: IO[bytes], path: Path, _: object) -> Write:
     def write(batch: Batch) -> None:
         if nested := [name for name, cells in batch.kept.items() if is_kind(cells, "nested")]:
             raise InputError(f"the column {nested[0]!r} holds lists, so it cannot be kept in CSV")
-        columns = []
+        columns: list[Any] = []
         for name, array in batch.outputs.items():
             flat = array.reshape(len(array), math.prod(array.shape[1:])).T
             labels = [name] if len(flat) == 1 else [f"{name}_{at}" for at in range(len(flat))]
