@@ -9,11 +9,12 @@ from pathlib import Path
 
 import numpy as np
 import pyarrow as pa
+import pyarrow.compute as pc
 
 from ...base.errors import InputError
 from ...bundle.reader import Bundle
 from ...graph.dtypes import Array
-from .cells import Faults, any_in_row, is_list
+from .cells import Faults, any_in_row, is_list, is_text
 from .matching import LABELS, Match, Matcher, row_size
 from .program import Vocabulary, traits_of
 from .reading import Reader
@@ -29,12 +30,17 @@ class Tally:
     gaps: Counter[str] = field(default_factory=Counter)
     unknown: Counter[str] = field(default_factory=Counter)  # categories
     misspelt: Counter[str] = field(default_factory=Counter)  # of those
+    unbroken: Counter[str] = field(default_factory=Counter)  # texts with a no-break space
 
     def __add__(self, other: Tally) -> Tally:
         return Tally(**{name: count + getattr(other, name) for name, count in vars(self).items()})
 
     def lines(self) -> Iterator[str]:
-        for counts, what in ((self.gaps, "no value"), (self.unknown, "an unknown category")):
+        for counts, what in (
+            (self.gaps, "no value"),
+            (self.unknown, "an unknown category"),
+            (self.unbroken, "a no-break space, which the model may not take for a space,"),
+        ):
             for column, count in (+counts).items():
                 line = f"{column!r} has {what} in {count:,} rows ({count / self.rows:.1%})"
                 if counts is self.unknown and (near := self.misspelt[column]):
@@ -73,6 +79,9 @@ class Feed:
             values, gaps, faults = rows.array(column, value.dtype, [*shape, row_size(value)])
             self.gaps[column] = any_in_row(gaps)
             self.tally.gaps[column] = int(self.gaps[column].sum())
+            if is_text(cells := rows.cells(column)) and value.dtype == "string":
+                found = pc.match_substring(cells.cast(pa.large_binary()), "\xa0")
+                self.tally.unbroken[column] = found.true_count
             if default is not None and default.size == 1:
                 values[gaps] = default.flat[0]
             elif values.dtype.kind in "iub":
@@ -119,7 +128,7 @@ class Feed:
             cells, dtype = self._rows.cells(column), self._traits.features[name][key]
             owners = np.arange(len(cells))
             if is_list(cells):
-                owners = owners.repeat(pa.compute.list_value_length(cells).fill_null(0).to_numpy())
+                owners = owners.repeat(pc.list_value_length(cells).fill_null(0).to_numpy())
             values, gaps, faults = self._rows.array(column, dtype, flat=True)
             self.faults = {int(owners[at]): why for at, why in faults.items()} | self.faults
             given = ~gaps | (is_list(cells) and dtype == "string")

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import logging
 import math
+from collections import Counter
 from collections.abc import Iterator
 from typing import Any, NamedTuple
 from weakref import WeakKeyDictionary
@@ -23,7 +24,7 @@ from .rows import Rows
 _ROWS_PER_CALL = 1024
 _VALUES_PER_BATCH = 1 << 23  # of the outputs
 _USUAL_SIZE = 128  # of an output's free axis
-_PROBED_ROWS = 4  # of each batch, and as many again that have gaps
+_PROBED_ROWS = 4  # of each kind in each batch: evenly spaced, with gaps, and with extreme scores
 _MIXES = (
     "the model's rows affect each other{}, so its scores would depend on how the table is cut "
     "into calls. Give all rows as the arrays of one call: an .npz file, or a dict"
@@ -180,9 +181,11 @@ class Scorer:
         if is_proved or len(good) < 2 or plan.states or plan.draws:
             return
         gaps = np.flatnonzero(np.any([x[good] for x in self._feed.gaps.values()], 0))
-        chosen = np.union1d(
-            np.linspace(0, len(good) - 1, _PROBED_ROWS, dtype=int), gaps[:_PROBED_ROWS]
-        )
+        ends = [
+            f(x) // x[0].size for x in outputs.values() if x.size for f in (np.argmin, np.argmax)
+        ]
+        spaced = np.linspace(0, len(good) - 1, _PROBED_ROWS, dtype=int)
+        chosen = np.unique([*spaced, *gaps[:_PROBED_ROWS], *ends[:_PROBED_ROWS]])
         try:  # each row twice, since some models squeeze a batch of one
             alone = [self._as_rows(self._call(good[[at, at]]), 2) for at in chosen]
         except InputError as error:
@@ -190,8 +193,8 @@ class Scorer:
         rtol = max(1e-4, bundle.manifest.verification["rtol"])
         for name, array in outputs.items():
             first, again = np.split(joined([array[chosen], *(x[name][:1] for x in alone)]), 2)
-            if array.dtype.kind in "iubO":  # rounding may tip one close decision
-                differs = any_in_row(first != again).sum() > 1
+            if array.dtype.kind in "iubO":
+                differs = not np.array_equal(first, again)
             else:
                 first, again = first.astype(complex), again.astype(complex)
                 bound = rtol * (abs(first[np.isfinite(first)]).max(initial=0) + 0.01)
@@ -200,15 +203,15 @@ class Scorer:
                 raise InputError(_MIXES.format(f" in {name!r}"))
 
 
-_WARNED: WeakKeyDictionary[Version, set[str]] = WeakKeyDictionary()
+_WARNED: WeakKeyDictionary[Version, Counter[str]] = WeakKeyDictionary()
 
 
 def score_frame(version: Version, signature: str | None, frame: Any, columns: Columns) -> Arrays:
-    """A column with unknown categories gets a warning, once for each loaded model."""
+    """It warns of a column's unknown categories when there are more than in any frame before."""
     matcher = Matcher(version.bundle, signature, columns, offer=lambda _, x: f"columns={x!r}")
     _, parts, _, tallies = zip(*Scorer(version, matcher).score(Rows.of_frame(frame)), strict=True)
-    tally, warned = sum(tallies, Tally()), _WARNED.setdefault(version, set())
-    if tally.unknown.keys() - warned:
-        warned.update(tally.unknown)
+    tally, warned = sum(tallies, Tally()), _WARNED.setdefault(version, Counter())
+    if tally.unknown - warned:
+        warned |= tally.unknown
         logging.getLogger("cellmill").warning("the DataFrame: %s", "; ".join(tally.lines()))
     return {name: joined([part[name] for part in parts]) for name in parts[0]}

@@ -23,6 +23,7 @@ from ...formats.saved_model.signatures import tensor_text
 from ...graph import dtypes
 from ...runtime.signature import default_signature
 from ..options import GateOptions, MetricOptions
+from .overflow import overflowing_outputs
 
 if TYPE_CHECKING:
     from .metrics import Names, Score
@@ -284,6 +285,12 @@ def check(
     faults = [f"{name!r} was NaN for every input that verification tried" for name in only_nan]
     if options.metrics:
         faults += _add_metrics(result, candidate, current, options, plugins)
+        result.report["notes"] += [
+            f"{name!r} takes the columns {', '.join(names[:30])}{' ...' * (len(names) > 30)}"
+            for name, names in _named_inputs(bundle.manifest).items()
+        ]
+    else:  # real rows would judge better
+        faults += dict.fromkeys(overflowing_outputs(bundle))
     result.add_check("finite_outputs", faults, options)
     for use in options.checks:
         custom = create(use.use, "cellmill.gates", use.options)

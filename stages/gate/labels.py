@@ -35,7 +35,9 @@ def table_labels(batches: Sequence[Rows], metric: MetricOptions, found: Array) -
     first = batches[0].cells(batches[0].names[0])
     if metric.name not in REGRESSION and (found.dtype == object or is_text(first)):
         names = set((texts := read("string")).flat)
-        has_numbers = any(re.fullmatch(rb"\s*[-+]?[\d.,]+\s*", name) for name in names)
+        has_numbers = any(
+            re.fullmatch(rb"\s*[-+]?[\d.,]+([eE][-+]?\d+)?\s*", name) for name in names
+        )
         is_flag = {name.strip().lower() for name in names} <= {b"true", b"false", b"yes", b"no"}
         if found.dtype == object or metric.classes or not (has_numbers or is_flag):
             return texts
@@ -84,7 +86,9 @@ def as_classes(found: Array, wanted: Array, metric: MetricOptions) -> tuple[Arra
     names = {*map(_text, wanted.flat)}
     merged = {_loose(name): name for name in sorted(names)}.values()
     width = None if found.dtype.kind in "iu" else found.shape[-1] if is_wide(found) else 2
-    classes = [*(metric.classes or sorted(names if len(names) == width else merged))]
+    classes = [
+        *(metric.classes or (sorted(names) if len(names) == width else sorted(merged, key=_loose)))
+    ]
     if width not in (None, len(classes)):
         raise ValueError(
             f"there are {len(classes)} class names, and the model scores {width} classes. "

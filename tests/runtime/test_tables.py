@@ -303,6 +303,17 @@ def test_rows_that_affect_each_other_are_refused(tmp_path, op, batch):
         load(bundle).run(frame)
 
 
+def test_a_mixing_that_shows_in_one_row_only_is_refused(tmp_path):
+    model = FlatModel()
+    x, axis = model.input("x", [None]), model.constant(np.int32(0))
+    above = model.math("Sub", x, model.op("Mean", x, axis, T=np.float32))
+    outlier = model.math("Relu", model.math("Sub", above, model.constant(np.float32(5))))
+    model.signature([x], {"y": outlier})
+    loaded = load(bundle_of(model.save(tmp_path / "model"), tmp_path / "out"))
+    with pytest.raises(InputError, match="rows affect each other"):
+        loaded.run(pd.DataFrame({"x": np.where(np.arange(100) == 17, 50, 0)}))
+
+
 @pytest.mark.parametrize("kind", ["snappy.parquet", "csv.gz", "json"])
 def test_a_folder_of_parts_as_spark_writes_it(named, tmp_path, kind):
     for at in range(5):
@@ -362,6 +373,9 @@ def test_unknown_categories_are_counted_and_spaces_make_none(tmp_path):
     (tmp_path / "in.csv").write_text(text.replace("Zürich", "ZÜRICH", 3).replace(",NA,", ",Oz,", 7))
     done = invoke("run", bundle, "--input", tmp_path / "in.csv", "--output", tmp_path / "o.csv")
     assert "'region' has an unknown category in 10 rows (5.0%); 3 are a known one" in done.stderr
+    (tmp_path / "in.csv").write_text(text.replace(" shape", "\xa0shape", 2))
+    done = invoke("run", bundle, "--input", tmp_path / "in.csv", "--output", tmp_path / "o.csv")
+    assert "'note' has a no-break space" in done.stderr
 
 
 @pytest.mark.parametrize("source", ["in.csv", "in.parquet", "in.jsonl", "in.npz"])

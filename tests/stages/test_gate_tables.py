@@ -6,6 +6,7 @@ import numpy as np
 import pandas as pd
 import pytest
 from flat_models import FlatModel, convert_model, dense_formula, dense_model, dense_weights
+from shared_data import SHARED, needs_shared
 
 from cellmill.base.errors import ConfigError, GateError, InputError
 from cellmill.runtime import load
@@ -112,6 +113,26 @@ def test_a_model_that_answers_only_nan_is_refused_without_a_metric(tmp_path, out
     model.signature(["x"], {"y": model.math("Sqrt", below)})
     with pytest.raises(GateError, match="finite_outputs: 'y' was NaN for every input"):
         convert_model(model.save(tmp_path / "model"), out)
+
+
+def test_finite_weights_that_overflow_are_refused_without_a_metric(tmp_path, out):
+    model = FlatModel()
+    value = model.input("x", [None, 6])
+    for name, size in (("first", 6), ("second", 3)):
+        kernel = dense_weights(size, outputs=size)["kernel"] * np.float32(1e24)
+        value = model.math("MatMul", value, model.variable(name, kernel))
+    model.signature(["x"], {"y": model.math("Softmax", value)})
+    with pytest.raises(GateError, match="finite_outputs: 'y' is NaN for ordinary inputs"):
+        convert_model(model.save(tmp_path / "model"), out)
+
+
+@needs_shared
+def test_an_exploded_training_is_refused_and_a_narrow_domain_is_not(tmp_path):
+    hard = SHARED / "models" / "hard"
+    with pytest.raises(GateError, match="finite_outputs"):
+        convert_model(hard / "nightly" / "exploded.keras", tmp_path / "exploded")
+    (saved,) = (hard / "verification" / "all_nan").rglob("saved_model.pb")
+    assert convert_model(saved.parent, tmp_path / "sound")["status"] == "published"
 
 
 def test_one_nan_answer_is_refused_though_the_metric_is_waived(train):
