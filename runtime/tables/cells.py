@@ -79,7 +79,7 @@ class Notation:
     marks: set[str] = field(default_factory=set)  # those that some cell has shown to be decimal
 
     def observe(self, cells: Any) -> None:
-        for mark in {".", ","} - self.marks if is_kind(cells, "string") else ():
+        for mark in {".", ","} - self.marks if is_kind(cells, "string", "large_string") else ():
             marked = cells.filter(pc.match_substring(cells, mark))
             is_number = _matches(marked, rf"^[^{mark}]*[{mark}]\d+([eE][-+]?\d+)?\s*$")
             if (is_number & ~_matches(marked, _LIKE_THOUSANDS % mark)).any():

@@ -14,7 +14,7 @@ import pyarrow.compute as pc
 from ...base.errors import InputError
 from ...bundle.reader import Bundle
 from ...graph.dtypes import Array
-from .cells import Faults, any_in_row, is_list, is_text
+from .cells import Faults, any_in_row, is_kind, is_list, is_text
 from .matching import LABELS, Match, Matcher, row_size
 from .program import Vocabulary, traits_of
 from .reading import Reader
@@ -104,19 +104,23 @@ class Feed:
                 index, inner = divmod(at, flat.shape[1] // len(columns))
                 label = columns[index] + (f"[{inner}]" if holes[index][0].size > 1 else "")
                 gaps = holes[index].reshape(len(rows), -1)[:, inner]
-                self._count_unknown(label, flat[:, at], gaps, vocabulary)
+                self._count_unknown(columns[index], label, flat[:, at], gaps, vocabulary)
         return array
 
-    def _count_unknown(self, column: str, cells: Array, gaps: Array, known: Vocabulary) -> None:
-        """In CSV, it first mends the cells that differ from a category only invisibly."""
+    def _count_unknown(
+        self, column: str, label: str, cells: Array, gaps: Array, known: Vocabulary
+    ) -> None:
+        """It first mends the cells that CSV, or being read as a number, has changed."""
         places = np.flatnonzero(known.lacks(cells) & ~gaps)
-        if self._rows.notation.separator and cells.dtype == object:
-            meant = {word: known.respelt(word) for word in set(cells[places])}
+        is_number = is_kind(self._rows.cells(column), "integer")
+        if cells.dtype == object and (is_number or self._rows.notation.separator):
+            mend = known.with_zeros if is_number else known.respelt
+            meant = {word: mend(word) for word in set(cells[places])}
             cells[places] = np.array([meant[word] for word in cells[places]], object)
             places = places[known.lacks(cells[places])]
         counts = Counter(cells[places].tolist())
-        self.tally.unknown[column] = len(places)
-        self.tally.misspelt[column] = sum(n for word, n in counts.items() if known.resembles(word))
+        self.tally.unknown[label] = len(places)
+        self.tally.misspelt[label] = sum(n for word, n in counts.items() if known.resembles(word))
 
     def _records(self, name: str, features: dict[str, list[str]]) -> Array:
         """A tf.Example for each row. A gap leaves its feature out."""

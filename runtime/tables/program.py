@@ -27,7 +27,7 @@ def _tidy(word: Any) -> str:
 
 
 def _loose(word: Any) -> str:
-    return unicodedata.normalize("NFKC", _tidy(word)).casefold().strip(".")
+    return unicodedata.normalize("NFKC", _tidy(word)).casefold().strip(".").lstrip("0")
 
 
 class Vocabulary:
@@ -50,6 +50,14 @@ class Vocabulary:
     def respelt(self, word: bytes) -> bytes:
         """The category that differs only by spaces around it or by its Unicode form, if any."""
         return self._by_tidy.get(_tidy(word), word)
+
+    @cached_property
+    def _by_number(self) -> dict[bytes, bytes]:
+        return {key.lstrip(b"0") or b"0": key for key in sorted(self._keys) if key.isdigit()}
+
+    def with_zeros(self, digits: bytes) -> bytes:
+        """The category, such as a postcode, that has lost its leading zeros in this number."""
+        return self._by_number.get(digits, digits)
 
     def resembles(self, word: Any) -> bool:
         return isinstance(word, bytes) and _loose(word) in self._loose

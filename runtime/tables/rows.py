@@ -90,7 +90,13 @@ class Rows:
         if at not in self._read:
             cells = self.read(at)
             cells = cells.combine_chunks() if hasattr(cells, "chunks") else cells
-            self._read[at] = cells.dictionary_decode() if is_kind(cells, "dictionary") else cells
+            if is_kind(cells, "dictionary") and cells.type.value_type == pa.string_view():
+                cells = cells.dictionary.cast(pa.large_string()).take(cells.indices)
+            cells = cells.dictionary_decode() if is_kind(cells, "dictionary") else cells
+            # Polars gives views, which few of Arrow's functions take.
+            self._read[at] = (
+                cells.cast(pa.large_string()) if is_kind(cells, "string_view") else cells
+            )
         return self._read[at]
 
     def cells(self, name: str) -> Any:

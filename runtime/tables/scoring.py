@@ -207,11 +207,11 @@ _WARNED: WeakKeyDictionary[Version, Counter[str]] = WeakKeyDictionary()
 
 
 def score_frame(version: Version, signature: str | None, frame: Any, columns: Columns) -> Arrays:
-    """It warns of a column's unknown categories when there are more than in any frame before."""
+    """It warns when a column has more gaps or unknown categories than in any frame before."""
     matcher = Matcher(version.bundle, signature, columns, offer=lambda _, x: f"columns={x!r}")
     _, parts, _, tallies = zip(*Scorer(version, matcher).score(Rows.of_frame(frame)), strict=True)
     tally, warned = sum(tallies, Tally()), _WARNED.setdefault(version, Counter())
-    if tally.unknown - warned:
-        warned |= tally.unknown
+    if (found := tally.unknown + tally.gaps + tally.unbroken) - warned:
+        warned |= found
         logging.getLogger("cellmill").warning("the DataFrame: %s", "; ".join(tally.lines()))
     return {name: joined([part[name] for part in parts]) for name in parts[0]}

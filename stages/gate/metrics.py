@@ -151,7 +151,7 @@ def _judged(
             found, wanted, doubt = as_classes(found, wanted, metric)
         return Score(FORMULAS[metric.name](found, wanted, metric), doubt=doubt)
     except ValueError as cause:
-        raise ConfigError(f"{metric.data}: {cause} (the metric {metric.name})") from cause
+        raise InputError(f"{metric.data}: {cause} (the metric {metric.name})") from cause
 
 
 def score(model: Model, metric: MetricOptions, names: Names) -> Score:

@@ -96,7 +96,7 @@ def test_class_names_score_as_their_numbers(train, name):
     ],
 )
 def test_labels_that_cannot_be_right_are_refused(train, labels, metric, cause):
-    with pytest.raises((ConfigError, InputError), match=cause):
+    with pytest.raises(InputError, match=cause):
         train(FRAME.assign(label=labels), **metric)
 
 
@@ -145,6 +145,10 @@ def test_no_cell_is_stored(train, out):
     secret = FRAME.assign(old="s3cret")
     with pytest.raises(GateError, match="the current version cannot be scored"):
         train(secret, waive=["columns"], margin=0.1)
+    with pytest.raises(InputError, match="s3cret"):
+        train(secret, {"columns": {"x": ["old", *"bcdef"]}})
+    with pytest.raises(InputError, match="s3cret"):
+        train(FRAME.assign(label="s3cret"), classes=["p", "q", "r"], waive=["columns"])
     assert not [
         path for path in out.rglob("*") if path.is_file() and b"s3cret" in path.read_bytes()
     ]
