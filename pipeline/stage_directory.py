@@ -8,15 +8,13 @@ import itertools
 import json
 import re
 from collections.abc import Iterator
-from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from ..base.atomic import move
 from ..base.digests import remembered_digest
 from ..base.errors import CellmillError, FormatError
-from ..base.files import files_under, json_digest, read_json, sync, sync_tree, write_json
+from ..base.files import files_under, json_digest, read_json, write_json
 from ..base.options import create
 from ..base.plugins import plugin_error
 from ..base.registrations import are_registered
@@ -161,23 +159,21 @@ def completed(job: Job, through: str | None = None) -> Completed:
 
 
 def build(job: Job, stage: StageDirectory, done: Completed) -> None:
-    """Runs a stage. If another process finishes the same one first, its result stands."""
+    """Runs a stage. If another process finishes the same one first, its result stands.
+
+    Nothing is synced: a stage's files are checked at each use, so a power cut only costs a rerun.
+    """
     workspace = Workspace(job.work)
     with workspace.scratch("stage") as scratch:
         out = scratch / stage.name
         out.mkdir()
         _run(job, stage.name, done, out)
-        with ThreadPoolExecutor(1) as pool:  # the disk works while the files are hashed
-            synced = pool.submit(sync_tree, out)
-            description = stage.description(out)
-            synced.result()
-        write_json(out / STAGE_FILE, description)
-        sync(out / STAGE_FILE)
-        sync(out)
+        write_json(out / STAGE_FILE, stage.description(out))
         with workspace.locked():
             if not stage.is_complete(whole=True):
                 workspace.discard(stage.path)
-                move(out, stage.path)
+                stage.path.parent.mkdir(parents=True, exist_ok=True)
+                out.replace(stage.path)
 
 
 def _run(job: Job, name: str, done: Completed, out: Path) -> None:

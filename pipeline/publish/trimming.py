@@ -15,7 +15,7 @@ from pathlib import Path
 from ...backends.table import COMPILERS
 from ...base.digests import remembered_digest
 from ...base.errors import FormatError
-from ...base.files import files_under, sync
+from ...base.files import files_under
 from ...base.urls import is_url
 from ...bundle.manifest import MANIFEST, Manifest
 from ..workspace import Workspace
@@ -98,7 +98,6 @@ def restore(stage: Path, trimmed: dict[str, str]) -> bool:
                 copy = shutil.copyfile(copies[digest], scratch / "copy")
                 if remembered_digest(copy) != digest:
                     return False
-                sync(copy)
                 copy.replace(stage / name)
         return True
     return False

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import functools
 from collections.abc import Mapping
 from typing import Any
@@ -11,6 +12,7 @@ import jinja2
 from ...base.errors import printable_lines
 from ...bundle.describe import FREE_SIZE
 from ...formats.saved_model.signatures import tensor_text
+from ...runtime.remote import cache_root
 from ..result import headline, verified_text
 
 _TONES = {
@@ -43,10 +45,24 @@ def _shown(value: object) -> object:
     return "" if value is None else value
 
 
+class _CompiledTemplates(jinja2.FileSystemBytecodeCache):
+    """Compiling the page would take a tenth of a small conversion. A bad cache is no fault."""
+
+    def load_bytecode(self, bucket: jinja2.bccache.Bucket) -> None:
+        with contextlib.suppress(OSError, EOFError):
+            super().load_bytecode(bucket)
+
+    def dump_bytecode(self, bucket: jinja2.bccache.Bucket) -> None:
+        with contextlib.suppress(OSError):
+            cache_root().mkdir(mode=0o700, parents=True, exist_ok=True)
+            super().dump_bytecode(bucket)
+
+
 @functools.cache
 def templates() -> jinja2.Environment:
     environment = jinja2.Environment(
         loader=jinja2.PackageLoader(__package__),
+        bytecode_cache=_CompiledTemplates(str(cache_root()), f"jinja-{jinja2.__version__}-%s"),
         autoescape=True,
         undefined=jinja2.StrictUndefined,
         finalize=_shown,

@@ -6,13 +6,16 @@ import os
 import re
 from collections.abc import Collection, Iterable
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 from ...base.errors import ConfigError, FormatError, SourceNotReadyError
 from ...formats import archive
 from ...frontends import table
 from ...frontends.table import front_end_of
 from ...runtime.remote import RemotePath
-from .names import ExportOrder
+
+if TYPE_CHECKING:
+    from .names import ExportOrder
 
 Place = Path | RemotePath
 
@@ -46,6 +49,8 @@ def stem_of(name: str) -> str:
 
 
 def order_of(names: Iterable[str]) -> ExportOrder:
+    from .names import ExportOrder  # its patterns take a while to compile
+
     return ExportOrder({name: stem_of(name) for name in names})
 
 

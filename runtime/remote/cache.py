@@ -32,7 +32,8 @@ def download_all(files: Mapping[str, RemotePath], folder: Path) -> None:
 def cache_root() -> Path:
     if chosen := os.environ.get("CELLMILL_CACHE"):
         return Path(chosen).expanduser().absolute()
-    return Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "cellmill"
+    home = os.environ.get("XDG_CACHE_HOME") or os.path.expanduser("~/.cache")
+    return Path(home, "cellmill").absolute()
 
 
 def cached(place: str, revision: Any, fill: Callable[[Path], object]) -> Path:
