@@ -166,7 +166,7 @@ class ModelServerConfig(_message.Message):
         config: _containers.RepeatedCompositeFieldContainer[ModelServerConfig.Model]
         def __init__(self, config: _Optional[_Iterable[_Union[ModelServerConfig.Model, _Mapping]]] = ...) -> None: ...
     class Model(_message.Message):
-        __slots__ = ("name", "base_path", "model_type", "model_platform", "model_version_policy", "version_labels")
+        __slots__ = ("name", "base_path", "model_type", "model_platform", "model_version_policy", "version_labels", "set")
         class VersionLabelsEntry(_message.Message):
             __slots__ = ("key", "value")
             KEY_FIELD_NUMBER: _ClassVar[int]
@@ -180,13 +180,15 @@ class ModelServerConfig(_message.Message):
         MODEL_PLATFORM_FIELD_NUMBER: _ClassVar[int]
         MODEL_VERSION_POLICY_FIELD_NUMBER: _ClassVar[int]
         VERSION_LABELS_FIELD_NUMBER: _ClassVar[int]
+        SET_FIELD_NUMBER: _ClassVar[int]
         name: str
         base_path: str
         model_type: ModelServerConfig.Type
         model_platform: str
         model_version_policy: ModelServerConfig.Policy
         version_labels: _containers.ScalarMap[str, int]
-        def __init__(self, name: _Optional[str] = ..., base_path: _Optional[str] = ..., model_type: _Optional[_Union[ModelServerConfig.Type, str]] = ..., model_platform: _Optional[str] = ..., model_version_policy: _Optional[_Union[ModelServerConfig.Policy, _Mapping]] = ..., version_labels: _Optional[_Mapping[str, int]] = ...) -> None: ...
+        set: _containers.RepeatedScalarFieldContainer[str]
+        def __init__(self, name: _Optional[str] = ..., base_path: _Optional[str] = ..., model_type: _Optional[_Union[ModelServerConfig.Type, str]] = ..., model_platform: _Optional[str] = ..., model_version_policy: _Optional[_Union[ModelServerConfig.Policy, _Mapping]] = ..., version_labels: _Optional[_Mapping[str, int]] = ..., set: _Optional[_Iterable[str]] = ...) -> None: ...
     class Policy(_message.Message):
         __slots__ = ("latest", "all", "specific")
         class Newest(_message.Message):
@@ -212,3 +214,28 @@ class ModelServerConfig(_message.Message):
     MODEL_CONFIG_LIST_FIELD_NUMBER: _ClassVar[int]
     model_config_list: ModelServerConfig.Models
     def __init__(self, model_config_list: _Optional[_Union[ModelServerConfig.Models, _Mapping]] = ...) -> None: ...
+
+class SSLConfig(_message.Message):
+    __slots__ = ("server_key", "server_cert", "custom_ca", "client_verify")
+    SERVER_KEY_FIELD_NUMBER: _ClassVar[int]
+    SERVER_CERT_FIELD_NUMBER: _ClassVar[int]
+    CUSTOM_CA_FIELD_NUMBER: _ClassVar[int]
+    CLIENT_VERIFY_FIELD_NUMBER: _ClassVar[int]
+    server_key: str
+    server_cert: str
+    custom_ca: str
+    client_verify: bool
+    def __init__(self, server_key: _Optional[str] = ..., server_cert: _Optional[str] = ..., custom_ca: _Optional[str] = ..., client_verify: bool = ...) -> None: ...
+
+class MonitoringConfig(_message.Message):
+    __slots__ = ("prometheus_config",)
+    class Prometheus(_message.Message):
+        __slots__ = ("enable", "path")
+        ENABLE_FIELD_NUMBER: _ClassVar[int]
+        PATH_FIELD_NUMBER: _ClassVar[int]
+        enable: bool
+        path: str
+        def __init__(self, enable: bool = ..., path: _Optional[str] = ...) -> None: ...
+    PROMETHEUS_CONFIG_FIELD_NUMBER: _ClassVar[int]
+    prometheus_config: MonitoringConfig.Prometheus
+    def __init__(self, prometheus_config: _Optional[_Union[MonitoringConfig.Prometheus, _Mapping]] = ...) -> None: ...

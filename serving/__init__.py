@@ -1,1 +1,1 @@
-"""The network protocols of TensorFlow Serving, over the runtime."""
+"""The model server: several network protocols over the runtime. `server.py` starts it."""

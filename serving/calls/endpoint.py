@@ -2,25 +2,29 @@
 
 from __future__ import annotations
 
+import asyncio
+import math
+from collections.abc import Callable, Collection, Sequence
 from dataclasses import dataclass, field
 from functools import partial
 
-import numpy as np
-
-from ...backends.table import BACKENDS, XLA
-from ...base.errors import InputError
-from ...graph.sizes import Shape, is_static
+from ...backends.table import BACKENDS
+from ...graph.ir import Cell
+from ...graph.sizes import is_static
+from ...runtime import analysis
 from ...runtime.callers import Caller
 from ...runtime.function import FunctionRunner
 from ...runtime.model import Version
 from ...runtime.signature import Signature, signature_of
-from ..metrics import Histogram
-from . import analysis
+from ...runtime.text import token_counts
+from ..config import Settings
+from ..histogram import Histogram
+from . import shapes
 from .lane import Arrays, Batching, Lane, ModelCall
 from .sentences import Sentences
 
 DEFAULT_SIGNATURE = "serving_default"
-_MAX_SINGLE_CALLS = 100_000
+TEXT = "text"  # the input of the signature that takes text
 
 
 @dataclass(frozen=True, slots=True)
@@ -29,59 +33,69 @@ class Endpoint:
     signature: Signature
     lane: Lane
     defaults: Arrays = field(default_factory=dict)  # of the inputs that may be left out
-    takes_sentences: bool = False
     # If not 0, the lane takes the rows of several requests as one call, up to this many.
     max_joined_rows: int = 0
+    count_tokens: Callable[[Sequence[bytes]], list[int]] | None = None  # if it takes text
+    # If rows are lists of any length, as sentences are: pads the lane's outputs to tensors.
+    pad: Callable[[Arrays], Arrays] | None = None
+
+    async def tensors(self, inputs: Arrays, wanted: Collection[str] = ()) -> Arrays:
+        """The wanted outputs of a call, or all of them, for a protocol that has only tensors."""
+        outputs = await self.lane.run(inputs)
+        if self.pad:
+            outputs = await asyncio.to_thread(self.pad, outputs)
+        return {name: outputs[name] for name in wanted} if wanted else outputs
 
 
-def _on_any_shape(function: ModelCall, name: str, shape: Shape, inputs: Arrays) -> Arrays:
-    """Applies a function of one number to each element, whatever shape its signature declares.
-
-    TensorFlow Serving does not check shapes, and its own first example relies on that.
-    """
-    if name not in inputs or not inputs[name].size:
-        return function(inputs)
-    given, ones = inputs[name], [1] * len(shape)
-    if not is_static(shape):
-        outputs = function({name: given.reshape(-1, *ones[1:])})
-        return {key: x.reshape(given.shape) for key, x in outputs.items()}
-    if given.size > _MAX_SINGLE_CALLS:
-        raise InputError(
-            f"the input {name!r} has {given.size:,} values. The model takes one at a time, and the "
-            f"limit for that is {_MAX_SINGLE_CALLS:,}"
-        )
-    singles = given.reshape(-1, *ones)
-    each = [function({name: singles[index, ...]}) for index in range(given.size)]
-    return {key: np.stack([one[key] for one in each]).reshape(given.shape) for key in each[0]}
+def _lenient(version: Version, name: str, cell: Cell, function: ModelCall) -> ModelCall:
+    """The function, taking also the shapes on which its answer is known to be TensorFlow's."""
+    plan = version.runners[name].plan
+    columns = shapes.column_inputs(plan)
+    if not plan.states and not plan.draws and not plan.variants and analysis.is_pointwise(cell):
+        ((key, value),) = plan.inputs.items()
+        # The cell cannot tell: for one column, `x[:, :1] * 2` and `x * 2` give the same cell.
+        is_elementwise = name in version.bundle.manifest.source.get("elementwise", ())
+        if is_elementwise or columns:
+            max_rank = math.inf if is_elementwise else 1
+            return partial(shapes.on_each_element, function, key, value.shape, max_rank)
+    return partial(shapes.on_columns, function, frozenset(columns)) if columns else function
 
 
-def _endpoint(version: Version, name: str, max_rows: int, batches: Histogram) -> Endpoint:
-    runner = version.runners[name]
+def _endpoint(version: Version, name: str, settings: Settings, batches: Histogram) -> Endpoint:
+    runner, function = version.runners[name], version.callers[name].run
     plan, backend = runner.plan, BACKENDS[runner.backend]
-    cells = [version.bundle.whole_cell(each) for each in (plan, *plan.variants)]
-    function: ModelCall = version.callers[name].run
-    is_pure, batching = not plan.states and not plan.draws, None
-    # XLA would compile again for each size of batch.
-    if max_rows > 1 and is_pure and backend is not XLA and analysis.has_independent_rows(cells[0]):
+    signature, is_pure = signature_of(plan), not plan.states and not plan.draws
+    may_batch = settings.max_batch_size > 1 and is_pure and not backend.compiles_each_shape
+    new_lane = partial(
+        Lane,
+        settings=settings,
+        batches=batches,
+        expected_bytes=partial(shapes.expected_reply_bytes, plan),
+        ordered=bool(plan.states),
+    )
+    if plan.grouping is not None:
+        # No text's result depends on the others, but outputs for each token are padded together.
+        may_batch &= all(is_static(value.shape[1:]) for value in plan.outputs.values())
+        lane = new_lane(function, batching=Batching(function, 1) if may_batch else None)
+        counts = partial(token_counts, runner)
+        return Endpoint(name, signature, lane, plan.defaults, count_tokens=counts)
+    cells, batching = [version.bundle.whole_cell(each) for each in (plan, *plan.variants)], None
+    if may_batch and analysis.has_independent_rows(cells[0]):
         # The variants may mix rows. A batch that needs one fails, and its calls then run alone.
         main = FunctionRunner(plan, [executable for _, executable in runner.steps], runner.backend)
-        batching = Batching(Caller(name, main, version.state).run, len(plan.inputs), max_rows)
-    if is_pure and not plan.variants and analysis.is_pointwise(cells[0]):
-        ((key, value),) = plan.inputs.items()
-        function = partial(_on_any_shape, function, key, value.shape)
-        batching = batching and batching._replace(function=function)
-    steady = backend.is_native and not plan.draws and all(map(analysis.has_steady_cost, cells))
-    lane = Lane(function, batches, batching, steady=steady, ordered=bool(plan.states))
+        joined = _lenient(version, name, cells[0], Caller(name, main, version.state).run)
+        batching = Batching(joined, len(plan.inputs))
+    steady = backend.has_steady_time and is_pure and all(map(analysis.has_steady_cost, cells))
+    lane = new_lane(_lenient(version, name, cells[0], function), batching=batching, steady=steady)
     is_uniform = all(is_static(value.shape[1:]) for value in plan.inputs.values())
-    is_joined = batching and is_uniform and not plan.defaults
-    joined_rows = max_rows if is_joined else 0
-    return Endpoint(name, signature_of(plan), lane, plan.defaults, max_joined_rows=joined_rows)
+    joined_rows = settings.max_batch_size if batching and is_uniform and not plan.defaults else 0
+    return Endpoint(name, signature, lane, plan.defaults, joined_rows)
 
 
-def endpoints_of(version: Version, max_rows: int, batches: Histogram) -> dict[str, Endpoint]:
+def endpoints_of(version: Version, settings: Settings, batches: Histogram) -> dict[str, Endpoint]:
     if version.annotator is None:
-        return {name: _endpoint(version, name, max_rows, batches) for name in version.runners}
-    sentences = Sentences(version.annotator)
-    lane = Lane(sentences, batches, Batching(sentences, 1, max_rows))
-    only = Endpoint(DEFAULT_SIGNATURE, sentences.signature, lane, takes_sentences=True)
+        return {name: _endpoint(version, name, settings, batches) for name in version.runners}
+    sentences = Sentences(version.annotator, settings.max_reply_bytes)
+    lane = Lane(sentences, settings, batches, Batching(sentences, 1))
+    only = Endpoint(DEFAULT_SIGNATURE, sentences.signature, lane, pad=sentences.padded)
     return {only.name: only}

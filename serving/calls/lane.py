@@ -1,32 +1,35 @@
 """The queue of one signature of one version.
 
 No request waits for a batch to fill: a batch is whatever was read together, or arrived while the
-workers were busy. Only the event loop's thread touches the queue, so there are no locks.
+threads were busy. Only the event loop's thread touches the queue, so there are no locks.
 """
 
 from __future__ import annotations
 
 import asyncio
+import math
 import os
 import time
 from collections import deque
 from collections.abc import Callable, Hashable, Mapping
 from concurrent.futures import ThreadPoolExecutor
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import NamedTuple
 
 import numpy as np
 
+from ...backends.cancellation import Cancellation, Cancelled
 from ...graph.dtypes import Array
-from ..errors import RequestError, as_refusal
-from ..metrics import Histogram
+from ..config import Settings
+from ..errors import RequestError, as_refusal, too_large, too_slow
+from ..histogram import Histogram
 
 Arrays = Mapping[str, Array]
 ModelCall = Callable[[Arrays], Arrays]
 
 _CORES = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
 # There are more threads than one lane may use, so that a slow model does not hold up the others.
-_WORKERS = ThreadPoolExecutor(4 * _CORES, "cellmill-call")
+_THREADS = ThreadPoolExecutor(4 * _CORES, "cellmill-call")
 # Work that takes less than this for each request is cheaper than handing it to a thread, so the
 # event loop does it, for a short while at a time.
 _QUICK_SECONDS = 100e-6
@@ -46,39 +49,61 @@ class _Waiting:
     kind: Hashable  # the shapes, less the rows. Calls of one kind can share a batch
     requests: int
     answer: asyncio.Future[Arrays]
+    since: float
+    reply_bytes: int  # as far as the shapes tell
+
+
+@dataclass(slots=True, eq=False)
+class _Run:
+    """Calls that a thread is computing."""
+
+    calls: list[_Waiting]
+    cancellation: Cancellation
+    timer: asyncio.TimerHandle | None = None
 
 
 class Batching(NamedTuple):
     """How the calls of a signature with independent rows are joined."""
 
     function: ModelCall
-    input_count: int  # a call that leaves an input to its default is not joined
-    max_rows: int
+    min_inputs: int  # a call that gives fewer, and leaves the rest to their defaults, is not joined
+
+
+def _size_of(array: Array) -> int:
+    """Its bytes. An empty axis counts as one, since JSON has a list for each row even then."""
+    size = math.prod([dim or 1 for dim in array.shape]) * array.itemsize
+    return size + sum(map(len, array.flat)) if array.dtype == object else size
 
 
 class Lane:
     def __init__(
         self,
         function: ModelCall,
+        settings: Settings,
         batches: Histogram,
         batching: Batching | None = None,
+        expected_bytes: Callable[[Arrays], int] = lambda _: 0,
         *,
         steady: bool = False,
         ordered: bool = False,
     ) -> None:
         """If `steady`, a call's time follows from its shapes. If `ordered`, one runs at a time."""
-        self._function, self._batches = function, batches
-        self._joined, self._input_count, self._max_rows = batching or (function, 0, 1)
-        self._steady = steady and not ordered
-        self._max_running = 1 if ordered else _CORES
+        self._function, self._batches, self._expected_bytes = function, batches, expected_bytes
+        self._joined = batching.function if batching else function
+        self._min_inputs = batching.min_inputs if batching else math.inf
+        self._steady = steady
+        self._max_running = 1 if ordered or settings.workers else _CORES
+        self._max_rows, self._max_reply_bytes = settings.max_batch_size, settings.max_reply_bytes
+        self._max_seconds = settings.rest_api_timeout_in_ms / 1000
         self._quick_rows: dict[Hashable, int] = {}  # by kind, the most that were quick
         self._waiting: deque[_Waiting] = deque()
-        self._running = self._last_batch = self._direct_calls = 0
+        self._runs: set[_Run] = set()
+        self._last_batch = self._direct_calls = 0
         self._is_due = False
 
     def _classify(self, inputs: Arrays) -> tuple[int, Hashable]:
         """A call's rows and kind. One with none or with uneven ones must fail as it would alone."""
-        if len(inputs) == self._input_count:
+        if len(inputs) >= self._min_inputs:
             rows, kind = 0, []
             for name, array in inputs.items():
                 shape = array.shape
@@ -93,26 +118,44 @@ class Lane:
     async def run(self, inputs: Arrays, requests: int = 1) -> Arrays:
         """The outputs. A caller that has joined several requests itself says how many."""
         rows, kind = self._classify(inputs)
-        if self._direct_calls and rows <= self._quick_rows.get(kind, -1):
+        reply_bytes = 0
+        if rows > self._quick_rows.get(kind, -1):
+            if (reply_bytes := self._expected_bytes(inputs)) > self._max_reply_bytes:
+                raise self._too_large()
+        elif self._direct_calls:
             self._direct_calls -= 1
             self._batches.observe(requests)
             return self._function(inputs) if requests == 1 else self._joined(inputs)
         loop = asyncio.get_running_loop()
         answer: asyncio.Future[Arrays] = loop.create_future()
-        self._waiting.append(_Waiting(inputs, rows, kind, requests, answer))
-        if not self._is_due and self._running < self._max_running:
+        self._waiting.append(
+            _Waiting(inputs, rows, kind, requests, answer, loop.time(), reply_bytes)
+        )
+        if not self._is_due and len(self._runs) < self._max_running:
             self._is_due = True
             loop.call_soon(self._start)  # after the other requests that were read with this one
         try:
             return await answer
+        except asyncio.CancelledError:
+            for run in self._runs:
+                if all(call.answer.done() for call in run.calls):  # nobody waits for it now
+                    run.cancellation.cancel()
+            raise
         finally:
             del answer  # or its error, through this frame, would keep itself and the inputs alive
 
+    def _too_large(self) -> RequestError:
+        return too_large("The reply", self._max_reply_bytes, "--max_reply_bytes")
+
     def _start(self) -> None:
-        self._is_due = False
-        while self._waiting and self._running < self._max_running:
-            # Another worker joins in only for a batch as large: small ones cost more for each row.
-            if self._running and sum([c.requests for c in self._waiting]) < self._last_batch:
+        self._is_due, loop = False, asyncio.get_running_loop()
+        # Twice the limit, so that a call outlasts one before it that never ends.
+        too_early = loop.time() - 2 * (self._max_seconds or math.inf)
+        while self._waiting and self._waiting[0].since < too_early:
+            self._answer([self._waiting.popleft()], [too_slow("The wait for the model")])
+        while self._waiting and len(self._runs) < self._max_running:
+            # Another thread joins in only for a batch as large: small ones cost more for each row.
+            if self._runs and sum([c.requests for c in self._waiting]) < self._last_batch:
                 return
             if not (calls := self._take()):
                 continue
@@ -120,22 +163,24 @@ class Lane:
             if sum([call.rows for call in calls]) <= self._quick_rows.get(calls[0].kind, -1):
                 self._direct_calls = 0 if calls[1:] else _DIRECT_CALLS
                 self._answer(calls, self._results(calls))
-            else:
-                self._running += 1
-                self._last_batch = requests
-                _WORKERS.submit(self._compute, calls, asyncio.get_running_loop())
+                continue
+            self._runs.add(run := _Run(calls, Cancellation()))
+            self._last_batch = requests
+            if self._max_seconds:
+                run.timer = loop.call_later(self._max_seconds, self._expire, run)
+            _THREADS.submit(self._compute, run, loop)
 
     def _take(self) -> list[_Waiting]:
         """The oldest call and those that can run with it, less any whose client has given up."""
         first = self._waiting.popleft()
         calls = [first]
         if first.rows and self._waiting:
-            row_bytes = sum(x.nbytes for x in first.inputs.values()) // first.rows
-            room = min(self._max_rows, _MAX_BATCH_BYTES // max(row_bytes, 1)) - first.rows
+            size = max(sum(x.nbytes for x in first.inputs.values()), first.reply_bytes, 1)
+            room = min(self._max_rows, _MAX_BATCH_BYTES * first.rows // size) - first.rows
             passed = []
             while self._waiting and room > 0:
                 call = self._waiting.popleft()
-                if call.kind == first.kind and call.rows <= room:
+                if call.kind == first.kind and 0 < call.rows <= room:
                     calls.append(call)
                     room -= call.rows
                 else:
@@ -143,8 +188,16 @@ class Lane:
             self._waiting.extendleft(reversed(passed))
         return [call for call in calls if not call.answer.done()]
 
-    def _compute(self, calls: list[_Waiting], loop: asyncio.AbstractEventLoop) -> None:
-        loop.call_soon_threadsafe(self._finish, calls, self._results(calls))
+    def _compute(self, run: _Run, loop: asyncio.AbstractEventLoop) -> None:
+        if run not in self._runs:  # it expired before a thread was free
+            return
+        with run.cancellation:
+            results = self._results(run.calls)
+        for index, result in enumerate(results):
+            outputs = () if isinstance(result, RequestError) else result.values()
+            if sum(map(_size_of, outputs)) > self._max_reply_bytes:
+                results[index] = self._too_large()
+        loop.call_soon_threadsafe(self._finish, run, results)
 
     def _results(self, calls: list[_Waiting]) -> list[Arrays | RequestError]:
         results: list[Arrays | RequestError]
@@ -156,9 +209,9 @@ class Lane:
                 function = self._function if calls[0].requests == 1 else self._joined
                 results = [function(calls[0].inputs)]
         except Exception as cause:
-            if not calls[1:]:
+            if not calls[1:] or isinstance(cause, Cancelled):
                 refusal = as_refusal(cause)  # a copy holds no frames, and so no arrays
-                return [RequestError(str(refusal), refusal.code, refusal.http_status)]
+                return [RequestError(str(refusal), refusal.code, refusal.http_status)] * len(calls)
         else:
             if self._steady:
                 self._note_time(calls, time.perf_counter() - start)
@@ -185,10 +238,25 @@ class Lane:
             results.append({name: x[rows] for name, x in outputs})
         return results
 
-    def _finish(self, calls: list[_Waiting], results: list[Arrays | RequestError]) -> None:
-        self._running -= 1
-        self._answer(calls, results)
+    def _expire(self, run: _Run) -> None:
+        """Gives up on a run. Code that cannot be cancelled keeps its thread, but not the lane."""
+        run.cancellation.cancel()
+        if not run.calls[1:]:
+            return self._finish(run, [too_slow("The call")])
+        self._runs.remove(run)
+        run.timer, now = None, asyncio.get_running_loop().time()
+        # Any of them may be the slow one, so each is tried again alone.
+        self._waiting.extendleft(replace(c, rows=0, kind=object(), since=now) for c in run.calls)
         self._start()
+
+    def _finish(self, run: _Run, results: list[Arrays | RequestError]) -> None:
+        if run in self._runs:
+            self._runs.remove(run)
+            if run.timer:
+                run.timer.cancel()
+                run.timer = None
+            self._answer(run.calls, results)
+            self._start()
 
     def _answer(self, calls: list[_Waiting], results: list[Arrays | RequestError]) -> None:
         for call, result in zip(calls, results, strict=True):

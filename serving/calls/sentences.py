@@ -33,8 +33,8 @@ def vector_of(items: Sequence[object]) -> Array:
 class Sentences:
     """Takes a vector of texts or of lists of words. Gives a vector of lists for each field."""
 
-    def __init__(self, annotator: Annotator) -> None:
-        self._annotator = annotator
+    def __init__(self, annotator: Annotator, max_reply_bytes: int) -> None:
+        self._annotator, self._max_reply_bytes = annotator, max_reply_bytes
         self._fields = [name for name in _FIELDS if name == "word" or name in annotator.predicts]
         if {"tag", "morphology"} & annotator.predicts:
             self._fields += _PARTS_OF_TAGS
@@ -42,30 +42,31 @@ class Sentences:
         self.signature = Signature({INPUT: TensorSpec("string", (None,))}, outputs)
 
     def __call__(self, inputs: Arrays) -> Arrays:
-        sentences = self._annotator.annotate(inputs[INPUT].tolist())
+        given = inputs[INPUT]
+        if given.ndim != 1:
+            problem = f"must be a vector, but has the shape {list(given.shape)}"
+            raise RequestError(f"The input {INPUT!r} {problem}")
+        try:
+            texts = [item.decode() if type(item) is bytes else item for item in given.tolist()]
+        except UnicodeDecodeError:
+            raise RequestError(f"The input {INPUT!r} must be UTF-8") from None
+        sentences = self._annotator.annotate(texts)
         return {
             name: vector_of([[getattr(token, name) for token in tokens] for tokens in sentences])
             for name in self._fields
         }
 
-
-def from_tensor(texts: Array) -> Array:
-    if texts.ndim != 1:
-        raise RequestError(
-            f"The input {INPUT!r} must be a vector, but has the shape {list(texts.shape)}"
-        )
-    try:
-        return vector_of([text.decode() for text in texts.tolist()])
-    except UnicodeDecodeError as cause:
-        raise RequestError(f"The input {INPUT!r} must be UTF-8") from cause
-
-
-def to_tensor(field: str, rows: Array, max_bytes: int) -> Array:
-    """The lists as a matrix. Shorter ones end in empty strings, or in heads of -1."""
-    dtype, width = _dtype_of(field), max(map(len, rows), default=0)
-    if len(rows) * width * 8 > max_bytes:
-        raise too_large("The answer, padded to the longest sentence,", max_bytes)
-    matrix = np.full((len(rows), width), b"" if dtype == "string" else -1, dtypes.to_numpy(dtype))
-    for target, row in zip(matrix, rows, strict=True):
-        target[: len(row)] = [item.encode() for item in row] if dtype == "string" else row
-    return matrix
+    def padded(self, outputs: Arrays) -> Arrays:
+        """The lists as matrices. Shorter ones end in empty strings, or in heads of -1."""
+        words, limit = outputs["word"], self._max_reply_bytes
+        shape = len(words), max(map(len, words), default=0)
+        if shape[0] * shape[1] * len(outputs) * 8 > limit:
+            what = "The reply, padded to the longest sentence,"
+            raise too_large(what, limit, "--max_reply_bytes")
+        matrices = {}
+        for name, rows in outputs.items():
+            is_text = (dtype := _dtype_of(name)) == "string"
+            matrices[name] = np.full(shape, b"" if is_text else -1, dtypes.to_numpy(dtype))
+            for target, row in zip(matrices[name], rows, strict=True):
+                target[: len(row)] = [item.encode() for item in row] if is_text else row
+        return matrices

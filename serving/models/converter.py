@@ -6,6 +6,7 @@ The compilers' memory and faults stay out of the server, which need not even imp
 from __future__ import annotations
 
 import contextlib
+import fcntl
 import json
 import logging
 import os
@@ -18,6 +19,7 @@ from pathlib import Path
 
 from ...base.errors import CellmillError, ConfigError, ModelError, SourceNotReadyError
 from ...base.files import json_digest
+from ...bundle.location import CURRENT
 from ...runtime.remote import cache_root
 
 _COMMAND = [sys.executable, "-P", "-m", f"{__name__.partition('.serving.')[0]}.cli.main"]
@@ -32,15 +34,26 @@ class Converter:
 
     def __init__(self, location: str, changes: Sequence[str], stopped: threading.Event) -> None:
         self.output = cache_root() / "served" / json_digest([location, *changes])[:32]
-        self._changes, self._stopped = changes, stopped
+        self.changes, self._stopped = changes, stopped
+        # Whether the gate's verdict on an export may depend on the one before it.
+        self.compares = any("margin" in each or "checks" in each for each in changes)
 
-    def convert(self, export: str) -> Path:
-        """The bundle, if the export passes verification and the gate."""
+    def convert(self, export: str, baseline: Path | None) -> Path:
+        """The bundle, if the export passes verification, and the gate against an earlier bundle."""
         cache_root().mkdir(mode=0o700, parents=True, exist_ok=True)
-        changes = [f"--set={change}" for change in ("xla.components=none", *self._changes)]
-        # With no version ever current, the gate lets signatures change, as TensorFlow Serving does.
-        flags = [f"--output={self.output}", "--no-publish", "--json", *changes]
-        code, out, errors = self._run("convert", export, *flags)
+        self.output.mkdir(parents=True, exist_ok=True)
+        # Signatures may change, as they may in TensorFlow Serving.
+        changes = ("xla.components=none", "gate.waive=[signatures]", *self.changes)
+        flags = [f"--output={self.output}", "--no-publish", "--json"]
+        with self.output.with_suffix(".lock").open("a") as lock:  # servers may share a cache
+            fcntl.flock(lock, fcntl.LOCK_EX)
+            # The gate compares with the output's current version, which has no other use here.
+            (self.output / CURRENT).unlink(missing_ok=True)
+            if baseline is not None:
+                (self.output / CURRENT).write_text(baseline.name)
+            code, out, errors = self._run(
+                "convert", export, *flags, *map("--set={}".format, changes)
+            )
         try:
             result = json.loads(out.splitlines()[-1])
         except (ValueError, IndexError):

@@ -1,104 +1,111 @@
-"""A served model: follows its folder, loads what its policy wants, and says how each version is.
-
-One thread calls `refresh`. It replaces what requests read, and never changes it in place.
-"""
+"""Follows one model: loads what its policy, labels and folder call for, and reports how it is."""
 
 from __future__ import annotations
 
-import gc
+import itertools
 import logging
-import math
 import threading
-import time
-from collections.abc import Hashable
-from typing import NamedTuple
+from collections import deque
 
 from ...base.errors import CellmillError, ConfigError, ModelError, SourceNotReadyError
 from ...base.failures import as_cellmill_error
-from ...bundle.manifest import MANIFEST
-from ...runtime.model import locate
+from ...base.urls import redacted
 from ...runtime.remote import cache_root
 from ..config import ModelConfig, Settings
-from ..errors import RequestError
-from ..metrics import Histogram
-from .converter import Converter
-from .servable import Servable
-from .sources import Offer, Place, look, place_of, stamp_of
+from .base_path import BasePath
+from .state import Build, Loader, ModelState, VersionStatus
 
 _ENDED_VERSIONS_SHOWN = 10
-_RETRY_SECONDS = 60
-# An export is converted once its files have stayed as they are for this long.
-_SETTLE_SECONDS = 0.2
+# At the start, a store that is silent for this long is taken to be down, if the cache can serve.
+_PATIENCE_SECONDS = 5
+_OWNERS = itertools.count()
 
 _log = logging.getLogger(__name__)
 
 
-class VersionStatus(NamedTuple):
-    state: str  # LOADING, AVAILABLE or END
-    error: str = ""
-
-
-class _Failure(NamedTuple):
-    stamp: Hashable
-    wait: float
-    retry_at: float
-
-
 class ServedModel:
-    def __init__(self, config: ModelConfig, settings: Settings, batches: Histogram) -> None:
-        self.config, self._settings, self._batches = config, settings, batches
-        self.default: Servable | None = None
-        self.failures = 0
-        self.error: CellmillError | None = None  # the last one of a bundle, or of `--set`
-        self.stopped = threading.Event()
-        self._servables: dict[int, Servable] = {}
-        self._statuses: dict[int, VersionStatus] = {}
-        self._stamps: dict[int, Hashable] = {}
-        self._failed: dict[int, _Failure] = {}
-        self._converter = Converter(config.location, settings.changes, self.stopped)
-        self._complaint = ""
-        self._has_converted = self._has_unloaded = False
+    """One thread calls `refresh`. Another may replace `config`, set `stopped` or `remove` it."""
 
-    def number_of(self, label: str) -> int:
-        if (number := self.config.labels.get(label)) is None:
-            raise RequestError(f"Unrecognized servable version label: {label}")
-        return number
+    def __init__(self, config: ModelConfig, settings: Settings, loader: Loader) -> None:
+        self.config = self._applied = config
+        self.state = ModelState({}, None, {}, {}, {}, False, 0)  # the last that was published
+        self.started, self.stopped = threading.Event(), threading.Event()
+        self._settings, self._loader, self._owner = settings, loader, next(_OWNERS)
+        self._held: set[Build] = set()  # all that the loader has
+        self._complaints: set[str] = set()
+        self._failures, self._switching = 0, threading.Lock()
+        self._open(config)
+        loader.switch(config.name, self.state)
 
-    def servable(self, number: int | None) -> Servable | None:
-        return self.default if number is None else self._servables.get(number)
+    def _open(self, config: ModelConfig) -> None:
+        changes = (*self._settings.changes, *config.changes)
+        self._base = BasePath(config.name, config.location, changes, self.stopped)
+        self._base.recall()
+        self._builds: dict[int, Build] = {}
+        self._default: int | None = None
+        self._loading: int | None = None
+        self._ended: deque[int] = deque(maxlen=_ENDED_VERSIONS_SHOWN)
+        self._problem: CellmillError | None = None  # of the folder
+        # The versions of an earlier base path answer until this one is ready.
+        self._is_moving = self.state.default is not None
 
-    def statuses(self) -> dict[int, VersionStatus]:
-        """The default version first, since many clients read no further; then the newest."""
-        statuses, default = self._statuses, self.default
-        first = default and default.number
-        return {n: statuses[n] for n in sorted(statuses, key=lambda n: (n != first, -n))}
+    @property
+    def fault(self) -> CellmillError | None:
+        """Why there is no version, if waiting will not help: a damaged bundle or a bad key."""
+        errors = [found.error for found in self._base.found.values()]
+        if self._base.offer.are_exports:
+            errors = [error for error in errors if isinstance(error, ConfigError)]
+        faults = (e for e in (self._problem, *errors) if isinstance(e, ConfigError | ModelError))
+        return next(faults, None) if self._default is None else None
 
     def refresh(self) -> None:
-        """Loads and unloads what the folder now calls for. Whatever fails, it serves on."""
-        config = self.config
+        """Loads and unloads what is now called for. Whatever fails, it serves on."""
+        config, old = self.config, self._applied
+        if (config.location, config.changes) != (old.location, old.changes):
+            self._open(config)
+        self._applied = config
+        try:
+            self._look()
+            self._follow()
+            pins = config.specific
+            if self._default is not None or (pins and self.state.default not in pins):
+                self._is_moving = False
+            self._publish()
+            self._base.note_served(self._builds, self._default)
+        except Exception as cause:
+            _log.debug("", exc_info=True)
+            self._problem = as_cellmill_error(cause)
+        if not self.stopped.is_set():
+            self._complain()
+            self._publish()
+        self.started.set()
+
+    def remove(self) -> None:
+        with self._switching:
+            self.stopped.set()
+            self._loader.switch(self.config.name, None)
+
+    def close(self) -> None:
+        self._loader.unload(self._held)
+
+    def _look(self) -> None:
+        config, patience = self._applied, None
+        if not self.started.is_set() and self._base.offer.places:
+            self._follow()
+            self._publish()
+            (patience := threading.Timer(_PATIENCE_SECONDS, self.started.set)).start()
         try:
             only_current = config.newest == 1 and not config.specific and not config.labels
-            offer = look(place_of(config.location), only_current=only_current)
-            self._follow(config, offer)
-            if (self.default is None or not offer.places) and not self.stopped.is_set():
-                self._complain(f"waiting for a version in {config.location}")
-            elif self._settings.changes and not offer.are_exports:
-                self._complain("is converted already, so --set does nothing")
-            else:
-                self._complain("")
+            self._base.look(self._builds, only_current=only_current)
+            self._problem = None
         except Exception as cause:
-            self.error = as_cellmill_error(cause)
-            self._complain(str(self.error))
-        if self._has_unloaded:
-            self._has_unloaded = False
-            gc.collect()  # weights and native code are large, but count as few objects
+            self._problem = as_cellmill_error(cause).with_traceback(None)
+        finally:
+            if patience:
+                patience.cancel()
 
-    def _complain(self, problem: str) -> None:
-        if problem and problem != self._complaint:
-            _log.warning("%s: %s", self.config.name, problem)
-        self._complaint = problem
-
-    def _follow(self, config: ModelConfig, offer: Offer) -> None:
+    def _follow(self) -> None:
+        config, offer = self._applied, self._base.offer
         numbers = sorted(offer.places, reverse=True)
         count = None if config.specific else config.newest
         if config.specific:
@@ -109,101 +116,110 @@ class ServedModel:
             numbers = numbers[len(later) :][:count] + (later if count is None else [])
         good: list[int] = []
         for number in numbers:
-            if len(good) != count and self._ensure(number, offer):
+            if len(good) != count and self._ensure(number):
+                # If an output's current version fails, the one that was current stays.
+                if not good and (config.specific or offer.current in (None, number)):
+                    self._default = number
                 good.append(number)
-                if len(good) == 1:
-                    self._choose_default(number, offer, config)
-        labelled = [n for n in config.labels.values() if n in offer.places]
-        wanted = {*good, *(number for number in labelled if self._ensure(number, offer))}
-        for number, servable in self._servables.items():
-            if number not in wanted and servable is not self.default:
-                self._unload(number)
-        self._failed = {n: failure for n, failure in self._failed.items() if n in offer.places}
-        if self._has_converted:
-            self._has_converted = False
-            self._converter.prune(len(self._servables))
+        if config.specific and not good and not self.stopped.is_set():
+            self._default = None  # no version may answer in place of those that were named
+        wanted = {*good, self._default}
+        for label, number in config.labels.items():
+            if number in offer.places and self._ensure(number):
+                wanted.add(number)
+            elif (before := self.state.labels.get(label)) != number:
+                wanted.add(before)
+        for number in self._builds.keys() - wanted:
+            del self._builds[number]
+            self._ended.append(number)
 
-    def _choose_default(self, best: int, offer: Offer, config: ModelConfig) -> None:
-        if offer.current is not None and not config.specific and best != offer.current:
-            return  # the current version failed, so the one that was current stays
-        if self.default is not self._servables[best]:
-            self.default = self._servables[best]
-            _log.info("%s: serving version %d", config.name, best)
+    def _ensure(self, number: int) -> bool:
+        """Loads a version on offer if need be, and says whether it is loaded."""
+        earlier = self._base.found.get(number)
+        if number not in self._builds and not (earlier and earlier.error):
+            self._loading = number
+            self._publish()
+        found, self._loading = self._base.find(number), None
+        if found.folder and not found.error and not self.stopped.is_set():
+            build = Build(self._applied.name, number, found.folder, found.digest, self._owner)
+            try:
+                if build not in self._held:
+                    self._loader.load(build)
+                    self._held.add(build)
+                self._builds[number] = build
+            except Exception as cause:
+                _log.debug("", exc_info=True)
+                self._base.fail(number, as_cellmill_error(cause))
+        return number in self._builds
 
-    def _ensure(self, number: int, offer: Offer) -> bool:
-        """Loads a version unless that was tried on the same files. Says whether it is loaded."""
-        place = offer.places[number]
-        stamp = stamp_of(place, whole=offer.are_exports)
-        is_loaded, failure = number in self._servables, self._failed.get(number)
-        if self.stopped.is_set() or (is_loaded and stamp in (None, self._stamps[number])):
-            return is_loaded
-        if failure and failure.stamp == stamp and time.monotonic() < failure.retry_at:
-            return is_loaded
-        if not is_loaded and (failure is None or failure.stamp != stamp):
-            self._set_status(number, VersionStatus("LOADING"))
-        try:
-            if offer.are_exports and not (place / MANIFEST).is_file():
-                self._load_export(number, place, stamp)
-            else:
-                self._load(number, str(place), stamp)
-        except Exception as cause:
-            _log.debug("", exc_info=True)
-            self._note_failure(number, stamp, as_cellmill_error(cause), offer)
-        return number in self._servables
+    def _named(self) -> list[tuple[str, int]]:
+        """The versions that the config names, each with its label, or "" for a pin."""
+        return [*(("", number) for number in self._applied.specific), *self._applied.labels.items()]
 
-    def _load_export(self, number: int, place: Place, stamp: Hashable) -> None:
-        self.stopped.wait(_SETTLE_SECONDS)
-        if not stamp or stamp_of(place, whole=True) != stamp:
-            raise SourceNotReadyError(f"{place}: is still being written")
-        _log.info("%s: converting version %d", self.config.name, number)
-        folder = self._converter.convert(str(place))
-        self._has_converted = True
-        self._load(number, str(folder), stamp)
+    def _errors(self) -> dict[int, str]:
+        found = self._base.found
+        errors = {number: str(each.error) for number, each in found.items() if each.error}
+        for label, number in self._named():
+            if number not in self._builds and number != self._loading:
+                is_there = number in self._base.offer.places and not self._problem
+                why = errors.get(number, "it is not loaded yet" if is_there else "it is not there")
+                who = f"the label {label!r}" if label else "the policy 'specific'"
+                errors[number] = f"{who} names it, but {why}"
+        return errors
 
-    def _load(self, number: int, location: str, stamp: Hashable) -> None:
-        name = self.config.name
-        servable = Servable(name, number, locate(location), self._settings, self._batches)
-        self._has_unloaded |= number in self._servables
-        self._servables = {**self._servables, number: servable}
-        if self.default is not None and self.default.number == number:
-            self.default = servable
-        self._stamps[number] = stamp
-        self._failed.pop(number, None)
-        self._set_status(number, VersionStatus("AVAILABLE"))
+    def _complain(self) -> None:
+        """Logs each problem once, for as long as it lasts."""
+        complaints = {str(self._problem): False} if self._problem else {}
+        if self._is_moving:
+            complaints["its new config gives no version yet, so the old versions answer"] = False
+        for number, error in self._errors().items():
+            cause = self._base.found[number].error if number in self._base.found else None
+            is_failure = cause is not None and not isinstance(cause, SourceNotReadyError)
+            complaints[f"version {number} was not loaded: {error}"] = is_failure
+        for complaint, is_failure in complaints.items():
+            if complaint not in self._complaints:
+                _log.warning("%s: %s", self._applied.name, complaint)
+                self._failures += is_failure
+        self._complaints = set(complaints)
 
-    def _note_failure(
-        self, number: int, stamp: Hashable, error: CellmillError, offer: Offer
-    ) -> None:
-        if self.stopped.is_set():
-            return
-        is_verdict = offer.are_exports and isinstance(error, ModelError | ConfigError)
-        # A bundle is tried again soon, as its stamp does not show that a damaged file was mended.
-        earlier = self._failed.get(number)
-        wait = min(2 * earlier.wait, _RETRY_SECONDS) if earlier else 0.5
-        if offer.are_exports:
-            wait = math.inf if is_verdict else _RETRY_SECONDS
-        if not offer.are_exports or isinstance(error, ConfigError):
-            self.error = error
-        self._failed[number] = _Failure(stamp, wait, time.monotonic() + wait)
-        # Clients see the status, and need not learn the server's folders.
-        message = str(error).replace(self.config.location, self.config.name)
-        message = message.replace(str(cache_root()), "cache")
-        status = VersionStatus("AVAILABLE" if number in self._servables else "END", message)
-        if self._statuses.get(number) != status:
-            self.failures += not isinstance(error, SourceNotReadyError)
-            _log.warning("%s: version %d was not loaded: %s", self.config.name, number, error)
-            self._set_status(number, status)
+    def _statuses(self) -> dict[int, VersionStatus]:
+        """The default version first, since many clients read no further; then the newest."""
+        config, errors = self._applied, self._errors()
+        ended = [*self._ended, *sorted(errors)[-_ENDED_VERSIONS_SHOWN:]]
+        states = dict.fromkeys([*ended, *(number for _, number in self._named())], "END")
+        states |= {} if self._loading is None else {self._loading: "LOADING"}
+        states |= dict.fromkeys(self._builds, "AVAILABLE")
+        statuses = {}
+        for number in sorted(states, key=lambda n: (n != self._default, -n)):
+            # Clients see the status, and need not learn the server's folders.
+            error = redacted(errors.get(number, "")).replace(redacted(config.location), config.name)
+            error = error.replace(str(cache_root()), "cache")
+            statuses[number] = VersionStatus(states[number], error)
+        return statuses
 
-    def _unload(self, number: int) -> None:
-        self._servables = {n: each for n, each in self._servables.items() if n != number}
-        del self._stamps[number]
-        self._has_unloaded = True
-        self._set_status(number, VersionStatus("END"))
-
-    def _set_status(self, number: int, status: VersionStatus) -> None:
-        statuses = {n: each for n, each in self._statuses.items() if n != number}
-        statuses[number] = status
-        ended = [n for n, each in statuses.items() if each.state == "END"]
-        for old in ended[:-_ENDED_VERSIONS_SHOWN]:
-            del statuses[old]
-        self._statuses = statuses
+    def _publish(self) -> None:
+        name, old, builds = self._applied.name, self.state, dict(self._builds)
+        if self._is_moving:
+            state = old._replace(is_stale=self._loading is None, failures=self._failures)
+        else:
+            labels = dict(self._applied.labels)
+            for label, number in labels.items():
+                # A label moves only once its new version is loaded.
+                if number not in builds and old.labels.get(label) in builds:
+                    labels[label] = old.labels[label]
+            unmet = {each: each[1] not in builds for each in self._named()}
+            is_stale, statuses = self._problem is not None, self._statuses()
+            state = ModelState(
+                builds, self._default, labels, statuses, unmet, is_stale, self._failures
+            )
+        with self._switching:
+            if self.stopped.is_set():
+                return
+            if state != old:
+                self._loader.switch(name, state)
+        self.state = state
+        if state.default not in (None, old.default):
+            _log.info("%s: serving version %d", name, state.default)
+        if unused := self._held - {*state.builds.values(), *builds.values()}:
+            self._loader.unload(unused)
+            self._held -= unused

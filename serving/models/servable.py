@@ -2,33 +2,43 @@
 
 from __future__ import annotations
 
-from pathlib import Path
+from collections.abc import Container
 
+from ...base.errors import SourceNotReadyError
+from ...base.files import file_digest
+from ...bundle.manifest import MANIFEST
 from ...bundle.reader import Bundle
 from ...runtime.model import Version
 from ...runtime.signature import default_signature
-from ..calls.endpoint import DEFAULT_SIGNATURE, Endpoint, endpoints_of
+from ..calls.endpoint import DEFAULT_SIGNATURE, TEXT, Endpoint, endpoints_of
 from ..config import Settings
 from ..errors import RequestError
-from ..metrics import Histogram
+from ..histogram import Histogram
+from .state import Build
 
 
 class Servable:
-    def __init__(
-        self, name: str, number: int, folder: Path, settings: Settings, batches: Histogram
-    ) -> None:
-        self.name, self.number = name, number
-        version = Version(Bundle(folder), settings.backend, True, settings.threads)
-        self.endpoints = endpoints_of(version, settings.max_batch_size, batches)
+    def __init__(self, build: Build, settings: Settings, batches: Histogram) -> None:
+        self.name, self.number = build.model, build.number
+        version = Version(Bundle(build.folder), settings.backend, True, settings.threads)
+        if file_digest(build.folder / MANIFEST) != build.digest:  # or workers could differ
+            raise SourceNotReadyError(f"{build.folder}: was replaced while it was being loaded")
+        self.endpoints = endpoints_of(version, settings, batches)
+        self.text = next((each for each in self.endpoints.values() if each.count_tokens), None)
         self._default = default_signature(self.endpoints) or DEFAULT_SIGNATURE
 
-    def endpoint(self, signature: str, code: str = "INVALID_ARGUMENT") -> Endpoint:
-        """The signature that a request names, or the default if it names none."""
-        try:
-            return self.endpoints[signature or self._default]
-        except KeyError:
+    def endpoint(
+        self, signature: str, inputs: Container[str] = (), code: str = "INVALID_ARGUMENT"
+    ) -> Endpoint:
+        """The signature that a request names. If it names none, the one for text or the default."""
+        endpoint = self.endpoints.get(signature or self._default)
+        is_for_text = self.text and not signature and TEXT in inputs
+        if is_for_text and not (endpoint and TEXT in endpoint.signature.inputs):
+            endpoint = self.text
+        if endpoint is None:
             raise RequestError(
                 f'Serving signature name: "{signature or self._default}" not found in signature '
                 f"def. The model has: {', '.join(self.endpoints)}",
                 code,
-            ) from None
+            )
+        return endpoint

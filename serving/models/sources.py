@@ -8,14 +8,17 @@ import os
 import re
 from collections.abc import Hashable, Mapping
 from pathlib import Path
-from typing import NamedTuple, TypeAlias
+from typing import Any, NamedTuple, TypeAlias
 
-from ...base.errors import ConfigError, FormatError
-from ...bundle.manifest import CURRENT, MANIFEST, PROVENANCE, number_in, version_of
+from ...base.errors import ConfigError
+from ...bundle.location import CURRENT, entrance
+from ...bundle.manifest import MANIFEST, PROVENANCE, version_of
 from ...formats.recognise import SAVED_MODEL_NAMES
-from ...runtime.remote import RemotePath, holds_bundle
+from ...runtime.remote import RemotePath
 
 Place: TypeAlias = Path | RemotePath
+
+_MAX_VERSION = 2**63 - 1  # the protocols' type is int64
 
 
 class Offer(NamedTuple):
@@ -26,60 +29,48 @@ class Offer(NamedTuple):
     are_exports: bool = False
 
 
-def place_of(location: str) -> Place:
-    return RemotePath(location) if "://" in location else Path(location)
-
-
-def _numbered(folder: Place) -> dict[int, Place]:
+def _names(folder: Place) -> list[str]:
     try:
-        names = sorted(child.name for child in folder.iterdir())
+        return sorted(child.name for child in folder.iterdir())
     except FileNotFoundError:
-        return {}
-    return {int(name): folder / name for name in names if re.fullmatch("[0-9]{1,18}", name)}
+        return []
 
 
-def check_location(location: str) -> None:
-    """Refuses a place at which no version could ever appear."""
-    root = place_of(location)
-    if isinstance(root, RemotePath) and holds_bundle(root):
-        return  # to ask about a folder takes credentials that may list
-    if not root.exists():
-        raise ConfigError(f"{root}: does not exist")
-    is_saved_model = root.is_dir() and any((root / name).is_file() for name in SAVED_MODEL_NAMES)
-    if is_saved_model or not root.is_dir():
+def _numbered(folder: Place, names: list[str]) -> dict[int, Place]:
+    numbers = {int(name): name for name in names if re.fullmatch("[0-9]+", name)}
+    return {number: folder / name for number, name in numbers.items() if number <= _MAX_VERSION}
+
+
+def _converted(root: Any, only_current: bool) -> Offer | None:
+    """The versions of an output, or the one of a bundle."""
+    if (found := entrance(root)) is None:
+        return None
+    if found.current is not None:
+        others = {} if only_current else _numbered(root / "versions", _names(root / "versions"))
+        return Offer({**others, found.current: found.version}, found.current)
+    number = 1
+    if isinstance(root, Path):
+        number = version_of(root) or 1
+    elif (root / PROVENANCE).is_file():
+        number = json.loads((root / PROVENANCE).read_bytes())["version"]
+    return Offer({number: root}, number)
+
+
+def look(root: Place, *, only_current: bool, had_exports: bool = False) -> Offer:
+    """With `only_current` for an output, or `had_exports` for exports, this is one request."""
+    if not had_exports and (offer := _converted(root, only_current)):
+        return offer
+    is_file = isinstance(root, Path) and root.is_file()
+    names = [] if is_file else _names(root)
+    if had_exports and (CURRENT in names or MANIFEST in names):
+        return look(root, only_current=only_current)
+    if is_file or set(names) & set(SAVED_MODEL_NAMES):
         raise ConfigError(
             f"{root}: is not an output or a folder of numbered exports. If it is a model, run "
             f"'cellmill convert {root} --output DIR' and serve DIR"
         )
-
-
-def _is_output(root: Place) -> bool:
-    try:
-        return (root / CURRENT).is_file()
-    except PermissionError:  # what S3 says of an absent object, to those who may not list
-        if (root / MANIFEST).is_file():
-            return False
-        raise
-
-
-def look(root: Place, *, only_current: bool) -> Offer:
-    """With `only_current`, an output's other versions are not listed, which saves a request."""
-    if _is_output(root):
-        current = number_in((root / CURRENT).read_bytes())
-        if current is None:
-            raise FormatError(
-                f"{root / CURRENT}: names no version. Choose one with 'cellmill promote'"
-            )
-        others = {} if only_current else _numbered(root / "versions")
-        return Offer({**others, current: root / "versions" / str(current)}, current)
-    if (root / MANIFEST).is_file():
-        number = 1
-        if isinstance(root, Path):
-            number = version_of(root) or 1
-        elif (root / PROVENANCE).is_file():
-            number = json.loads((root / PROVENANCE).read_bytes())["version"]
-        return Offer({number: root}, number)
-    return Offer({n: place for n, place in _numbered(root).items() if place.is_dir()}, None, True)
+    places = _numbered(root, names).items()
+    return Offer({n: p for n, p in places if isinstance(p, RemotePath) or p.is_dir()}, None, True)
 
 
 def _file_stamp(file: Path) -> Hashable:

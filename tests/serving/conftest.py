@@ -1,11 +1,14 @@
 """One model with a signature for each kind of request, and one server that most tests share."""
 
+import shutil
+
 import pytest
 import tensorflow as tf
 from flat_models import bundle_of
 from servers import serving
 from shared_data import ROOT
 from tensorflow.core.protobuf.saved_model_pb2 import SavedModel
+from text_models import text_model
 
 VERSION1 = ROOT / "tests" / "data" / "version1"
 
@@ -35,6 +38,14 @@ def _functions(module):
     return {
         "serving_default": (lambda x: {"y": x / 2 + 2}, {"x": ([None, 1], tf.float32)}),
         "single": (lambda x: {"y": x / 2 + 2}, {"x": ([1], tf.float32)}),
+        "first": (lambda x: {"y": x[:, :1] * 2}, {"x": ([None, 1], tf.float32)}),
+        "head": (lambda x: {"y": x[:1] * 2}, {"x": ([1], tf.float32)}),
+        "people": (
+            lambda age, sizes: {"y": tf.concat([age, sizes], 1)},
+            {"age": ([None, 1], tf.float32), "sizes": ([None, 2], tf.float32)},
+        ),
+        "outer": (lambda x: {"y": x[:, None] * x}, {"x": ([None], tf.float32)}),
+        "fill": (lambda n: {"y": tf.ones([n])}, {"n": ([], tf.int32)}),
         "regress": (lambda inputs: {"outputs": _features(inputs)}, records),
         "classify": (_classify, records),
         "scores": (lambda inputs: {"scores": _features(inputs)}, records),
@@ -81,7 +92,14 @@ def kinds(tmp_path_factory):
 
 
 @pytest.fixture(scope="session")
-def server(kinds, tmp_path_factory):
+def encoder(tmp_path_factory):
+    """The bundle of a model that gives embeddings of text."""
+    folder = tmp_path_factory.mktemp("encoder")
+    return bundle_of(text_model(folder / "model"), folder / "out")
+
+
+@pytest.fixture(scope="session")
+def server(kinds, encoder, tmp_path_factory):
     folder = tmp_path_factory.mktemp("server")
     (folder / "models.config").write_text(f"""
         model_config_list {{
@@ -89,6 +107,7 @@ def server(kinds, tmp_path_factory):
             name: "m" base_path: "{kinds.parents[1]}" model_platform: "tensorflow"
             version_labels {{ key: "stable" value: 1 }}
           }}
+          config {{ name: "team/encoder" base_path: "{encoder}" }}
           config {{ name: "strings" base_path: "{VERSION1 / "strings"}" }}
           config {{ name: "dragnn" base_path: "{VERSION1 / "dragnn"}" }}
           config {{
@@ -96,5 +115,12 @@ def server(kinds, tmp_path_factory):
           }}
         }}""")
     flags = [f"--model_config_file={folder / 'models.config'}", "--max_request_bytes=1000000"]
+    flags.append("--max_reply_bytes=2000000")
     with serving(folder, *flags, python=["-X", "importtime"]) as running:
         yield running
+
+
+@pytest.fixture
+def old_output(tmp_path):
+    """It has versions 1 and 2, and 1 is current."""
+    return shutil.copytree(VERSION1 / "output", tmp_path / "old")

@@ -1,6 +1,7 @@
 """Batching: what is joined, and that no client can tell."""
 
 import asyncio
+import threading
 
 import numpy as np
 import pytest
@@ -11,8 +12,9 @@ from cellmill.base.errors import InputError
 from cellmill.runtime.model import open_version
 from cellmill.serving.calls.endpoint import endpoints_of
 from cellmill.serving.calls.lane import Batching, Lane
+from cellmill.serving.config import Settings
 from cellmill.serving.errors import RequestError
-from cellmill.serving.metrics import Histogram
+from cellmill.serving.histogram import Histogram
 
 
 def _at_once(lane, requests):
@@ -25,7 +27,7 @@ def _at_once(lane, requests):
 def _run(bundle, signature, requests):
     """The results of requests that arrive together, and the number of calls that they took."""
     batches = Histogram([1])
-    lane = endpoints_of(open_version(bundle), 256, batches)[signature].lane
+    lane = endpoints_of(open_version(bundle), Settings(), batches)[signature].lane
     return _at_once(lane, requests), batches.count
 
 
@@ -67,6 +69,16 @@ def test_calls_that_broadcast_or_use_a_default_stay_out(kinds):
     assert calls == 4
 
 
+def test_texts_of_any_length_share_a_call_and_pairs_another(encoder):
+    texts = [np.array([text], object) for text in (b"the cat", b"a dog sat on the mat", b"good")]
+    requests = [{"text": x} for x in texts] + [{"text": x, "text_pair": texts[0]} for x in texts]
+    results, calls = _run(encoder, "text", requests)
+    assert calls == 2
+    for request, result in zip(requests, results, strict=True):
+        (alone,), _ = _run(encoder, "text", [request])
+        np.testing.assert_allclose(result["embedding"], alone["embedding"], atol=1e-6)
+
+
 def test_a_batch_has_a_limit_and_uneven_inputs_stay_out():
     seen = []
 
@@ -78,9 +90,29 @@ def test_a_batch_has_a_limit_and_uneven_inputs_stay_out():
 
     sizes = [(1, 2), (2, 1), *[(2, 2)] * 5]
     requests = [{"a": np.ones(a), "b": np.ones(b)} for a, b in sizes]
-    results = _at_once(Lane(add, Histogram([1]), Batching(add, 2, 4)), requests)
+    results = _at_once(
+        Lane(add, Settings(max_batch_size=4), Histogram([1]), Batching(add, 2)), requests
+    )
     assert [isinstance(result, RequestError) for result in results] == [True] * 2 + [False] * 5
     assert sorted(seen) == [1, 2, 2, 4, 4]
+
+
+def test_a_call_that_cannot_be_cancelled_fails_alone_and_frees_the_lane():
+    released = threading.Event()
+
+    def stuck_on_seven(inputs):
+        if 7 in inputs["x"]:
+            released.wait()
+        return inputs
+
+    settings = Settings(rest_api_timeout_in_ms=500, workers=1)
+    lane = Lane(stuck_on_seven, settings, Histogram([1]), Batching(stuck_on_seven, 1))
+    try:
+        results = _at_once(lane, [{"x": np.int32([n])} for n in (1, 7, 2)])
+    finally:
+        released.set()
+    answers = [r.code if isinstance(r, RequestError) else r["x"].tolist() for r in results]
+    assert answers == [[1], "DEADLINE_EXCEEDED", [2]]
 
 
 @needs_shared

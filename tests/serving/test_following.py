@@ -1,21 +1,15 @@
 """Versions come and go while the server runs."""
 
-import gc
+import json
 import shutil
 import threading
-import weakref
 from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import pytest
 from commands import invoke
-from flat_models import convert_model, dense_formula, dense_model, dense_weights
+from flat_models import FlatModel, convert_model, dense_formula, dense_model, dense_weights
 from servers import eventually, serving
-from shared_data import ROOT
-
-from cellmill.serving.config import ModelConfig, Settings
-from cellmill.serving.metrics import Histogram
-from cellmill.serving.models.model import ServedModel
 
 X = [[0.1, 0.2, 0.3, -0.1, -0.2, 0.0]]
 
@@ -79,68 +73,6 @@ def test_publishing_and_rollback_drop_no_request(tmp_path, out):
         client.result()
 
 
-@pytest.fixture
-def old_output(tmp_path):
-    """It has versions 1 and 2, and 1 is current."""
-    return shutil.copytree(ROOT / "tests" / "data" / "version1" / "output", tmp_path / "old")
-
-
-def _followed(output, **policy):
-    model = ServedModel(ModelConfig("m", str(output), **policy), Settings(), Histogram([1]))
-    model.refresh()
-    return model
-
-
-@pytest.mark.parametrize(
-    ("current", "policy", "default", "available"),
-    [
-        (1, {}, 1, {1}),
-        (1, {"newest": 2}, 1, {1}),
-        (2, {"newest": 2}, 2, {1, 2}),
-        (1, {"newest": None}, 1, {1, 2}),
-        (1, {"specific": (2, 9)}, 2, {2}),
-        (1, {"labels": {"canary": 2}}, 1, {1, 2}),
-    ],
-)
-def test_version_policies(old_output, current, policy, default, available):
-    (old_output / "CURRENT").write_text(str(current))
-    model = _followed(old_output, **policy)
-    assert (model.default.number, model.statuses().keys()) == (default, available)
-
-
-def test_config_keys_for_an_output_get_a_warning(old_output, caplog):
-    settings = Settings(changes=("myelin.weights=int8",))
-    ServedModel(ModelConfig("m", str(old_output)), settings, Histogram([1])).refresh()
-    assert "--set does nothing" in caplog.text
-
-
-def test_numbered_bundles_are_served_as_they_are(old_output):
-    assert _followed(old_output / "versions").default.number == 2
-
-
-def test_an_output_at_a_url(old_output, monkeypatch):
-    monkeypatch.setenv("CELLMILL_CACHE", str(old_output.parent / "cache"))
-    model = _followed(old_output.as_uri())
-    assert model.default.number == 1
-    (old_output / "CURRENT").write_text("2")
-    model.refresh()
-    assert (
-        model.default.number == _followed(f"{old_output.as_uri()}/versions/2").default.number == 2
-    )
-
-
-def test_a_replaced_version_is_freed(old_output):
-    model = _followed(old_output)
-    lane = weakref.ref(model.default.endpoint("").lane)
-    (old_output / "CURRENT").write_text("2")
-    gc.freeze()  # as the server does; a full collection of the tests' objects is slow
-    try:
-        model.refresh()
-    finally:
-        gc.unfreeze()
-    assert (model.default.number, lane()) == (2, None)
-
-
 @pytest.mark.exhaustive
 def test_the_config_file_is_read_again(tmp_path, old_output):
     config = tmp_path / "models.config"
@@ -149,22 +81,30 @@ def test_the_config_file_is_read_again(tmp_path, old_output):
         lines = [f"config {{ base_path: 'old' {entry} }}" for entry in entries]
         config.write_text(f"model_config_list {{ {' '.join(lines)} }}")
 
-    write("name: 'a'", "name: 'b'")
+    write()
     flags = [f"--model_config_file={config}", "--model_config_file_poll_wait_seconds=0.05"]
     with serving(tmp_path, *flags) as server:
+        write("name: 'a'", "name: 'b'")
+        eventually(lambda: server.send("/v1/models/b/metadata")[0] == 200)
         write("name: 'a' colour: 1")
         eventually(lambda: "colour" in server.log.read_text())
         assert server.states("b") == {1: "AVAILABLE"}
         write("name: 'a' version_labels { key: 'canary' value: 2 }", "name: 'c'")
         eventually(lambda: server.send("/v1/models/a/labels/canary/metadata")[0] == 200)
         eventually(lambda: server.send("/v1/models/b")[0] == 404)
+        eventually(
+            lambda: server.send("/readyz")[0] == 200 and server.states("c") == {1: "AVAILABLE"}
+        )
+        config.write_text("")  # as for a moment while it is being rewritten
+        eventually(lambda: "is blank" in server.log.read_text())
         assert server.states("c") == {1: "AVAILABLE"}
+        write()
+        eventually(lambda: server.send("/v1/models/a")[0] == server.send("/v1/models/c")[0] == 404)
 
 
 @pytest.mark.exhaustive
 def test_numbered_exports_are_served_once_they_pass(tmp_path):
     exports = tmp_path / "exports"
-    exports.mkdir()
     flags = ["--model_name=out", f"--model_base_path={exports}"]
     with serving(tmp_path, *flags) as server:
         assert (server.send("/healthz")[0], server.send("/readyz")[0]) == (200, 503)
@@ -195,3 +135,61 @@ def test_numbered_exports_are_served_once_they_pass(tmp_path):
             shutil.rmtree(exports / name)
         eventually(lambda: _seed_of(server) == 1)
     assert [path.name for path in exports.iterdir()] == ["00000123"]
+
+
+@pytest.mark.exhaustive
+def test_a_margin_keeps_out_a_worse_export_with_or_without_the_cache(tmp_path):
+    x = np.random.default_rng(0).normal(size=(200, 6)).astype(np.float32)
+    labels = dense_formula(dense_weights(1), x).argmax(1)
+    np.savez(tmp_path / "holdout.npz", **{"in/x": x, "labels": labels})
+    metric = {"name": "accuracy", "data": str(tmp_path / "holdout.npz"), "margin": 0.05}
+    exports = tmp_path / "exports"
+    flags = ["--model_name=out", f"--model_base_path={exports}", f"--set=gate.metrics={[metric]}"]
+    dense_model(exports / "1", dense_weights(1))
+    with serving(tmp_path, *flags) as server:
+        dense_model(exports / "2", dense_weights(2))
+        eventually(lambda: 2 in server.states("out"))
+        eventually(lambda: "worse than the current" in _error_of(server, "out/versions/2"))
+        assert _seed_of(server) == 1
+    dense_model(exports / "3", dense_weights(3))  # no worse than the second
+    for _ in ("warm", "cold"):
+        with serving(tmp_path, *flags) as server:
+            assert server.states("out") == {1: "AVAILABLE", 2: "END", 3: "END"}
+        shutil.rmtree(tmp_path / "cache")
+    dense_model(exports / "4", dense_weights(1), y="renamed")
+    with serving(tmp_path, *flags) as server:
+        assert next(iter(server.states("out").items())) == (4, "AVAILABLE")
+
+
+@pytest.mark.exhaustive
+def test_one_bad_model_does_not_stop_the_others(tmp_path, old_output):
+    _damage(shutil.copytree(old_output / "versions" / "1", tmp_path / "damaged"))
+    odd = dense_model(tmp_path / "odd" / "1", dense_weights(1)) / "assets.extra"
+    odd.mkdir()
+    (odd / "tf_serving_warmup_requests").write_bytes(b"no records")
+    dense_model(tmp_path / "misfit" / "1", dense_weights(1))
+    model = FlatModel()
+    model.signature([model.input("x", [None])], {"y": model.math("Softmax", "x")})
+    model.meta.signature_def["serving_default"].inputs["x"].tensor_shape.Clear()
+    model.meta.signature_def["serving_default"].inputs["x"].tensor_shape.unknown_rank = True
+    model.meta.graph_def.node[0].attr["shape"].shape.Clear()
+    model.meta.graph_def.node[0].attr["shape"].shape.unknown_rank = True
+    model.variable("unused", np.float32([1]))
+    model.save(tmp_path / "unranked" / "1")
+    settings = {
+        **dict.fromkeys(["old", "damaged", "odd", "absent"], ""),
+        "misfit": "set: 'source.shapes={tokens: [1, 2]}'",
+        "unranked": "set: 'source.shapes={x: [null, null, 2]}'",
+    }
+    lines = [f"config {{ name: '{n}' base_path: '{n}' {more} }}" for n, more in settings.items()]
+    (tmp_path / "config").write_text(f"model_config_list {{ {' '.join(lines)} }}")
+    with serving(tmp_path, f"--model_config_file={(tmp_path / 'config').as_uri()}") as server:
+        assert server.states("old") == {1: "AVAILABLE"}
+        answer = server.ask("unranked:predict", {"inputs": [[[0, 0]]]})
+        assert answer == {"outputs": [[[0.5, 0.5]]]}
+        assert "checksum" in _error_of(server, "damaged")
+        assert "tokens" in _error_of(server, "misfit")
+        assert "warmup" in _error_of(server, "odd")
+        status, answer = server.send("/readyz")
+        assert (status, "absent" in json.loads(answer)["error"]) == (503, True)
+        assert server.metric("cellmill_model_stale", model="absent") == 1

@@ -7,19 +7,19 @@ import re
 
 import pytest
 
-from cellmill.serving.admission import Admission
 from cellmill.serving.config import ModelConfig, Settings
-from cellmill.serving.metrics import Metrics
-from cellmill.serving.models.catalog import Catalog
-from cellmill.serving.rest.app import Application
+from cellmill.serving.models.model import ServedModel
+from cellmill.serving.models.registry import Registry
+from cellmill.serving.protocols.tf_serving.rest import routes
+from cellmill.serving.transport.gateway import Gateway
+from cellmill.serving.transport.http import Application
 
 
 @pytest.fixture(scope="module")
 def together(kinds):
     """Gives the answers to some bodies, and how many calls of the model they took."""
-    settings, metrics = Settings(max_batch_size=8), Metrics()
-    catalog = Catalog([ModelConfig("m", str(kinds))], settings, metrics)
-    catalog.models["m"].refresh()
+    registry = Registry(settings := Settings(max_batch_size=8))
+    ServedModel(ModelConfig("m", str(kinds)), settings, registry).refresh()
 
     async def post(app, body):
         sent = []
@@ -38,11 +38,11 @@ def together(kinds):
 
     async def post_all(bodies):
         app, before = (
-            Application(catalog, Admission(settings), metrics),
-            metrics.batches["m"].count,
+            Application(Gateway(settings, registry), routes()),
+            registry.batches["m"].count,
         )
         answers = await asyncio.gather(*(post(app, body) for body in bodies))
-        return answers, metrics.batches["m"].count - before
+        return answers, registry.batches["m"].count - before
 
     return lambda bodies: asyncio.run(post_all(bodies))
 

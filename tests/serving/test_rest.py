@@ -1,6 +1,7 @@
 """The REST API. The forms and the error texts are those of TensorFlow Serving's own tests."""
 
 import gzip
+import http.client
 import json
 import math
 import re
@@ -35,6 +36,24 @@ def test_a_function_of_one_number_takes_any_shape(server, signature):
     request = {"signature_name": signature, "instances": [1.0, 2.0, 5.0]}
     assert server.ask("m:predict", request) == {"predictions": [2.5, 3.0, 4.5]}
     assert server.ask("m:predict", {"signature_name": signature, "inputs": 1}) == {"outputs": 2.5}
+    request = {"signature_name": signature, "instances": [[1.0, 2.0], [4.0, 6.0]]}
+    assert server.ask("m:predict", request) == {"predictions": [[2.5, 3.0], [4.0, 5.0]]}
+
+
+@pytest.mark.parametrize(("signature", "rows"), [("first", [[1, 2, 3]]), ("head", [1, 2, 3])])
+def test_a_function_that_slices_takes_only_its_own_shape(server, signature, rows):
+    """TensorFlow gives one value for these, where a function of one number would give three."""
+    assert (
+        "must have size 1" in server.ask("m:predict", _to(signature, instances=rows), 400)["error"]
+    )
+
+
+def test_a_column_takes_a_plain_value_for_each_row(server):
+    rows = [{"age": 25, "sizes": [1, 2]}, {"age": 30, "sizes": [3, 4]}]
+    answer = server.ask("m:predict", _to("people", instances=rows))
+    assert answer == {"predictions": [[25, 1, 2], [30, 3, 4]]}
+    answer = server.ask("m:predict", _to("people", inputs={"age": 25, "sizes": [[1, 2]]}))
+    assert answer == {"outputs": [[25, 1, 2]]}
 
 
 def test_several_tensors_and_binary_values(server):
@@ -210,6 +229,48 @@ def test_headers_have_an_end(server):
         assert client.recv(100).startswith(b"HTTP/1.1 400")
 
 
+@pytest.mark.parametrize("request_", [_to("outer", inputs=[1] * 10**5), _to("fill", inputs=10**6)])
+def test_a_reply_has_a_limit(server, request_):
+    """The first would take 40 GB, so it must be refused from its shapes."""
+    assert "--max_reply_bytes" in server.ask("m:predict", request_, 413)["error"]
+
+
+def test_many_rows_of_several_outputs(server):
+    rows = [{"text": "a", "count": [n, 0], "flag": True} for n in range(10_000)]
+    answer = server.ask("m:predict", _to("echo", instances=rows))["predictions"]
+    assert [row["n"][0] for row in answer] == list(range(10_000))
+
+
+@pytest.mark.parametrize("pieces", [1, 3])
+def test_a_client_that_asks_for_http2_is_answered_in_http1(server, pieces):
+    body = b'{"instances": [2]}'
+    head = (
+        b"POST /v1/models/m:predict HTTP/1.1\r\nHost: a\r\nConnection: Upgrade, HTTP2-Settings\r\n"
+    )
+    head += b"Upgrade: h2c\r\nHTTP2-Settings: AAMAAABk\r\nContent-Length: %d\r\n\r\n" % len(body)
+    with socket.create_connection(("127.0.0.1", server.port), 240) as client:
+        for _ in range(2):
+            for piece in [head + body] if pieces == 1 else [head[:50], head[50:], body]:
+                client.sendall(piece)
+                server.send("/healthz")  # so that the piece is read by itself
+            response = http.client.HTTPResponse(client)
+            response.begin()
+            assert json.load(response) == {"predictions": [3.0]}
+
+
+def test_a_failure_is_logged_with_its_id_and_without_its_input(server):
+    with server.connect() as connection:
+        body = json.dumps({"instances": ["private words"]})
+        connection.request("POST", "/v1/models/m:predict", body, {"X-Request-Id": "order-17"})
+        response = connection.getresponse()
+        assert (response.status, response.getheader("X-Request-Id")) == (400, "order-17")
+    log = server.log.read_text()
+    assert "id=order-17 model=m version=1 protocol=rest method=predict status=INVALID_ARG" in log
+    assert "private words" not in log
+    lines = [line for line in log.splitlines() if not line.startswith("import time")]
+    assert all(re.match(r"\d{4}-\d\d-\d\dT[\d:.]+\+00:00 \w+: ", line) for line in lines)
+
+
 def test_a_body_may_be_zipped_or_in_pieces(server):
     body = json.dumps({"instances": [2] * 100_000}).encode()
     for given_as, headers in [
@@ -223,7 +284,8 @@ def test_a_body_may_be_zipped_or_in_pieces(server):
 def test_health_and_metrics(server):
     assert server.send("/healthz")[0] == server.send("/readyz")[0] == 200
     assert server.send("/elsewhere")[0] == 404
-    series = 'cellmill_requests_total{method="predict",model="m",protocol="rest",status="OK"}'
+    series = 'cellmill_requests_total{method="predict",model="m",protocol="rest",status="OK",'
+    series += 'version="1"}'
     before = server.metric(series)
     server.ask("m:predict", {"instances": [1]})
     server.ask("stranger:predict", {"instances": [1]}, 404)

@@ -1,5 +1,10 @@
 """The gRPC API, through TensorFlow Serving's own client."""
 
+import json
+import os
+import shutil
+import subprocess
+
 import grpc
 import ml_dtypes
 import numpy as np
@@ -19,12 +24,12 @@ from tensorflow_serving.apis.model_service_pb2_grpc import ModelServiceStub
 from tensorflow_serving.apis.prediction_service_pb2_grpc import PredictionServiceStub
 
 from cellmill.protos.tensor_pb2 import TensorProto
-from cellmill.serving.rpc import write_tensor
+from cellmill.serving.protocols.tf_serving.rpc import write_tensor
 
 
 @pytest.fixture(scope="module")
 def channel(server):
-    with grpc.insecure_channel(server.target, [("grpc.enable_http_proxy", 0)]) as opened:
+    with server.channel() as opened:
         yield opened
 
 
@@ -88,6 +93,9 @@ def test_tensorflow_reads_back_every_type(dtype, shape):
     parsed = tf.io.parse_tensor(proto.SerializeToString(), tf.as_dtype(array.dtype)).numpy()
     assert not proto.tensor_content
     assert (parsed.shape, parsed.tolist()) == (array.shape, array.tolist())
+    write_tensor(array, proto := TensorProto(), as_content=True)
+    parsed = tf.io.parse_tensor(proto.SerializeToString(), tf.as_dtype(array.dtype)).numpy()
+    assert (len(proto.tensor_content), parsed.tolist()) == (array.nbytes, array.tolist())
 
 
 def test_classify_regress_and_both_at_once(stub):
@@ -165,6 +173,7 @@ def _declaring(value, *shape):
         (_request(x=_declaring(1.0, 10**8, 1)), "RESOURCE_EXHAUSTED", "1,000,000 bytes"),
         (_request("sums", x=_declaring(1.0, 10**12, 0)), "RESOURCE_EXHAUSTED", "limit"),
         (_request("words", x=_declaring("a" * 1000, 10**4)), "RESOURCE_EXHAUSTED", "limit"),
+        (_request("outer", x=np.ones(10**5, "f")), "RESOURCE_EXHAUSTED", "--max_reply_bytes"),
         (_request(x=np.ones((300_000, 1), "f")), "RESOURCE_EXHAUSTED", "larger than max"),
     ],
 )
@@ -175,3 +184,28 @@ def test_a_bad_request_gets_its_cause(stub, request_, code, text):
 def test_bytes_that_are_no_message(channel):
     call = channel.unary_unary("/tensorflow.serving.PredictionService/Predict")
     _refused(call, b"\xff\xff", "INVALID_ARGUMENT", "not a PredictRequest")
+
+
+@pytest.mark.skipif(not shutil.which("grpcurl"), reason="needs grpcurl, from conda-forge")
+def test_grpcurl_finds_every_service_by_reflection(server):
+    def grpcurl(*words, request=None):
+        data = ["-d", json.dumps(request)] if request is not None else []
+        command = ["grpcurl", "-plaintext", *data, server.target, *words]
+        done = subprocess.run(
+            command, capture_output=True, text=True, env={**os.environ, "NO_PROXY": "*"}
+        )
+        return done.stdout + done.stderr
+
+    prediction, inference = "tensorflow.serving.PredictionService", "inference.GRPCInferenceService"
+    assert {prediction, inference, "grpc.health.v1.Health"} < set(grpcurl("list").split())
+    assert "rpc ModelInfer" in grpcurl("describe")
+    for name in ("", "PredictionService", inference):
+        answer = grpcurl("grpc.health.v1.Health/Check", request={"service": name})
+        assert json.loads(answer) == {"status": "SERVING"}
+    assert "NotFound" in grpcurl("grpc.health.v1.Health/Check", request={"service": "other"})
+    x = {"dtype": "DT_FLOAT", "tensor_shape": {"dim": [{"size": 1}]}, "float_val": [2]}
+    request = {"model_spec": {"name": "m"}, "inputs": {"x": x}}
+    answer = json.loads(grpcurl(f"{prediction}/Predict", request=request))
+    assert [3] in answer["outputs"]["y"].values()
+    request = {"model_spec": {"name": "m"}, "metadata_field": ["signature_def"]}
+    assert "serving_default" in grpcurl(f"{prediction}/GetModelMetadata", request=request)

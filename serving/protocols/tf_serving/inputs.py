@@ -2,93 +2,35 @@
 
 from __future__ import annotations
 
-import array
-import math
-from itertools import chain
 from typing import Any
 
-import numpy as np
-
-from ...formats.dtypes import string_array
-from ...graph import dtypes
-from ...graph.dtypes import Array
-from ...protos.example_pb2 import Example, Feature
-from ..calls import sentences
-from ..calls.endpoint import Endpoint
-from ..errors import RequestError
-from ..methods import check_count, records_of
-from .documents import bytes_of, is_base64, malformed, quoted, type_name
-
-MAX_RANK = 32
-
-# NumPy would also make numbers of `true`, of `null` and of "1.5".
-_JSON_TYPES: dict[str, set[type]] = {
-    **{name: {float, int} for name in dtypes.FLOATS},
-    **{name: {int} for name in dtypes.INTEGERS},
-    "bool": {bool},
-    "string": {str, dict},
-}
-_ONLY_LISTS = {list}
-_FLOAT32 = np.dtype(np.float32)
-_TYPE_NAMES = {"float32": "float", "float64": "double"}
+from ....graph.dtypes import Array
+from ....protos.example_pb2 import Example, Feature
+from ...calls import sentences
+from ...calls.endpoint import TEXT, Endpoint
+from ...errors import RequestError, check_count
+from ...models.servable import Servable
+from ..documents import bytes_of, is_base64, malformed, quoted, type_name
+from ..json_tensors import array_of
+from .methods import records_of
 
 
-def _shape_of(value: Any) -> list[int]:
-    """The shape that a value has if it is regular."""
-    shape = []
-    while type(value) is list:
-        shape.append(len(value))
-        value = value[0] if value else None
-    return shape
+def signature_name(document: dict[str, Any]) -> str:
+    name = document.get("signature_name", "")
+    if type(name) is not str:
+        problem = "not formatted correctly. 'signature_name' key must be a string value."
+        raise malformed(document, problem)
+    return name
 
 
-def _irregular(items: list[Any]) -> RequestError:
-    wanted = _shape_of(items[0])
-    found = next(shape for item in items if (shape := _shape_of(item))[:1] != wanted[:1])
-    sizes = [math.prod(shape) for shape in (wanted, found)]
-    if sizes[0] != sizes[1]:
-        return RequestError(f"Expecting tensor size: {sizes[0]} but got: {sizes[1]}")
-    return RequestError(f"Expecting shape {wanted} but got: {found}")
-
-
-def _wrong_type(item: Any, dtype: str) -> RequestError:
-    wanted = _TYPE_NAMES.get(dtype, dtype)
-    return malformed(item, f"Type: {type_name(item)} is not of expected type: {wanted}")
-
-
-def array_of(value: Any, dtype: str) -> Array:
-    """Nested lists as an array. It goes a level at a time, so that the loops run in C."""
-    shape: list[int] = []
-    items = [value]
-    while items and type(first := items[0]) is list:
-        shape.append(len(first))
-        if len(items) == 1:
-            items = first
-        elif set(map(type, items)) == _ONLY_LISTS and len(set(map(len, items))) == 1:
-            items = list(chain.from_iterable(items))
-        else:
-            raise _irregular(items)
-        if len(shape) > MAX_RANK:
-            raise RequestError(
-                f"The lists are nested too deeply: a tensor has up to {MAX_RANK} axes"
-            )
-    allowed = _JSON_TYPES.get(dtype)
-    if allowed is None:
-        raise RequestError(f"JSON has no values of type: {dtype}. Use gRPC", "UNIMPLEMENTED")
-    if not allowed.issuperset(map(type, items)):
-        odd = next(item for item in items if type(item) not in allowed)
-        raise _irregular(items) if type(odd) is list else _wrong_type(odd, dtype)
-    if dtype == "string":
-        return string_array(list(map(bytes_of, items))).reshape(shape)
-    try:
-        if dtype == "float32":  # as in C, and with no warning, a number too large is infinite
-            return np.ndarray(shape, _FLOAT32, array.array("f", items))
-        with np.errstate(over="ignore"):
-            return np.array(items, dtypes.to_numpy(dtype)).reshape(shape)
-    except (OverflowError, TypeError):
-        is_low = dtype in dtypes.INTEGERS and min(items) < np.iinfo(dtype).min
-        odd = min(items) if is_low else max(items, key=None if dtype in dtypes.INTEGERS else abs)
-        raise _wrong_type(odd, dtype) from None
+def endpoint_for(document: dict[str, Any], servable: Servable) -> Endpoint:
+    """A model that takes text gets plain strings as that."""
+    if servable.text is None:
+        return servable.endpoint(signature_name(document))
+    given = document.get("instances", document.get("inputs"))
+    first = given[0] if type(given) is list and given else given
+    names = [TEXT] if type(first) is str else first if type(first) is dict else ()
+    return servable.endpoint(signature_name(document), names)
 
 
 def _sentences_of(value: Any) -> Array:
@@ -165,7 +107,7 @@ def predict_inputs(document: dict[str, Any], endpoint: Endpoint) -> dict[str, Ar
         columns = _columns(document["inputs"], endpoint)
     else:
         raise RequestError("Missing 'inputs' or 'instances' key")
-    if endpoint.takes_sentences:
+    if endpoint.pad:
         return {sentences.INPUT: _sentences_of(columns[sentences.INPUT])}
     specs = endpoint.signature.inputs
     for name, value in columns.items():

@@ -1,4 +1,4 @@
-"""Classify, Regress and metadata, as both protocols have them.
+"""Classify, Regress and metadata, as both REST and gRPC have them.
 
 A bundle holds no method names and no tensor names, so these go by the form of a signature.
 """
@@ -9,21 +9,20 @@ from collections.abc import Mapping, Sequence
 
 import numpy as np
 
-from ..formats.dtypes import string_array, type_named
-from ..formats.tensors import encode_tensor
-from ..graph.dtypes import Array
-from ..protos.example_pb2 import Example
-from ..protos.serving_api_pb2 import SignatureDefMap
-from ..protos.tensorflow_pb2 import TensorInfo
-from ..runtime.signature import Signature, TensorSpec
-from .calls.endpoint import Endpoint
-from .errors import RequestError, too_large
-from .models.servable import Servable
+from ....formats.dtypes import string_array, type_named
+from ....formats.tensors import encode_tensor
+from ....graph.dtypes import Array
+from ....protos.example_pb2 import Example
+from ....protos.serving_api_pb2 import SignatureDefMap
+from ....protos.tensorflow_pb2 import TensorInfo
+from ....runtime.signature import Signature, TensorSpec
+from ...calls.endpoint import Endpoint
+from ...errors import RequestError, check_count, too_large
+from ...models.servable import Servable
 
 CLASSIFY = "tensorflow/serving/classify"
 REGRESS = "tensorflow/serving/regress"
 PREDICT = "tensorflow/serving/predict"
-MAX_EXAMPLES = 100_000
 
 
 def method_of(signature: Signature) -> str:
@@ -55,14 +54,6 @@ def signature_defs(servable: Servable) -> SignatureDefMap:
         for key, default in endpoint.defaults.items():
             definition.defaults[key].ParseFromString(encode_tensor(default))
     return message
-
-
-def check_count(examples: int) -> None:
-    if not examples:
-        raise RequestError("Input is empty.")
-    if examples > MAX_EXAMPLES:
-        message = f"The request has {examples:,} examples, and the limit is {MAX_EXAMPLES:,}"
-        raise RequestError(message, "RESOURCE_EXHAUSTED", 413)
 
 
 def records_of(examples: Sequence[Example], context: Example | None, max_bytes: int) -> Array:

@@ -14,13 +14,12 @@ from typing import Any, TypeAlias
 
 import orjson
 
-from ...base.errors import InputError
-from ..calls.endpoint import Endpoint
-from ..errors import RequestError
-from ..models.catalog import Catalog
+from ....base.errors import InputError
+from ...calls.endpoint import Endpoint
+from ...errors import RequestError
+from ...models.servable import Servable
 from . import inputs, outputs
 
-Choice: TypeAlias = tuple[str, int | None, str | None]  # a model, with a version or a label
 Answer: TypeAlias = "asyncio.Future[bytes | None]"
 
 MAX_BODY_BYTES = 16 << 10
@@ -30,18 +29,18 @@ _SKIPPED_REQUESTS = 32
 
 
 class Gatherer:
-    def __init__(self, catalog: Catalog) -> None:
+    def __init__(self) -> None:
         self.skips = self._vain_rounds = 0
-        self._catalog, self._loop = catalog, asyncio.get_running_loop()
-        self._offered: dict[Choice, list[tuple[bytes, Answer]]] = defaultdict(list)
+        self._loop = asyncio.get_running_loop()
+        self._offered: dict[Servable, list[tuple[bytes, Answer]]] = defaultdict(list)
         self._tasks: set[asyncio.Task[None]] = set()
 
-    def offer(self, choice: Choice, body: bytes) -> Answer:
+    def offer(self, servable: Servable, body: bytes) -> Answer:
         """The future gives the response's body, or None if the request is handed back."""
         if not self._offered:
             self._loop.call_soon(self._gather)
         answer = self._loop.create_future()
-        self._offered[choice].append((body, answer))
+        self._offered[servable].append((body, answer))
         return answer
 
     def _gather(self) -> None:
@@ -49,26 +48,26 @@ class Gatherer:
         self._vain_rounds += 1
         if self._vain_rounds > _VAIN_ROUNDS:
             self.skips = _SKIPPED_REQUESTS
-        for choice, requests in offered.items():
+        for servable, requests in offered.items():
             if not requests[1:]:
                 _hand_back([requests[0][1]])
                 continue
-            task = self._loop.create_task(self._answer_all(choice, requests))
+            task = self._loop.create_task(self._answer_all(servable, requests))
             self._tasks.add(task)
             task.add_done_callback(self._tasks.discard)
 
-    async def _answer_all(self, choice: Choice, requests: list[tuple[bytes, Answer]]) -> None:
+    async def _answer_all(self, servable: Servable, requests: list[tuple[bytes, Answer]]) -> None:
         try:
             with contextlib.suppress(RequestError, InputError):
-                await self._answer(*self._join(choice, requests))
+                await self._answer(*self._join(servable, requests))
         finally:
             _hand_back([answer for _, answer in requests if not answer.done()])
 
     def _join(
-        self, choice: Choice, requests: list[tuple[bytes, Answer]]
+        self, servable: Servable, requests: list[tuple[bytes, Answer]]
     ) -> tuple[Endpoint, list[Any], list[int], list[Answer]]:
         """The rows of the requests that are like the first, with where each request's end."""
-        servable, endpoint, signature = self._catalog.find(*choice), None, None
+        endpoint, signature = None, None
         rows: list[Any] = []
         ends, joined, others = [], [], []
         for body, answer in requests:

@@ -1,9 +1,10 @@
-"""JSON as TensorFlow Serving has it: with NaN and the infinities, and `{"b64": ...}` for bytes."""
+"""Parses JSON requests. They may hold NaN and the infinities, and `{"b64": ...}` for bytes."""
 
 from __future__ import annotations
 
 import base64
 import json
+from collections.abc import Collection, Iterable
 from typing import Any
 
 import orjson
@@ -36,7 +37,9 @@ def _parse_leniently(body: bytes) -> Any:
     if not body.strip():
         raise RequestError("JSON Parse error: The document is empty")
     try:
-        return json.loads(body.decode("utf-8-sig", "surrogateescape"))
+        # Other threads get a turn only when the parser calls a function in Python.
+        text = body.decode("utf-8-sig", "surrogateescape")
+        return json.loads(text, parse_float=lambda x: float(x), parse_int=lambda x: int(x))
     except json.JSONDecodeError as cause:
         raise RequestError(f"JSON Parse error: {cause.msg} at offset: {cause.pos}") from None
     except RecursionError:
@@ -63,14 +66,6 @@ def malformed(value: Any, problem: str) -> RequestError:
     return RequestError(f"JSON Value: {quoted(value)} {problem}")
 
 
-def signature_name(document: dict[str, Any]) -> str:
-    name = document.get("signature_name", "")
-    if type(name) is not str:
-        problem = "not formatted correctly. 'signature_name' key must be a string value."
-        raise malformed(document, problem)
-    return name
-
-
 def is_base64(value: Any) -> bool:
     return type(value) is dict and len(value) == 1 and type(value.get("b64")) is str
 
@@ -89,3 +84,10 @@ def bytes_of(value: Any) -> bytes:
         return base64.b64decode(text + "=" * (-len(text) % 4), validate=True)
     except ValueError:
         raise RequestError("Unable to base64 decode") from None
+
+
+def check_keys(given: Iterable[str], known: Collection[str], owner: str) -> None:
+    for key in given:
+        if key not in known:
+            taken = ", ".join(known) or "none"
+            raise RequestError(f"{owner} has {key!r}, which is not supported. It takes: {taken}")

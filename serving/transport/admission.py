@@ -2,21 +2,17 @@
 
 from __future__ import annotations
 
-import contextlib
-from collections.abc import Iterator
-
-from .config import Settings
-from .errors import RequestError
+from ..config import Settings
+from ..errors import RequestError
 
 _LARGEST_REQUESTS_AT_ONCE = 8
 
 
 class Admission:
-    """Both protocols share one. Only the event loop's thread uses it."""
+    """HTTP and gRPC share one. Only the event loop's thread changes it."""
 
     def __init__(self, settings: Settings) -> None:
         self.requests = 0
-        self.max_request_bytes = settings.max_request_bytes
         self._max_requests = settings.max_requests
         self._free_bytes = _LARGEST_REQUESTS_AT_ONCE * settings.max_request_bytes
 
@@ -31,15 +27,6 @@ class Admission:
         if size > self._free_bytes:
             raise self._overloaded()
         self._free_bytes -= size
-
-    @contextlib.contextmanager
-    def holding(self, size: int) -> Iterator[None]:
-        """Counts what a request has been expanded to."""
-        self.grow(size)
-        try:
-            yield
-        finally:
-            self.grow(-size)
 
     def leave(self, size: int) -> None:
         self.requests -= 1

@@ -1,0 +1,1 @@
+"""What requests and answers mean. Each protocol lists its HTTP routes and gRPC services."""

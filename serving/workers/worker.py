@@ -1,0 +1,97 @@
+"""A process that answers requests. With `--workers`, the supervisor runs this module for each."""
+
+from __future__ import annotations
+
+import asyncio
+import gc
+import logging
+import mmap
+import os
+import signal
+import socket
+import sys
+from collections.abc import Awaitable, Callable, Collection, Sequence
+from multiprocessing.connection import Connection
+
+import uvloop
+
+from ..config import Settings
+from ..logs import start_log
+from ..models.registry import Registry
+from ..models.state import Build, ModelState
+from ..protocols import table
+from ..transport.gateway import Gateway
+from ..transport.listeners import Listeners, Ports
+from .channel import Channel
+
+
+class Worker:
+    """A `Loader`. It is made on the event loop, and `open` and `close` run there."""
+
+    def __init__(
+        self,
+        settings: Settings,
+        ports: Ports,
+        clock: Sequence[int] = (0,),
+        all_metrics: Callable[[], Awaitable[bytes]] | None = None,
+    ) -> None:
+        gc.freeze()  # the modules stay, so no collection need walk them
+        gc.set_threshold(50_000)  # a request makes many objects, and no cycles
+        self._registry = Registry(settings, clock)
+        self.gateway = Gateway(settings, self._registry, all_metrics)
+        self._listeners, self._is_open = Listeners(self.gateway, ports), False
+
+    def load(self, build: Build) -> None:
+        self._registry.load(build)
+
+    def switch(self, name: str, state: ModelState | None, tick: int = 0) -> None:
+        self._registry.switch(name, state, tick)
+
+    def unload(self, builds: Collection[Build]) -> None:
+        self._registry.unload(builds)
+
+    async def open(self) -> None:
+        await self._listeners.open(table.routes(self.gateway.settings), table.SERVICES)
+        self._is_open = True
+
+    async def close(self) -> None:
+        if self._is_open:
+            await self._listeners.close()
+
+
+def on_signal_to_stop(action: Callable[[], object]) -> None:
+    for number in (signal.SIGTERM, signal.SIGINT):
+        asyncio.get_running_loop().add_signal_handler(number, action)
+
+
+def exit_now(code: int) -> None:
+    """Python would wait for the thread of a call that never ends."""
+    logging.shutdown()
+    os._exit(code)
+
+
+async def _work(connection: Connection) -> None:
+    """Does as the supervisor says, until it gives the signal or dies."""
+    loop, stopping = asyncio.get_running_loop(), asyncio.Event()
+    on_signal_to_stop(stopping.set)
+    settings, number, level, rest, addresses, clock = connection.recv()
+    start_log(settings.log_format, number)
+    logging.getLogger("cellmill").setLevel(level)
+    ports = Ports(None if rest is None else socket.socket(fileno=rest), addresses)
+    shared = memoryview(mmap.mmap(clock, 0)).cast("q")
+    worker = Worker(settings, ports, shared, lambda: asyncio.wrap_future(channel.ask("metrics")))
+    orders: dict[str, Callable[..., object]] = {
+        "load": worker.load,
+        "switch": worker.switch,
+        "unload": worker.unload,
+        "figures": worker.gateway.figures,
+        "open": lambda: asyncio.run_coroutine_threadsafe(worker.open(), loop).result(),
+    }
+    channel = Channel(connection, orders, lambda: loop.call_soon_threadsafe(stopping.set))
+    await stopping.wait()
+    await worker.close()
+    exit_now(0)
+
+
+if __name__ == "__main__":
+    uvloop.run(_work(Connection(int(sys.argv[1]))))
