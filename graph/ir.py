@@ -77,12 +77,15 @@ class Node:
 
     @property
     def graphs(self) -> list[Graph]:
-        return [value for value in self.attrs.values() if isinstance(value, Graph)]
+        return [x for x in self.attrs.values() if type(x) is Graph] if self.attrs else []
 
     @property
     def operands(self) -> list[Value]:
         """The inputs, and the outer values that its sub-graphs use."""
-        return [*self.inputs, *(value for graph in self.graphs for value in graph.captures)]
+        found = list(self.inputs)
+        for graph in self.graphs:
+            found += graph.captures
+        return found
 
     def with_graphs(self, change: Callable[[Graph], Graph]) -> Node:
         """The node with each of its sub-graphs changed."""

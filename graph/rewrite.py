@@ -78,7 +78,8 @@ def prune(graph: Graph, symbols: Sequence[str] = ()) -> Graph:
             node = node.with_graphs(lambda inner: prune(inner, symbols))
         kept.append(node)
         live.update(node.operands)
-        needed.update(sizes.symbols(node.dims()))
+        if graph.binds:
+            needed.update(sizes.symbols(node.dims()))
     return Graph(graph.inputs, tuple(reversed(kept)), graph.outputs)
 
 

@@ -67,13 +67,6 @@ class Size:
 
     terms: tuple[tuple[Monomial, int], ...]
 
-    def __post_init__(self) -> None:
-        if _IS_LIMITED.get() and self.atoms > MAX_ATOMS:
-            raise ModelError(
-                f"a size is a formula of more than {MAX_ATOMS} parts, which is the limit. "
-                "Fix the inputs' sizes with source.shapes"
-            )
-
     @cached_property
     def atoms(self) -> int:
         factors = [atom for monomial, _ in self.terms for atom in monomial]
@@ -88,8 +81,15 @@ class Size:
             return None
         return monomial[0]
 
+    @cached_property
+    def symbols(self) -> tuple[str, ...]:
+        """In order of first appearance."""
+        atoms = (atom for monomial, _ in self.terms for atom in monomial)
+        found = ([a] if isinstance(a, str) else symbols([a.left, a.right]) for a in atoms)
+        return tuple(dict.fromkeys(name for names in found for name in names))
+
     def __add__(self, other: Dim) -> Dim:
-        return self if other == 0 else _collect([*self.terms, *terms(other)])
+        return self if other == 0 else _collect((*self.terms, *terms(other)))
 
     def __mul__(self, other: Dim) -> Dim:
         if other == 1:
@@ -150,6 +150,17 @@ def terms(dim: Dim) -> tuple[tuple[Monomial, int], ...]:
 
 
 def _collect(raw: Iterable[tuple[Monomial, int]]) -> Dim:
+    dim = _normal_form(tuple(raw))
+    if isinstance(dim, Size) and _IS_LIMITED.get() and dim.atoms > MAX_ATOMS:
+        raise ModelError(
+            f"a size is a formula of more than {MAX_ATOMS} parts, which is the limit. "
+            "Fix the inputs' sizes with source.shapes"
+        )
+    return dim
+
+
+@lru_cache(maxsize=4096)  # a model's layers repeat the same few sizes
+def _normal_form(raw: tuple[tuple[Monomial, int], ...]) -> Dim:
     sums: dict[Monomial, int] = {}
     for monomial, coefficient in raw:
         key = tuple(sorted(monomial, key=str))
@@ -217,7 +228,7 @@ def floordiv(left: Dim, right: Dim) -> Dim:
     inner, number = _lone_call(left)
     if inner and inner.function == "floordiv" and _are_positive_numbers(inner.right, right):
         return whole + floordiv(inner.left + number * inner.right, inner.right * right)
-    return whole + Size((((Operation("floordiv", left, right),), 1),))
+    return whole + _collect([((Operation("floordiv", left, right),), 1)])
 
 
 def ceildiv(left: Dim, right: Dim) -> Dim:
@@ -259,7 +270,7 @@ def _extreme(function: Literal["max", "min"], left: Dim, right: Dim) -> Dim:
                 if isinstance(fixed, int):
                     return _extreme(function, free + rest, _extreme(function, fixed + rest, other))
     first, second = sorted((left, right), key=str)
-    return Size((((Operation(function, first, second),), 1),))
+    return _collect([((Operation(function, first, second),), 1)])
 
 
 def maximum(left: Dim, right: Dim) -> Dim:
@@ -326,6 +337,7 @@ def at_most(left: Dim, right: Dim) -> bool:
     return is_nonnegative(right - left)
 
 
+@lru_cache(maxsize=4096)
 def _proves(dim: Dim, depth: int) -> bool:
     """Proves `dim >= 0` by intervals, or else by cases on one call that stands alone in it."""
     if not isinstance(dim, Size):
@@ -399,14 +411,7 @@ def evaluate_shape(shape: Shape, sizes: Mapping[str, int]) -> tuple[int, ...]:
 
 def symbols(dims: Iterable[Dim]) -> list[str]:
     """The symbols in `dims`, in order of first appearance."""
-    found: dict[str, None] = {}
-    for dim in dims:
-        if isinstance(dim, Size):
-            for monomial, _ in dim.terms:
-                for atom in monomial:
-                    names = [atom] if isinstance(atom, str) else symbols([atom.left, atom.right])
-                    found.update(dict.fromkeys(names))
-    return list(found)
+    return list({name: None for dim in dims if isinstance(dim, Size) for name in dim.symbols})
 
 
 def is_static(dims: Iterable[Dim]) -> bool:

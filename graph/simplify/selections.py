@@ -45,7 +45,7 @@ def _positions(b: Builder, mask: Value, room: Dim) -> tuple[Value, Value]:
 def _padded(graph: Graph, where: Node, constraints: Sequence[Constraint]) -> Graph | None:
     (mask,), (name,), place = where.inputs, where.attrs["binds"], graph.nodes.index(where)
     # The padder's symbol for what varies stands for the number of rows here.
-    count = {name: sizes.symbol(padding.TRIP)}
+    count = {name: sizes.symbol(padding.ITERATION)}
     rest = rewrite(Graph(where.outputs, graph.nodes[place + 1 :], graph.outputs), symbols=count)
     room = sizes.maximum(sizes.product(mask.shape), 1)
     needs = [each for each in constraints if name in each.symbols]

@@ -23,6 +23,7 @@ from ..schedule.trees import Trees
 from ..targets import Target
 from ..writer import SCALARS, Index, Module, i64
 from . import attention, denormals, entries, maps, products, reductions, sorting, trees
+from .forms import form_of
 from .kernel import PARALLEL_WORK, TURN, Address, Kernel, in_memory
 from .sized import Sized
 
@@ -101,6 +102,8 @@ class Program:
         self.module, self.arena = Module(target), arena
         self.variables: dict[str, int] = {}
         self.requests: dict[Buffer, Request] = {}
+        # By `form_of` a step: the kernel, its name, and the buffers of the step that it was for.
+        self.kernels: dict[Hashable, tuple[Kernel, str, list[Buffer]]] = {}
         self.checks: dict[str, int] = {}
         self.labels: list[str] | None = [] if profile else None
         self.is_parallel = self.can_cancel = False
@@ -146,7 +149,8 @@ class Program:
                 size *= _STEPS_PER_FUNCTION
             for start in range(0, len(block), size):
                 code.run_block(block[start : start + size])
-        body = ("optnone " if self.is_long else "") + code.body("ret i32 0")
+        # Beside steps that stream their weights, these few instructions are not worth LLVM's time.
+        body = ("optnone " if self.is_long or self.module.streams else "") + code.body("ret i32 0")
         return self.module.function("steps", "i32", "ptr %frame", body)
 
     def _lay_out(self, code: _Driver, record: bool) -> Index:
@@ -274,13 +278,18 @@ class _Driver(Sized):
             self.run_block(step.body)
 
     def _launch(self, step: Step) -> None:
-        program, kernel = self._program, Kernel(self._program.module, self._program.is_long)
-        _EMITTERS[type(step)](kernel, step)
-        function = kernel.define(type(step).__name__.lower())
+        program, (form, buffers) = self._program, form_of(step)
+        if form not in program.kernels:
+            kernel = Kernel(program.module, program.is_long)
+            _EMITTERS[type(step)](kernel, step)
+            program.kernels[form] = kernel, kernel.define(type(step).__name__.lower()), buffers
+        kernel, function, written_for = program.kernels[form]
+        own = dict(zip(written_for, buffers, strict=True))
         arguments = self.early(f"alloca [{len(kernel.arguments)} x i64]")
         for place, argument in enumerate(kernel.arguments):
             if isinstance(argument, Address):
-                value = f"ptr {self._pointer(*argument)}"
+                buffer = own.get(argument.buffer, argument.buffer)
+                value = f"ptr {self._pointer(buffer, argument.offset)}"
             elif argument == TURN:
                 value = f"i64 {self.add(self.read(self.header(step), 'int64').name, 1)}"
                 self.do(f"store {value}, ptr {self.header(step)}")

@@ -11,7 +11,7 @@ from typing import NamedTuple
 
 from ....graph import sizes
 from ....graph.ir import Cell, Graph, Node, Value
-from ....graph.sizes import Dim, Size
+from ....graph.sizes import Dim, Shape, Size
 
 # Smaller matrices stay in the cache however few rows they meet.
 _LARGE_MATRIX = 8192
@@ -35,6 +35,7 @@ class _Analysis:
 
     def __init__(self, symbol: str) -> None:
         self._symbol = symbol
+        self._axes: dict[Shape, int | None] = {}
         self.work: Dim = 0
         self.weights: Dim = 0
         self.products: Dim = 0
@@ -43,6 +44,11 @@ class _Analysis:
         return sizes.substitute(sizes.product(dims), {self._symbol: 1})
 
     def axis(self, value: Value) -> int | None:
+        if value.shape not in self._axes:
+            self._axes[value.shape] = self._find_axis(value)
+        return self._axes[value.shape]
+
+    def _find_axis(self, value: Value) -> int | None:
         found = [a for a, dim in enumerate(value.shape) if self._symbol in sizes.symbols([dim])]
         if not found:
             return None

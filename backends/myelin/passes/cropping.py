@@ -188,6 +188,8 @@ class _Cropper:
         strides = _strides(node, self._windows.get(result, _all_of(result)))
         skipped = self._windows.get(x, _all_of(x))[1:-1]
         strides = [1 if cut else stride for stride, cut in zip(strides, skipped, strict=True)]
+        if self._parts.keys().isdisjoint((x, result)):
+            return node
         return replace(
             node,
             inputs=(self._parts.get(x, x), filters),

@@ -183,3 +183,11 @@ def test_depthwise_convolutions_of_rows_in_spans(level):
         y = b.add(b.add(y, b.w(count)), b.x(*y.shape))
         outputs.append(y if stride == 1 else b.unary("tanh", y))
     b.agrees(outputs, *over("n", 0, 2), targets=[level])
+
+
+def test_a_transpose_of_any_size():
+    b = Sketch()
+    x = b.x("n", "t", 3, "d")
+    outputs = [b.transpose(b.mul(x, b.x("d")), [0, 2, 3, 1]), b.transpose(b.x(19, 8), [1, 0])]
+    sizes = [(2, 8, 8), (1, 21, 13), (2, 7, 30), (1, 30, 1), (1, 0, 9)]
+    b.agrees(outputs, *(dict(zip("ntd", each, strict=True)) for each in sizes))
