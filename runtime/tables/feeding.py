@@ -110,12 +110,16 @@ class Feed:
     def _count_unknown(
         self, column: str, label: str, cells: Array, gaps: Array, known: Vocabulary
     ) -> None:
-        """It first mends the cells that CSV, or being read as a number, has changed."""
+        """In CSV, it first mends the cells that differ from a category only invisibly."""
         places = np.flatnonzero(known.lacks(cells) & ~gaps)
         is_number = is_kind(self._rows.cells(column), "integer")
-        if cells.dtype == object and (is_number or self._rows.notation.separator):
-            mend = known.with_zeros if is_number else known.respelt
-            meant = {word: mend(word) for word in set(cells[places])}
+        if cells.dtype == object and is_number and known.has_leading_zeros:
+            raise InputError(
+                f"{self._rows.place}: column {column!r} holds integers, and some of the model's "
+                "categories begin with 0. Read it as text"
+            )
+        if cells.dtype == object and self._rows.notation.separator:
+            meant = {word: known.respelt(word) for word in set(cells[places])}
             cells[places] = np.array([meant[word] for word in cells[places]], object)
             places = places[known.lacks(cells[places])]
         counts = Counter(cells[places].tolist())

@@ -52,12 +52,9 @@ class Vocabulary:
         return self._by_tidy.get(_tidy(word), word)
 
     @cached_property
-    def _by_number(self) -> dict[bytes, bytes]:
-        return {key.lstrip(b"0") or b"0": key for key in sorted(self._keys) if key.isdigit()}
-
-    def with_zeros(self, digits: bytes) -> bytes:
-        """The category, such as a postcode, that has lost its leading zeros in this number."""
-        return self._by_number.get(digits, digits)
+    def has_leading_zeros(self) -> bool:
+        """Whether some category, such as a postcode, would not survive being read as a number."""
+        return any(key[:1] == b"0" and key[1:].isdigit() for key in self._keys)
 
     def resembles(self, word: Any) -> bool:
         return isinstance(word, bytes) and _loose(word) in self._loose

@@ -369,9 +369,8 @@ def test_unknown_categories_are_counted_and_spaces_make_none(tmp_path):
     text = (NIGHTLY / "holdout.csv").read_text(encoding="utf-8")
     clean = run(bundle, tmp_path, text)
     assert run(bundle, tmp_path, text.replace(",", ", ")) == clean
-    frame = pd.read_csv(NIGHTLY / "holdout.csv", keep_default_na=False)  # zip loses its zeros
-    assert frame["zip"].min() < 1000
-    np.testing.assert_array_equal(load(bundle).run(frame)["benign"], np.float32(clean[1:]))
+    with pytest.raises(InputError, match="'zip' holds integers"):
+        load(bundle).run(pd.read_csv(NIGHTLY / "holdout.csv"))
     assert run(bundle, tmp_path, text.replace("Zürich", " Zu\u0308rich ")) == clean
     (tmp_path / "in.csv").write_text(text.replace("Zürich", "ZÜRICH", 3).replace(",NA,", ",Oz,", 7))
     done = invoke("run", bundle, "--input", tmp_path / "in.csv", "--output", tmp_path / "o.csv")
