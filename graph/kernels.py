@@ -5,6 +5,7 @@ from __future__ import annotations
 import itertools
 import math
 from collections.abc import Callable, Mapping, Sequence
+from functools import partial
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -160,7 +161,21 @@ def _argsort(call: _Call, x: Array) -> Any:
     return x.shape[-1] - 1 - np.argsort(x[..., ::-1], kind="stable")[..., ::-1]
 
 
+def _through_floats(product: Callable[..., Array], depth: int, a: Array, b: Array) -> Array | None:
+    """A product of small integers, by BLAS in a float type that holds every partial sum."""
+    if a.dtype != np.int32 or not a.size or not b.size:
+        return None
+    most = depth * math.prod(max(-int(x.min()), int(x.max())) for x in (a, b))
+    if most > 2**53:
+        return None
+    exact = np.float32 if most <= 2**24 else np.float64
+    sums = product(a.astype(exact), b.astype(exact))
+    return (sums if most < 2**31 else sums.astype(np.int64)).astype(np.int32)
+
+
 def _product(a: Array, b: Array) -> Any:
+    if (sums := _through_floats(np.matmul, a.shape[-1], a, b)) is not None:
+        return sums
     # The threads of a BLAS library keep their own mode, so the result is flushed by this one.
     result = a @ b
     return np.multiply(result, 1, out=result) if result.dtype.kind == "f" else result
@@ -187,6 +202,9 @@ def _windows(
 
 def _conv(call: _Call, x: Array, weights: Array) -> Any:
     groups, (*window, depth, width) = call.attrs["groups"], weights.shape
+    sums = _through_floats(partial(_conv, call), math.prod(window) * depth, x, weights)
+    if sums is not None:
+        return sums
     rows, each = math.prod(call.shape[:-1]), width // groups
     result = np.zeros((groups, rows, each), x.dtype)
     if not result.size or not depth:

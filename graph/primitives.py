@@ -105,6 +105,10 @@ OPTIMISED: dict[str, tuple[str, ...]] = {
     "chunked_scan": (*ATTRIBUTES["scan"], "chunk", "prelude"),
     # The first places of an argsort, as many as the output has.
     "argsort_first": ATTRIBUTES["argsort"],
+    # Products by a matrix or filter of integer weights: see Myelin's `passes/narrowing.py`.
+    "narrow_matmul": (),
+    "narrow_conv": ATTRIBUTES["conv"],
+    "block_matmul": ("block",),
     # A block that `recognise` has found: the result of `body`, which uses nothing but its inputs.
     # A back end may know it by its name and its settings, which are (name, value) pairs.
     "composite": ("name", "settings", "body"),

@@ -28,6 +28,8 @@ TOO_LARGE = 1 << 48
 
 # Packed weights come in panels of this many columns: a cache line of float32.
 PANEL = 16
+# Weights of 4 bits are packed this many depths at a time: four words, a scale and an offset.
+BLOCK, BLOCK_WORDS = 32, 6
 # What packed weights can be stored as.
 WeightType = Literal["float32", "float16", "bfloat16", "int8"]
 WEIGHT_TYPES: tuple[str, ...] = get_args(WeightType)

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import hashlib
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -19,7 +19,7 @@ from .abi import WEIGHT_TYPES
 from .codegen.driver import Program
 from .passes.optimise import optimise
 from .schedule import arena, bands, copies, fusion, labels, lowering, overwriting, winograd
-from .schedule.steps import Block
+from .schedule.steps import Block, Product, walk
 from .schedule.validation import validated
 from .targets import Target, best_level, resolve
 
@@ -85,6 +85,13 @@ def _write(
     return Lowered(ir, info, tuple(requests.values()))
 
 
+def _with_dots(targets: Iterable[Target], block: Block) -> list[Target]:
+    """A cell with products of integers is also compiled for each level's dot product."""
+    is_needed = any(isinstance(step, Product) and step.group > 1 for step in walk(block))
+    pairs = ((each, each.with_dot if is_needed else each) for each in targets)
+    return list(dict.fromkeys(target for pair in pairs for target in pair))
+
+
 def compile_cell(
     cell: Cell,
     folder: Path,
@@ -100,7 +107,7 @@ def compile_cell(
     block, compiling = schedule(cell, weights, slim), {}
     # LLVM works on one target while Python writes the next.
     with ThreadPoolExecutor(1) as llvm:
-        for target in dict.fromkeys(map(resolve, targets or [best_level()])):
+        for target in _with_dots(map(resolve, targets or [best_level()]), block):
             lowered = _write(cell, block, target, prefix, weights, profile)
             compiling[target.name] = llvm.submit(objects.compile_object, lowered.ir, target)
     files = {target: f"{name}.{target}.o" for target in compiling}

@@ -10,6 +10,9 @@ matrix, whose columns are its last axis:
   In int8, each column is divided by its scale first.
 - `stack`: [*batch, panels, depth, 16], for a result that is a batch of matrices.
 - `winograd`: [16, panels, depth, 16], the matrices of `schedule.winograd`, for 3 by 3 filters.
+- `words`: [panels, depth / groups, 16], where an element holds that many integers of a column.
+- `blocks`: [panels, depth / 32, 6, 16]: 32 levels of 4 bits in four words, their scale and their
+  offset. The result stacks the levels, then a scale for each `groups` of them, then an offset.
 - `scales`: for each column, its largest magnitude divided by 127.
 """
 
@@ -17,7 +20,8 @@ from __future__ import annotations
 
 import math
 from collections.abc import Iterator, Sequence
-from itertools import product
+from itertools import product, takewhile
+from operator import eq
 from typing import TypeAlias
 
 import numpy as np
@@ -29,7 +33,7 @@ from ...graph.dtypes import Array
 from ...graph.ir import Node, Value
 from ...graph.serialize import cell_from_json
 from ..interface import Variables
-from .abi import PANEL
+from .abi import BLOCK, BLOCK_WORDS, PANEL
 
 # The most elements that are computed at once.
 CHUNK = 1 << 22
@@ -49,10 +53,19 @@ def only_moves_ones(node: Node) -> bool:
     return before == after
 
 
+def _regrouped(node: Node) -> tuple[slice, slice]:
+    """The axes of a reshape's operand and of its result, but for the equal ones at both ends."""
+    before, after = node.inputs[0].fixed_shape, node.output.fixed_shape
+    first = sum(takewhile(bool, map(eq, before, after)))
+    last = sum(takewhile(bool, map(eq, before[first:][::-1], after[first:][::-1])))
+    return slice(first, len(before) - last), slice(first, len(after) - last)
+
+
 def is_windowed(node: Node, operands: Sequence[Node]) -> bool:
     """Whether part of the node's result can be had without computing all of it."""
     if node.op == "reshape":
-        return operands[0].op == "variable" or only_moves_ones(node)
+        whole = math.prod(node.output.fixed_shape[_regrouped(node)[1]])
+        return operands[0].op == "variable" or only_moves_ones(node) or whole <= CHUNK // PANEL
     moves = ("variable", "constant", "broadcast", "transpose", "slice", "concat")
     if node.op == "matmul":
         return node.output.rank == 2
@@ -69,6 +82,10 @@ def shape_of(shape: tuple[int, ...], layout: str, groups: int) -> tuple[int, ...
     if layout == "winograd":
         return shape_of((len(_WINOGRAD) ** 2, *shape[-2:]), "stack", 1)
     depth, columns = math.prod(shape[:-1]), shape[-1]
+    if layout == "words":
+        return -(-columns // PANEL), depth // groups, PANEL
+    if layout == "blocks":
+        return -(-columns // PANEL), depth // (groups + 2) * groups // BLOCK, BLOCK_WORDS, PANEL
     if layout == "panels":
         return groups, -(-(columns // groups) // PANEL), depth, PANEL
     return (columns, depth) if layout in ("columns", "rows") else (columns,)
@@ -124,6 +141,12 @@ class _Recipe:
             kept = (r for dim, r in zip(value.shape, window, strict=True) if dim != 1)
             inner = [range(1) if dim == 1 else next(kept) for dim in node.inputs[0].shape]
             return self._part(node.inputs[0], inner).reshape(shape)
+        if node.op == "reshape":
+            (old, new), inner = _regrouped(node), list(window)
+            inner[new] = map(range, node.inputs[0].fixed_shape[old])
+            lengths, wanted = list(shape), list(map(range, shape))
+            lengths[new], wanted[new] = value.fixed_shape[new], window[new]
+            return _cut(self._part(node.inputs[0], inner).reshape(lengths), wanted)
         return _cut(kernels.compute(node, [self._whole(x) for x in node.inputs], {})[0], window)
 
     def _contracted(self, node: Node, window: Window) -> Array:
@@ -199,6 +222,20 @@ def _winograd(recipe: _Recipe, shares: Array) -> Iterator[Array]:
             yield _in_panels(np.asarray(total, np.float32)[0, 0])
 
 
+def _words(matrix: Array, group: int) -> Array:
+    columns = np.ascontiguousarray(matrix.T)
+    return columns.view(f"<i{group * matrix.itemsize}").T
+
+
+def _blocks_of_nibbles(stack: Array, block: int) -> Array:
+    count, columns = len(stack) // (block + 2), stack.shape[1]
+    levels = stack[: -2 * count].astype(np.uint8)
+    words = _words(levels[::2] | levels[1::2] << 4, 4).reshape(-1, BLOCK // 8, columns)
+    floats = stack[-2 * count :].reshape(2, count, columns).swapaxes(0, 1)
+    both = [words, floats.repeat(block // BLOCK, 0).view(np.int32)]
+    return np.concatenate(both, 1).reshape(-1, columns)
+
+
 def _chunks(request: Request, recipe: _Recipe) -> Iterator[Array]:
     layout, groups = request.recipe["layout"], request.recipe["groups"]
     if layout == "plain":
@@ -207,6 +244,12 @@ def _chunks(request: Request, recipe: _Recipe) -> Iterator[Array]:
     if layout == "winograd":
         for down, right in product(_WINOGRAD, repeat=2):
             yield from _winograd(recipe, np.outer(down, right))
+        return
+    if layout in ("words", "blocks"):
+        pack, depth = _words if layout == "words" else _blocks_of_nibbles, recipe.shape[:-1]
+        width = max(1, CHUNK // math.prod(depth) // PANEL) * PANEL
+        for columns in _blocks(0, recipe.shape[-1], width):
+            yield _in_panels(pack(np.concatenate([*recipe.matrix(columns)]), groups))
         return
     if layout != "stack":
         yield from _by_columns(request, recipe, layout, groups)

@@ -16,7 +16,16 @@ from typing import NamedTuple
 from ...base.errors import ConfigError
 
 # Within one family, each level is preferred to those before it.
-TARGETS = ("x86-64-v2", "x86-64-v3", "x86-64-v4", "aarch64")
+TARGETS = (
+    *("x86-64-v2", "x86-64-v3", "x86-64-v3-vnni", "x86-64-v4", "x86-64-v4-vnni"),
+    *("aarch64", "aarch64-dotprod"),
+)
+# The levels that add a dot product of bytes to another, each with LLVM's name for it.
+_DOTS = {
+    "x86-64-v3-vnni": "+avxvnni",
+    "x86-64-v4-vnni": "+avx512vnni",
+    "aarch64-dotprod": "+dotprod",
+}
 SYSTEMS = ("linux", "darwin")
 # All that `myelin.targets` takes.
 NAMES = (*TARGETS, *(f"{system}-{level}" for system in SYSTEMS for level in TARGETS))
@@ -26,11 +35,16 @@ NAMES = (*TARGETS, *(f"{system}-{level}" for system in SYSTEMS for level in TARG
 _V2 = {"cx16", "lahf_lm", "popcnt", "pni", "ssse3", "sse4_1", "sse4_2"}
 _V3 = _V2 | {"avx", "avx2", "bmi1", "bmi2", "f16c", "fma", "abm", "movbe", "xsave"}
 _V4 = _V3 | {"avx512f", "avx512bw", "avx512cd", "avx512dq", "avx512vl"}
-_LINUX_FLAGS = {"x86-64-v2": _V2, "x86-64-v3": _V3, "x86-64-v4": _V4}
+_LINUX_FLAGS = {
+    **{"x86-64-v2": _V2, "x86-64-v3": _V3, "x86-64-v4": _V4},
+    **{"x86-64-v3-vnni": _V3 | {"avx_vnni"}, "x86-64-v4-vnni": _V4 | {"avx512_vnni"}},
+    "aarch64-dotprod": {"asimddp"},
+}
 _DARWIN_FLAGS = {
     "x86-64-v2": {"sse4_2"},
     "x86-64-v3": {"avx2_0", "bmi1", "bmi2", "f16c", "fma"},
     "x86-64-v4": {flag for flag in _V4 if flag.startswith("avx512")},
+    "aarch64-dotprod": {"arm.FEAT_DotProd"},
 }
 
 
@@ -43,8 +57,23 @@ class Target(NamedTuple):
         return f"{self.system}-{self.level}"
 
     @property
+    def has_dot(self) -> bool:
+        return self.level in _DOTS
+
+    @property
+    def base(self) -> str:
+        """The level without its dot product."""
+        return self.level.rpartition("-")[0] if self.has_dot else self.level
+
+    @property
+    def with_dot(self) -> Target:
+        """The level that adds a dot product to this one, if there is one."""
+        found = (name for name in _DOTS if name.startswith(self.base))
+        return self._replace(level=next(found, self.level))
+
+    @property
     def machine(self) -> str:
-        return "aarch64" if self.level == "aarch64" else "x86_64"
+        return "aarch64" if self.base == "aarch64" else "x86_64"
 
     @property
     def triple(self) -> str:
@@ -54,30 +83,31 @@ class Target(NamedTuple):
 
     @property
     def cpu(self) -> str:
-        return "generic" if self.level == "aarch64" else self.level
+        return "generic" if self.base == "aarch64" else self.base
 
     @property
     def features(self) -> str:
         # Left to itself, LLVM splits 512-bit vectors in two.
-        return {"aarch64": "+neon", "x86-64-v4": "-prefer-256-bit"}.get(self.level, "")
+        usual = {"aarch64": "+neon", "x86-64-v4": "-prefer-256-bit"}.get(self.base)
+        return ",".join(filter(None, [usual, _DOTS.get(self.level)]))
 
     @property
     def vector_bytes(self) -> int:
-        return {"x86-64-v3": 32, "x86-64-v4": 64}.get(self.level, 16)
+        return {"x86-64-v3": 32, "x86-64-v4": 64}.get(self.base, 16)
 
     @property
     def registers(self) -> int:
         """The number of vector registers."""
-        return 32 if self.level in ("x86-64-v4", "aarch64") else 16
+        return 32 if self.base in ("x86-64-v4", "aarch64") else 16
 
     @property
     def has_fma(self) -> bool:
-        return self.level != "x86-64-v2"
+        return self.base != "x86-64-v2"
 
     @property
     def has_half(self) -> bool:
         """Whether instructions convert between float16 and float32."""
-        return self.level != "x86-64-v2"
+        return self.base != "x86-64-v2"
 
 
 def resolve(name: str) -> Target:
@@ -97,7 +127,7 @@ def _linux_flags() -> set[str]:
     try:
         with open("/proc/cpuinfo", encoding="ascii", errors="replace") as lines:
             for line in lines:
-                if line.startswith("flags"):
+                if line.startswith(("flags", "Features")):
                     return set(line.partition(":")[2].split())
     except OSError:
         pass  # Nothing is known, so nothing runs, and the caller says so.
@@ -116,14 +146,11 @@ def _darwin_has(flag: str) -> bool:
 @cache
 def _levels_here() -> tuple[str, ...]:
     machine, system = os.uname().machine, sys.platform
-    if machine in ("aarch64", "arm64"):
-        return ("aarch64",)
-    if machine != "x86_64":
-        return ()
+    always = ("aarch64",) if machine in ("aarch64", "arm64") else ()
     if system == "darwin":
-        return tuple(name for name, flags in _DARWIN_FLAGS.items() if all(map(_darwin_has, flags)))
+        return *always, *(n for n, flags in _DARWIN_FLAGS.items() if all(map(_darwin_has, flags)))
     present = _linux_flags()
-    return tuple(name for name, flags in _LINUX_FLAGS.items() if flags <= present)
+    return *always, *(name for name, flags in _LINUX_FLAGS.items() if flags <= present)
 
 
 def runs_here(target: Target) -> bool:
@@ -144,7 +171,7 @@ def best_level() -> str:
             f"this processor ({os.uname().machine}) is none of {', '.join(TARGETS)}: name "
             "`myelin.targets` to compile for another machine, or set `myelin.components: none`"
         )
-    return best.level
+    return best.base
 
 
 def default_targets() -> tuple[str, ...]:

@@ -100,6 +100,8 @@ class Arithmetic(Function):
         if x.dtype in dtypes.FLOATS:
             if dtype in dtypes.FLOATS:
                 return self.convert("fpext" if grows > 0 else "fptrunc", x, dtype)
+            if _bits(dtype) <= 16:
+                return self._saturated(x, dtype)
             sign = "s" if dtype in dtypes.SIGNED else "u"
             return self.call(f"@llvm.fpto{sign}i.sat", x, dtype=dtype)
         signed = x.dtype in dtypes.SIGNED
@@ -108,6 +110,16 @@ class Arithmetic(Function):
         if grows > 0:
             return self.convert("sext" if signed else "zext", x, dtype)
         return self.convert("trunc", x, dtype) if grows else x._replace(dtype=dtype)
+
+    def _saturated(self, x: Vector, dtype: str) -> Vector:
+        """A float as a small integer. On x86, LLVM's intrinsic would take one lane at a time."""
+        low = -(1 << _bits(dtype) - 1) if dtype in dtypes.SIGNED else 0
+        if low:
+            x = self.select(self.instruction("fcmp ord", x, x), x, self.number(0, x))
+        for test, limit in (("ogt", low), ("olt", low + (1 << _bits(dtype)) - 1)):
+            bound = self.number(limit, x)
+            x = self.select(self.instruction(f"fcmp {test}", x, bound), x, bound)
+        return self.convert("trunc", self.convert("fptosi", x, "int32"), dtype)
 
     def bitcast(self, x: Vector, dtype: str) -> Vector:
         return (

@@ -50,7 +50,7 @@ def weights_stream(steps: Iterable[Step]) -> bool:
             matrices = step.shape[0] if isinstance(step, WinogradProduct) else 1
             count = sizes.product((matrices, *step.depth, step.shape[-1]))
             if isinstance(count, int):
-                total += count * dtypes.to_numpy(step.right.dtype).itemsize
+                total += count * dtypes.to_numpy(step.right.dtype).itemsize // step.group
     return total > _CACHED_BYTES
 
 
@@ -79,6 +79,7 @@ class Blocks:
 
     def __init__(self, kernel: Kernel, step: Product, streams: bool) -> None:
         self.kernel, self.step = kernel, step
+        self._sums = "float32" if step.group == 1 else "int32"
         self.row_places = range(step.batch_rank, len(step.shape) - 1)
         self.rows = sizes.product(step.shape[step.batch_rank : -1])
         self.taps = math.prod(sizes.evaluate_shape(step.depth[:-1], {}))
@@ -102,13 +103,14 @@ class Blocks:
             for extent, stride in zip(step.depth[:-1], strides, strict=True):
                 steps = [sizes.evaluate(stride * i, {}) for i in range(sizes.evaluate(extent, {}))]
                 offsets = [offset + each for offset in offsets for each in steps]
-            return kernel.module.constant(b"".join(x.to_bytes(8, "little") for x in offsets))
+            return kernel.module.constant(
+                b"".join((x // step.group).to_bytes(8, "little") for x in offsets)
+            )
         table = kernel.early(f"alloca [{self.taps} x i64]")
         axes = [Axis(*each) for each in enumerate(step.depth[:-1], len(step.shape) - 1)]
         for tap, point in _rows(kernel, Point({}), axes, 0, self.taps):
-            kernel.do(
-                f"store i64 {kernel.offset(step.left, point)}, ptr {kernel.address(table, tap)}"
-            )
+            words = kernel.divmod(kernel.offset(step.left, point), step.group)[0]
+            kernel.do(f"store i64 {words}, ptr {kernel.address(table, tap)}")
         return table
 
     def find_rows(self, batch: Point, first: Index, count: Index) -> None:
@@ -125,7 +127,7 @@ class Blocks:
         kernel, columns = self.kernel, self.step.shape[-1]
         pieces = self.streams or self._piece_length() is not None
         stride = 2 if is_multiple(self.step.depth[-1], 2) else 1
-        form = Form(self.step.right.dtype, stride, pieces, self.streams)
+        form = Form(self.step.right.dtype, stride, pieces, self.streams, self.step.group)
 
         def call(width: int, arguments: Operands) -> None:
             call_block(kernel, form, width, arguments, count, piece)
@@ -241,7 +243,7 @@ class Blocks:
                 place = kernel.add(line, point.indices[columns.place])
                 pointer, known = kernel.address(self.result, place, "float"), dict[Any, Vector]()
                 kernel.finish(
-                    step.stores, point, kernel.read(pointer, "float32", point.lanes), known
+                    step.stores, point, kernel.read(pointer, self._sums, point.lanes), known
                 )
                 for view in distant:
                     ahead = kernel.mul(kernel.dim(view.strides[axes[-1].place]), self.block_rows)
@@ -323,4 +325,6 @@ class Blocks:
 
 
 def emit_product(kernel: Kernel, step: Product) -> None:
+    if step.group > 1:  # from here on, the depth counts words
+        step = replace(step, depth=(*step.depth[:-1], step.depth[-1] // step.group))
     Blocks(kernel, step, kernel.module.streams).emit()

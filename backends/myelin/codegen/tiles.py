@@ -8,11 +8,13 @@ the offsets in `offsets`. So the rows of a convolution need no copy. No count ma
 from __future__ import annotations
 
 from contextlib import nullcontext
+from functools import partial, reduce
 from typing import NamedTuple
 
 from ....graph import dtypes
-from ..abi import PANEL
+from ..abi import BLOCK, PANEL
 from ..writer import SCALARS, Function, Index, Module, Vector
+from . import dots
 from .arithmetic import Arithmetic
 
 BLOCK_ROWS = 48
@@ -62,6 +64,12 @@ class Form(NamedTuple):
     # The right operand is packed, and too large for the nearest caches, so it is fetched ahead of
     # its use. This needs `pieces`.
     streams: bool = False
+    group: int = 1  # the integers in each word of a row, or 1 for a float
+
+    @property
+    def has_nibbles(self) -> bool:
+        """Whether floats meet weights of 4 bits, in the layout `blocks`."""
+        return self.group == 1 and self.dtype == "int32"
 
     @property
     def signature(self) -> str:
@@ -91,29 +99,61 @@ class _Tile(Arithmetic):
         self._bytes = dtypes.to_numpy(form.dtype).itemsize
         self._ahead: list[str] = []  # where it begins to fetch
         self._pace: Index = 0  # the bytes that it moves on by with each depth
-        self._widths = [min(PANEL, columns - start) for start in range(0, columns, PANEL)]
+        # Of each vector of sums. Intrinsics take no more than one register.
+        self._lanes = PANEL if form.group == 1 else module.lanes
+        self._widths = [min(self._lanes, columns - at) for at in range(0, columns, self._lanes)]
+        self._panel_count = -(-columns // PANEL)
         self._rows: list[str] = []
+        # A further row of zeros then shows what that adds to every other.
+        self._zero_rows = int(dots.subtracts_128(self, form.group))
         self._stride = form.stride if height > 1 or form.streams else 1
         # With too few sums to fill the pipeline, consecutive depths get sums of their own.
         self._unroll = _UNROLL if height * columns * _UNROLL <= _CHAINS * module.lanes else 1
+        if form.has_nibbles:
+            self._stride, self._unroll = BLOCK, 1
 
     def _panels(self, depth: Index) -> list[str]:
         element = SCALARS[self._dtype]
         base = self.address("%right", self.mul(depth, self._depth_stride), element)
-        panels = range(len(self._widths))
+        panels = range(self._panel_count)
         return [self.address(base, self.mul(panel, "%panel_stride"), element) for panel in panels]
 
-    def _multiply(self, sums: list[Vector], left: Index, depth: Index) -> list[Vector]:
-        weights = [
-            self.cast(self.read(pointer, self._dtype, width), "float32")
-            for pointer, width in zip(self._panels(depth), self._widths, strict=True)
-        ]
-        results: list[Vector] = []
-        for row in self._rows:
-            factor = self.read(self.address(row, left, "float"), "float32")
+    def _dequantised(self, block: str, turn: int, width: int) -> Vector:
+        words, scale, offset = (
+            self.read(self.address(block, row * PANEL, "i32"), dtype, width)
+            for row, dtype in ((turn // 8, "int32"), (4, "float32"), (5, "float32"))
+        )
+        shifted = self.instruction("lshr", words, self.number(turn % 8 * 4, words))
+        level = self.cast(self.instruction("and", shifted, self.number(15, words)), "float32")
+        return self.call("@llvm.fmuladd", level, scale, offset)
+
+    def _weights(self, depth: Index, turn: int) -> list[Vector]:
+        if self._form.has_nibbles:
+            blocks = zip(self._panels(depth), self._widths, strict=True)
+            return [self._dequantised(block, turn, width) for block, width in blocks]
+        panels, weights = self._panels(self.add(depth, turn)), []
+        for place, width in enumerate(self._widths):
+            panel, within = divmod(place * self._lanes, PANEL)
+            x = self.read(
+                self.address(panels[panel], within, SCALARS[self._dtype]), self._dtype, width
+            )
+            weights.append(
+                self.cast(x, "float32") if self._form.group == 1 else dots.as_words(self, x)
+            )
+        return weights
+
+    def _multiply(self, sums: list[Vector], left: Index, weights: list[Vector]) -> list[Vector]:
+        group, results = self._form.group, list[Vector]()
+        for row in [*self._rows, *[""] * self._zero_rows]:
+            factor = Vector("0", "int32", 1)
+            if row:
+                factor = self.read(self.address(row, left, "float"), sums[0].dtype)
             for weight in weights:
-                spread = self.splat(factor, weight.lanes)
-                results.append(self.call("@llvm.fmuladd", spread, weight, sums[len(results)]))
+                spread, total = self.splat(factor, weight.lanes), sums[len(results)]
+                if group == 1:
+                    results.append(self.call("@llvm.fmuladd", spread, weight, total))
+                else:
+                    results.append(dots.add_dots(self, group, total, spread, weight))
         return results
 
     def _fetch(self, depth: Index, count: int) -> None:
@@ -126,7 +166,7 @@ class _Tile(Arithmetic):
     def _sweep(
         self, sums: list[Vector], tap: Index, start: Index, stop: Index, unroll: int
     ) -> list[Vector]:
-        count = self._height * len(self._widths)
+        count = (self._height + self._zero_rows) * len(self._widths)
         offset = self.read_word("%offsets", tap)
         first = self.mul(tap, "%run")
         plain = self._unroll == 1
@@ -137,8 +177,9 @@ class _Tile(Arithmetic):
                 self._fetch(self.add(first, loop.index), step)
             for turn in range(step):
                 at, own = self.add(loop.index, turn), turn % unroll * count
+                weights = self._weights(self.add(first, loop.index), turn)
                 loop.values[own : own + count] = self._multiply(
-                    loop.values[own : own + count], self.add(offset, at), self.add(first, at)
+                    loop.values[own : own + count], self.add(offset, at), weights
                 )
         return loop.values + sums[unroll * count :]
 
@@ -151,7 +192,7 @@ class _Tile(Arithmetic):
         if self._height == 1:
             self._ahead = [self.address(panel, _EARLY_BYTES, "i8") for panel in self._panels(0)]
             return
-        sharing = len(self._widths) if self._height > _SHORT else 1
+        sharing = self._panel_count if self._height > _SHORT else 1
         section, panel = self.divmod(self.divmod(first, self._height)[0], sharing)
         sections = self.maximum(self.divmod("%count", self._height * sharing)[0], 1)
         self._pace = self.divmod(self._pace, sections)[0]
@@ -164,7 +205,9 @@ class _Tile(Arithmetic):
             self._aim(first)
         places = (self.address("%rows", self.add(first, row)) for row in range(self._height))
         self._rows = [self.get(f"load ptr, ptr {place}") for place in places]
-        zeros = [Vector("zeroinitializer", "float32", w) for _ in self._rows for w in self._widths]
+        dtype = "float32" if self._form.group == 1 else "int32"
+        zeros = [Vector("zeroinitializer", dtype, width) for width in self._widths]
+        zeros *= self._height + self._zero_rows
         with self.loop(0, "%taps", 1, zeros * self._unroll, entered=True) as taps:
             whole: Index = 0
             if self._unroll > 1:
@@ -172,19 +215,23 @@ class _Tile(Arithmetic):
                 taps.values = self._sweep(taps.values, taps.index, 0, whole, self._unroll)
             taps.values = self._sweep(taps.values, taps.index, whole, "%run", 1)
         result = self.address("%result", self.mul(first, BLOCK_COLUMNS), "float")
+        sums = [
+            reduce(partial(self.apply, "add"), taps.values[place :: len(zeros)])
+            for place in range(len(zeros))
+        ]
         totals = {}
-        for place in range(len(zeros)):
-            total, *others = taps.values[place :: len(zeros)]
-            for other in others:
-                total = self.apply("add", total, other)
-            row, panel = divmod(place, len(self._widths))
-            totals[self.address(result, row * BLOCK_COLUMNS + panel * PANEL, "float")] = total
+        for place, total in enumerate(sums[: self._height * len(self._widths)]):
+            row, vector = divmod(place, len(self._widths))
+            if self._zero_rows:
+                total = self.apply("sub", total, sums[vector - len(self._widths)])
+            column = vector * self._lanes
+            totals[self.address(result, row * BLOCK_COLUMNS + column, "float")] = total
         for adds in (True, False) if self._form.pieces else (False,):
             test = f"icmp eq i1 %adds, {int(adds)}"
             with self.when(self.pure(test)) if self._form.pieces else nullcontext():
                 for pointer, total in totals.items():
                     if adds:
-                        total = self.apply("add", total, self.read(pointer, "float32", total.lanes))
+                        total = self.apply("add", total, self.read(pointer, dtype, total.lanes))
                     self.write(pointer, total)
 
     def define(self) -> str:
@@ -239,8 +286,10 @@ class _Block(Arithmetic):
         else:
             table = self.module.constant(b"".join(n.to_bytes(8, "little") for n in _SHORT_ROWS))
             rest = self.read_word(table, extra)
-        rest = self.minimum(rest, count)
-        most = self.sub(count, rest)
+        # Most targets need registers beside the sums to multiply bytes.
+        is_short = self._form.group == 4 and self.module.target.level != "x86-64-v4-vnni"
+        rest = count if is_short else self.minimum(rest, count)
+        most = 0 if is_short else self.sub(count, rest)
         width = tile_columns(self.module)
         for column in range(0, self._columns, width):
             self._run(_TALL, column, width, 0, most)

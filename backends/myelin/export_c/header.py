@@ -20,11 +20,13 @@ _C_TYPES = {
     **{"float32": "float", "float64": "double", "bool": "bool"},
     **{"float16": "uint16_t", "bfloat16": "uint16_t"},
 }
-# Those of each level that every version of GCC and Clang can ask about.
+# Those of each level that GCC and Clang can ask about.
 _CPU_FEATURES = {
     "x86-64-v2": ("sse4.2", "popcnt"),
     "x86-64-v3": ("avx2", "fma", "bmi", "bmi2"),
     "x86-64-v4": ("avx512f", "avx512bw", "avx512cd", "avx512dq", "avx512vl"),
+    "x86-64-v3-vnni": ("avx2", "fma", "bmi", "bmi2", "avxvnni"),
+    "x86-64-v4-vnni": ("avx512f", "avx512bw", "avx512cd", "avx512dq", "avx512vl", "avx512vnni"),
 }
 
 

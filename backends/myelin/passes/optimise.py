@@ -16,9 +16,12 @@ from .cropping import crop
 from .folding import fold_into_weights
 from .hoisting import hoist_invariants
 from .merging import merge_products
+from .narrowing import narrow_products
 from .projections import batch_projections
 from .repeats import repeat_last
 from .selection import select_first
+
+_NARROW = ("int8", "uint8", "int16")
 
 
 @sizes.unlimited()
@@ -44,6 +47,10 @@ def optimise(graph: Graph, slim: bool = False, misses: list[NearMiss] | None = N
     if loops and products:
         # Folding and merging wrote their weights inside the loops.
         passes += [hoist_invariants, batch_projections]
+    if products and any(
+        node.output.dtype in _NARROW for node in graph.walk() if node.op == "variable"
+    ):
+        passes += [narrow_products]
     if {"matmul", "exp"} <= ops:
         passes += [fuse_attention]
     for each in passes:

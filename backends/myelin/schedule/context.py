@@ -115,10 +115,12 @@ class Context:
         buffer = self._constants.setdefault(key, Buffer("constant", key[0], array.size, key[1]))
         return ex.whole(buffer, array.shape)
 
-    def requested(self, value: Value, layout: str = "plain", groups: int = 1) -> Buffer:
+    def requested(
+        self, value: Value, layout: str = "plain", groups: int = 1, dtype: str = ""
+    ) -> Buffer:
         """A weight-only value in a layout of `recipes`. Unless a step reads it, it is not made."""
-        dtype = value.dtype if layout in ("plain", "columns") else "float32"
-        dtype = self.narrow if layout in ("panels", "rows") else dtype
+        usual = value.dtype if layout in ("plain", "columns") else "float32"
+        dtype = dtype or (self.narrow if layout in ("panels", "rows") else usual)
         return Buffer(
             "request", dtype, 0, lambda: self.weights.request(value, layout, dtype, groups)
         )

@@ -9,10 +9,10 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import NamedTuple
 
-from ....graph import kernels, sizes
+from ....graph import dtypes, kernels, sizes
 from ....graph.ir import Node, Value
 from ....graph.sizes import Dim, Shape
-from ..abi import PANEL
+from ..abi import BLOCK, BLOCK_WORDS, PANEL
 from . import expressions as ex
 from . import winograd
 from .context import Context, Rule
@@ -91,7 +91,7 @@ def in_rows(context: Context, left: Value) -> Load:
 def _tiled(
     context: Context, target: Load, shape: Shape, depth: Shape, left: Load, right: Load
 ) -> None:
-    stores = [Store(target, ex.Result("float32"))]
+    stores = [Store(target, ex.Result(target.dtype))]
     context.block.append(Product(shape, stores, len(right.strides) - 2, depth, left, right))
 
 
@@ -268,6 +268,28 @@ def _filters(context: Context, filters: Value, groups: int, rows: Dim) -> Load:
     )
 
 
+def _narrow(context: Context, node: Node) -> Expr:
+    """A product from `passes.narrowing`."""
+    (x, weights), shape = node.inputs, node.output.shape
+    if node.op == "narrow_conv":
+        sliding = _Sliding.of(node, weights.shape[:-2])
+        view = _windows(context, node, context[x], x.shape, sliding, "add")
+        depth, left = _merged(weights.shape[:-1], view)
+    else:
+        depth, left = x.shape[-1:], in_rows(context, x)
+    if node.op == "block_matmul":
+        buffer = context.requested(weights, "blocks", node.attrs["block"], "int32")
+        rows, stride = x.shape[-1], PANEL * BLOCK_WORDS // BLOCK
+    else:
+        group = 4 // dtypes.to_numpy(x.dtype).itemsize
+        word = f"int{8 * group * dtypes.to_numpy(weights.dtype).itemsize}"
+        buffer = context.requested(weights, "words", group, word)
+        rows, stride = sizes.product(weights.shape[:-1]) // group, PANEL
+    result = context.room_for(node.output, node.output.dtype)
+    _tiled(context, result, shape, depth, left, Load(buffer, 0, (stride, rows * stride)))
+    return result
+
+
 def _pool(context: Context, node: Node) -> Expr:
     kind, window, shape = node.attrs["kind"], tuple(node.attrs["window"]), node.output.shape
     (x,) = node.inputs
@@ -278,3 +300,4 @@ def _pool(context: Context, node: Node) -> Expr:
 
 
 RULES: dict[str, Rule] = {"matmul": _matmul, "conv": _conv, "pool": _pool}
+RULES |= dict.fromkeys(("narrow_matmul", "narrow_conv", "block_matmul"), _narrow)

@@ -62,7 +62,8 @@ def label(step: Step, chunks: Container[Dim]) -> str:
         return type(step).__name__.lower()
     fused = " ".join(dict.fromkeys(op for store in step.stores for op, _ in _ops(store.value)))
     if isinstance(step, Product):
-        head = f"product {text(step.shape)} over {text(step.depth)}"
+        kind = f"{32 // step.group}-bit " * (step.group > 1)
+        head = f"{kind}product {text(step.shape)} over {text(step.depth)}"
     elif isinstance(step, Attention):
         head = f"attention {text(step.shape)} over {text(step.scores.shape[-1:])}"
     elif isinstance(step, Reduce):

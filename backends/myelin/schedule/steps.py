@@ -78,16 +78,22 @@ class Reduce(Map):
 
 @dataclass(eq=False)
 class Product(Map):
-    """A float32 matrix product or convolution. `shape` is batch axes, row axes and the columns.
+    """A matrix product or convolution. `shape` is batch axes, row axes and the columns.
 
     `left` is over the batch axes, the row axes and `depth`, and contiguous along the last.
-    `right` is over the batch axes, the flattened depth and the panels, which are all whole.
+    `right` is over the batch axes, the flattened depth and the panels, which are all whole. If `left`
+    holds integers, the sums are int32, and an element of `right` holds a `group` of depths.
     """
 
     batch_rank: int
     depth: Shape
     left: Load
     right: Load
+
+    @property
+    def group(self) -> int:
+        """How many elements of `left` make a 32-bit word."""
+        return {"uint8": 4, "int16": 2}.get(self.left.dtype, 1)
 
     def operands(self) -> Iterator[Load]:
         yield from (self.left, self.right)
