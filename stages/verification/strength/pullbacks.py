@@ -16,6 +16,7 @@ from ....graph import dtypes, primitives
 from ....graph.dtypes import Array
 from ....graph.ir import Node
 from ....graph.sizes import evaluate_shape
+from ....graph.tree_walk import tree_leaves
 from .slopes import SLOPES, unsaturated
 
 Pullback = Callable[..., Any]  # from the gradient of each result
@@ -90,6 +91,15 @@ def _argsort(step: NodeRun, _: int) -> Pullback:
     gaps = np.abs(np.diff(np.take_along_axis(x, order, -1), append=np.inf))
     slope, ranks = _per_margin(gaps, x.std()), np.argsort(order)
     return lambda g: np.take_along_axis(_flip(g) * slope, ranks, -1)
+
+
+def _tree_leaves(step: NodeRun, _: int) -> Pullback:
+    """A walk is close to going another way if it does so when the features move a little."""
+    x, nodes = step.operands
+    spread = np.where(np.isfinite(x), x, 0).std(0) / 2
+    moved = tree_leaves(x + spread, nodes, step.result.shape[1]) != step.result
+    slope = np.divide(1, spread, np.zeros_like(spread), where=spread > 0)
+    return lambda g: (_flip(g) * moved).sum(1, keepdims=True) * slope
 
 
 def _placed(shape: tuple[int, ...], window: Any) -> Pullback:
@@ -292,7 +302,12 @@ def _fft(step: NodeRun, index: int) -> Pullback:
     return lambda a, b: part(adjoint(a + 1j * b, norm="forward")).astype(a.dtype)
 
 
-_DECISIONS = {**dict.fromkeys(("lt", "le", "sign"), _threshold), "arg": _arg, "argsort": _argsort}
+_DECISIONS = {
+    **dict.fromkeys(("lt", "le", "sign"), _threshold),
+    "arg": _arg,
+    "argsort": _argsort,
+    "tree_leaves": _tree_leaves,
+}
 RULES: dict[str, Callable[[NodeRun, int], Pullback | None]] = {
     **dict.fromkeys(SLOPES, _elementwise),
     **_DECISIONS,
