@@ -81,8 +81,8 @@ class Product(Map):
     """A matrix product or convolution. `shape` is batch axes, row axes and the columns.
 
     `left` is over the batch axes, the row axes and `depth`, and contiguous along the last.
-    `right` is over the batch axes, the flattened depth and the panels, which are all whole. If `left`
-    holds integers, the sums are int32, and an element of `right` holds a `group` of depths.
+    `right` is over the batch axes, the flattened depth and the panels, which are all whole. If
+    `left` holds integers, the sums are int32, and an element of `right` holds a `group` of depths.
     """
 
     batch_rank: int
