@@ -47,7 +47,7 @@ def bundle_of(bench: Bench, name: str, source: Path, **sections: Any) -> str:
     if versions and not bench.converts:
         return str(versions[-1])
     config = {
-        "source": {"saved_model": str(source)},
+        "source": {"model": str(source)},
         "xla": {"components": "none"},
         "output": str(output),
     }

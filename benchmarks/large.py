@@ -7,7 +7,7 @@ must give those before it is timed.
 from __future__ import annotations
 
 import sys
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from fnmatch import fnmatch
 from functools import partial
 from pathlib import Path
@@ -43,7 +43,7 @@ MODELS = (
 )
 _NEW_TOKENS = 32
 # Sums over thousands of terms differ among all runtimes, by this share of the largest output.
-_ROUNDING = 2e-4
+ROUNDING = 2e-4
 _INT8_ROUNDING = 2e-2
 
 
@@ -111,7 +111,7 @@ def _peers(
             else:
                 path = onnx_of(bench, model.name, model.source, model.signature, model.tags)
                 call, outputs = run_onnx(onnx_session(path, threads), inputs)
-            check_outputs(name, outputs, expected, _ROUNDING)
+            check_outputs(name, outputs, expected, ROUNDING)
         except Failure as failure:
             print(f"No figure for {name} on `{model.name}`: {str(failure).splitlines()[0]}\n")
         else:
@@ -125,16 +125,25 @@ def _race(bench: Bench, name: str, work: Work) -> dict[str, float]:
     if any(steps_on_weights_alone(schedule(bundle.cell(cell))) for cell in cells):
         raise Failure(f"each call of {name} does work that depends on weights alone")
     case = _batched(bundle, model) if work.batched else (model.inputs, model.outputs)
-    calls = {CELLMILL: _ours(bundle, *case, work.threads, _ROUNDING)}
+    calls = {CELLMILL: _ours(bundle, *case, work.threads, ROUNDING)}
     calls.update(_peers(bench, model, *case, work.threads))
     return bench.race(calls, threads=work.threads)
 
 
-def run(bench: Bench, kind: str) -> None:
-    work, rows, ratios = WORKS[kind], [], {}
-    for name in chosen(bench):
-        progress(f"{work.label}: {name}")
-        times = _race(bench, name, work)
+def compare(
+    bench: Bench,
+    label: str,
+    names: Sequence[str],
+    race: Callable[[str], dict[str, float]],
+    *,
+    mean: float,
+    least: float,
+) -> None:
+    """Prints the times that `race` gives for each model, and judges the speeds over the peer's."""
+    rows, ratios = [], {}
+    for name in names:
+        progress(f"{label}: {name}")
+        times = race(name)
         if peers := [times[peer] for peer in (ONNX, OPENVINO) if peer in times]:
             ratios[name] = min(peers) / times[CELLMILL]
         shown = (times.get(each) for each in (CELLMILL, ONNX, OPENVINO))
@@ -142,12 +151,18 @@ def run(bench: Bench, kind: str) -> None:
             [f"`{name}`", *(figure(t and t * 1e3) for t in shown), figure(ratios.get(name))]
         )
     header = ["Model", *(f"{name}, ms" for name in (CELLMILL, ONNX, OPENVINO)), "Speed-up"]
-    print_table(work.label, header, rows)
+    print_table(label, header, rows)
     if ratios:
-        mean, worst = geometric_mean(ratios.values()), min(ratios, key=ratios.__getitem__)
-        bench.judge(work.label, f"mean {work.mean} times the peer", figure(mean), mean >= work.mean)
-        measured, met = f"{figure(ratios[worst])} (`{worst}`)", ratios[worst] >= work.least
-        bench.judge(f"{work.label}, the slowest", f"{work.least} times", measured, met)
+        found, worst = geometric_mean(ratios.values()), min(ratios, key=ratios.__getitem__)
+        bench.judge(label, f"mean {mean} times the peer", figure(found), found >= mean)
+        measured, met = f"{figure(ratios[worst])} (`{worst}`)", ratios[worst] >= least
+        bench.judge(f"{label}, the slowest", f"{least} times", measured, met)
+
+
+def run(bench: Bench, kind: str) -> None:
+    work = WORKS[kind]
+    race = partial(_race, bench, work=work)
+    compare(bench, work.label, chosen(bench), race, mean=work.mean, least=work.least)
 
 
 def int8_bundle(bench: Bench, step: ZooModel) -> Path:
@@ -180,7 +195,7 @@ def run_generation(bench: Bench) -> None:
     step, loop = large_model(bench, STEP), large_model(bench, GENERATE)
     plain, whole = (Bundle(Path(each.bundle(bench)), check=False) for each in (step, loop))
     calls = {
-        "A step": _ours(plain, step.inputs, step.outputs, 1, _ROUNDING),
+        "A step": _ours(plain, step.inputs, step.outputs, 1, ROUNDING),
         "`generate`": _ours(whole, loop.inputs, loop.outputs, 1, 0),
     }
     times = bench.race(calls)

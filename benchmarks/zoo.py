@@ -31,17 +31,23 @@ class ZooModel:
         return path
 
 
-def read_model(folder: Path) -> ZooModel:
-    from cellmill.formats.saved_model.reader import read_saved_model
-
-    cases = sorted((folder / "cases").glob("*.npz"))
-    case = next((path for path in cases if path.name.startswith("serving_default.")), cases[0])
-    with np.load(case) as stored:
+def read_case(path: Path) -> tuple[Arrays, Arrays]:
+    """The inputs and the outputs in an .npz file."""
+    with np.load(path) as stored:
         arrays = {k: x.astype(object) if x.dtype.kind == "S" else x for k, x in stored.items()}
     inputs, outputs = (
         {key.removeprefix(prefix): x for key, x in arrays.items() if key.startswith(prefix)}
         for prefix in ("in/", "out/")
     )
+    return inputs, outputs
+
+
+def read_model(folder: Path) -> ZooModel:
+    from cellmill.formats.saved_model.reader import read_saved_model
+
+    cases = sorted((folder / "cases").glob("*.npz"))
+    case = next((path for path in cases if path.name.startswith("serving_default.")), cases[0])
+    inputs, outputs = read_case(case)
     graphs = read_saved_model(folder / "model").proto.meta_graphs
     tags = "serve" if any(graph.meta_info_def.tags for graph in graphs) else ""
     return ZooModel(folder.name, folder / "model", case.name.split(".")[0], tags, inputs, outputs)
