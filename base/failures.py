@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import errno
 
-from .errors import CellmillError
+from .errors import CellmillError, ConfigError
 from .plugins import blame
 
 # The extra that brings a module. An install of the runtime alone lacks the most.
@@ -15,10 +15,13 @@ _EXTRAS = {
     "pyarrow": "tables",
     "s3fs": "s3",
     "scipy": "scipy",
+    "tokenizers": "text",
+    **dict.fromkeys(("grpc_health", "grpc_reflection"), "serve"),
     **dict.fromkeys(
         ("grpc", "httptools", "orjson", "prometheus_client", "uvicorn", "uvloop"), "serve"
     ),
 }
+_CONVERTER = [f"cellmill.{folder}" for folder in ("compat", "frontends", "pipeline", "stages")]
 
 
 def missing_package(module: str) -> str:
@@ -31,6 +34,8 @@ def missing_package(module: str) -> str:
 def as_cellmill_error(cause: BaseException) -> CellmillError:
     if isinstance(cause, CellmillError):
         return cause
+    if isinstance(cause, ModuleNotFoundError) and cause.name in _CONVERTER:
+        return ConfigError("this install has cellmill's runtime alone. For this, install all of it")
     is_full = isinstance(cause, OSError) and cause.errno in (errno.ENOSPC, errno.EDQUOT)
     if not is_full and (blamed := blame(cause)):
         return blamed

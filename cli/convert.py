@@ -8,13 +8,12 @@ import json
 import os
 import re
 from importlib import resources
-from importlib.util import find_spec
 from pathlib import Path
 from typing import Any
 
 import click
 
-from ..base.errors import ConfigError, printable
+from ..base.errors import printable
 from ..base.text import encoding_of
 from ..base.urls import is_url
 from ..formats.recognise import explain_foreign
@@ -61,10 +60,6 @@ def command(
     Give configs, or one MODEL with --output: an .onnx, .keras or .h5 file, a SavedModel's folder, a
     frozen .pb, a jax.export file, a folder of exports, or hf://OWNER/NAME.
     """
-    if find_spec("pydantic") is None or find_spec("yaml") is None:
-        raise ConfigError(
-            "this install has cellmill's runtime alone. To convert, install all of it"
-        )
     _tune_process()
     from ..pipeline.api import convert_all
     from ..pipeline.config.reader import as_override

@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, Any
 
 import click
 
+from ..base.errors import printable
 from .options import tags_option
 from .sources import local_source
 
@@ -79,9 +80,8 @@ def _contents(path: Path, tags: Sequence[str] | None) -> Contents:
 def command(a: str, b: str, tags: tuple[str, ...] | None, as_json: bool) -> None:
     """Compare two checkpoints, models or bundles."""
     from ..bundle.diff import compare
-    from ..frontends.tensorflow.description import join_lines
 
     with local_source(a) as (first, a_shown), local_source(b) as (second, b_shown):
         report = compare(first, second, tags, _contents)
     report["a"]["path"], report["b"]["path"] = a_shown, b_shown
-    click.echo(json.dumps(report) if as_json else join_lines(_lines(report)))
+    click.echo(json.dumps(report) if as_json else "\n".join(map(printable, _lines(report))))

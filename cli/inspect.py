@@ -13,10 +13,8 @@ import click
 from ..backends.table import REFERENCE
 from ..base.errors import ConfigError, GateError, ModelError, VerificationError, printable
 from ..bundle.location import is_bundle
+from ..bundle.verified import verified_in, verified_text
 from ..formats.saved_model.signatures import tensor_text
-from ..frontends.table import front_end_of, locate
-from ..frontends.tensorflow.description import describe_files, join_lines
-from ..pipeline.result import verified_in, verified_text
 from .options import tags_option
 from .sources import local_source
 
@@ -93,6 +91,7 @@ def _rehearse(path: Path, tags: tuple[str, ...] | None) -> None:
 
 def _conversion(path: Path, tags: tuple[str, ...] | None, in_full: bool) -> dict[str, Any]:
     from ..frontends.options import SourceOptions
+    from ..frontends.table import locate
     from ..stages.load import preview
 
     try:
@@ -118,6 +117,9 @@ def _conversion_lines(conversion: Mapping[str, Any]) -> Iterator[str]:
 def _describe_source(
     path: Path, shown_as: str, tags: tuple[str, ...] | None, in_full: bool
 ) -> tuple[dict[str, Any], list[str]]:
+    from ..frontends.table import front_end_of
+    from ..frontends.tensorflow.description import describe_files
+
     if (front_end := front_end_of(path)) is None:
         return describe_files(path, shown_as)  # a checkpoint, or an error that says what it is
     description, lines = front_end.describe(path, shown_as)
@@ -140,7 +142,7 @@ def command(path: str, tags: tuple[str, ...] | None, as_json: bool, check: bool)
         else:
             description, lines = _describe_source(local, shown_as, tags, check)
             is_usable = description.get("conversion", {}).get("converts", False)
-    click.echo(json.dumps(description) if as_json else join_lines(lines))
+    click.echo(json.dumps(description) if as_json else "\n".join(map(printable, lines)))
     if check and not is_usable:
         why = "" if "conversion" in description else ": a checkpoint holds only weights"
         raise ModelError(printable(f"{shown_as}: does not convert{why}"))

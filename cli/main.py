@@ -65,14 +65,18 @@ class _Commands(click.Group):
         if cmd_name not in COMMANDS:
             return None
         module, _, attribute = COMMANDS[cmd_name].partition(":")
-        command: click.Command = getattr(
-            importlib.import_module(f".{module}", __package__), attribute or "command"
-        )
+        try:
+            loaded = importlib.import_module(f".{module}", __package__)
+        except ModuleNotFoundError:  # as in an install of the runtime alone
+            if ctx.meta.get("invoked"):
+                raise
+            return None  # --help leaves it out
+        command: click.Command = getattr(loaded, attribute or "command")
         _add_debug(command)
         return command
 
     def invoke(self, ctx: click.Context) -> Any:
-        handler = logging.StreamHandler()
+        ctx.meta["invoked"], handler = True, logging.StreamHandler()
         handler.setFormatter(_Formatter())
         _log.addHandler(handler)
         _log.setLevel(_log.level or logging.INFO)

@@ -10,10 +10,7 @@ from pathlib import Path
 
 from ..base.urls import is_url
 from ..bundle.location import is_bundle
-from ..pipeline.sources.copies import naming, place_of
-from ..pipeline.sources.follow import Follower
-from ..pipeline.sources.hub import is_hub
-from ..runtime.remote import fetch, holds_bundle
+from ..runtime.remote import RemotePath, fetch, holds_bundle
 
 _log = logging.getLogger("cellmill")
 
@@ -22,14 +19,18 @@ _log = logging.getLogger("cellmill")
 def local_source(location: str) -> Iterator[tuple[Path, str]]:
     """A path on this machine, and its place as the user knows it. Errors name the latter."""
     location = os.path.expanduser(location.removeprefix("file://"))
-    place = place_of(location := location.rstrip("/") if is_url(location) else location)
+    place = RemotePath(location := location.rstrip("/")) if is_url(location) else Path(location)
     if isinstance(place, Path):
         if is_bundle(place):
             yield place, str(place)
             return
-    elif not is_hub(location) and holds_bundle(place):
+    elif not location.startswith("hf://") and holds_bundle(place):
         yield fetch(location), str(place)
         return
+    # An install of the runtime alone lacks these.
+    from ..pipeline.sources.copies import naming
+    from ..pipeline.sources.follow import Follower
+
     follower = Follower(has_model=False, has_checkpoint=False)
     with naming(follower.copies.originals):
         local = follower.anything(location)

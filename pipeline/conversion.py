@@ -13,6 +13,7 @@ from ..base.errors import CellmillError, GateError, InputError, VerificationErro
 from ..base.failures import as_cellmill_error
 from ..base.files import read_json
 from ..base.isolation import ProcessDied
+from ..bundle.verified import verified_in
 from .building import Builder, stage_result
 from .job import Job
 from .journal import Ending, Journal
@@ -20,7 +21,7 @@ from .publish.publication import Outcome, Publication
 from .publish.trimming import trim
 from .publish.versions import Versions
 from .report import write_report
-from .result import Result, failed_result, new_result, verified_in
+from .result import Result, failed_result, new_result
 from .stage_directory import TRIMMED, Completed, completed, notes_of, plan, read_by
 from .workspace import Workspace
 

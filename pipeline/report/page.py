@@ -11,9 +11,10 @@ import jinja2
 
 from ...base.errors import printable_lines
 from ...bundle.describe import FREE_SIZE
+from ...bundle.verified import verified_text
 from ...formats.saved_model.signatures import tensor_text
 from ...runtime.remote import cache_root
-from ..result import headline, verified_text
+from ..result import headline
 
 _TONES = {
     **dict.fromkeys(["published", "unchanged", "passed", "executed"], "good"),
