@@ -7,9 +7,7 @@ from typing import TYPE_CHECKING
 from ..base.lazy import lazy_names
 
 if TYPE_CHECKING:
-    from ..frontends.keras.layer import Layer
-    from ..frontends.keras.registry import register_layer
-    from .extensions import OneOf, Op, register_onnx_op, register_op
+    from .extensions import Layer, OneOf, Op, register_layer, register_onnx_op, register_op
     from .host import host_function
 
 __all__ = [
@@ -23,11 +21,11 @@ __all__ = [
 ]
 
 _HOMES = {
-    "Layer": "..frontends.keras.layer",
+    "Layer": ".extensions",
     "OneOf": ".extensions",
     "Op": ".extensions",
     "host_function": ".host",
-    "register_layer": "..frontends.keras.registry",
+    "register_layer": ".extensions",
     "register_onnx_op": ".extensions",
     "register_op": ".extensions",
 }

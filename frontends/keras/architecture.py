@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import itertools
 import re
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass, field, replace
@@ -19,7 +20,7 @@ NETWORKS = ("Functional", "Model")
 _NESTING_KEYS = (
     *("layers", "layer", "backward_layer", "cell", "cells", "activation", "recurrent_activation"),
 )
-_KERAS_MODULE = re.compile(r"(keras|tf_keras|keras_core|tensorflow)(\.|$)")
+_KERAS_MODULE = re.compile(r"(keras|tf_keras|keras_core|tensorflow(_model_optimization)?)(\.|$)")
 
 
 @dataclass(frozen=True)
@@ -29,6 +30,7 @@ class LayerOutput:
     layer: str
     call: int
     result: int
+    shape: Any = field(default=None, compare=False)  # as Keras 3 records it
 
 
 @dataclass(frozen=True)
@@ -51,6 +53,8 @@ class Spec:
     module: str | None = None  # None if the file does not say, as no `.h5` does
     calls: list[LayerCall] = field(default_factory=list)  # in the network around it
     build_shape: Any = None
+    # The shapes that the file records for its result, at the layers that read it.
+    result_shapes: list[Any] = field(default_factory=list)
 
     @property
     def is_foreign(self) -> bool:
@@ -88,7 +92,7 @@ def _plain(data: Any) -> Any:
         case "__ellipsis__":
             return ...
         case "__keras_tensor__":
-            return LayerOutput(*inner["keras_history"])
+            return LayerOutput(*inner["keras_history"], shape=inner.get("shape"))
     if data.get("type") == "ndarray" and data.keys() == {"type", "value"}:  # Keras 2.0
         return data["value"]
     return {key: _plain(item) for key, item in data.items()}
@@ -195,6 +199,13 @@ def _spec(data: Any, generation: int, depth: int) -> Spec:
         for side in ("input_layers", "output_layers"):
             config[side] = _with_refs(config[side], lambda ref: LayerOutput(*ref))
         _renumbered(config, generation)
+        layers = {layer.name: layer for layer in config["layers"]}
+        for ref in (ref for x in layers.values() for call in x.calls for ref in call.refs):
+            if ref.shape and ref.layer in layers:
+                layers[ref.layer].result_shapes.append(ref.shape)
+    elif class_name == "Sequential" and not spec.is_foreign:
+        for layer, following in itertools.pairwise(config["layers"]):
+            layer.result_shapes.extend([following.build_shape] if following.build_shape else [])
     return spec
 
 

@@ -13,7 +13,17 @@ from .files.reader import KerasFile, key_of
 from .instances import LayerInstance, Weight
 
 # Names that every version gives to the same thing. They tell apart weights of one shape.
-_ROLES = frozenset({"kernel", "bias", "gamma", "beta", "moving_mean", "moving_variance"})
+_ROLES = frozenset(
+    {"kernel", "recurrent_kernel", "bias", "gamma", "beta", "moving_mean", "moving_variance"}
+)
+# What the names of a sublayer's weights contain, by the attribute that holds the sublayer.
+_SCOPES = {
+    **{f"{name}_dense": name for name in ("query", "key", "value", "gate")},
+    "output_dense": "attention_output",
+    **{f"{way}_layer": f"{way}_.*" for way in ("forward", "backward")},
+}
+# Wrappers that list their own weights after those of the layer inside.
+_OWN_WEIGHTS_LAST = ("PruneLowMagnitude", "QuantizeWrapper", "QuantizeWrapperV2")
 _TRAINING_STATE = re.compile(r"(^|/)(\w*metrics|optimizer|\w*seed_generator)(/|$)")
 _MAX_LISTED = 20
 _QUANTIZED = ". It was quantized, but the config does not say how. Save it unquantized"
@@ -21,9 +31,13 @@ _QUANTIZED = ". It was quantized, but the config does not say how. Save it unqua
 Pairs = list[tuple[Weight, Stored]]
 
 
+def _role(stored: Stored) -> str:
+    return re.sub(r"(_\d+)*(:\d+)?$", "", stored.key.rpartition("/")[2])
+
+
 def _fit(weights: Sequence[Weight], arrays: Sequence[Stored]) -> bool:
     def fits(weight: Weight, stored: Stored) -> bool:
-        role = re.sub(r"(_\d+)*(:\d+)?$", "", stored.key.rpartition("/")[2])
+        role = _role(stored)
         is_other = role != weight.name and {role, weight.name} <= _ROLES
         kinds = dtypes.FLOATS if weight.dtype in dtypes.FLOATS else dtypes.COMPILED
         return stored.shape == weight.shape and stored.dtype in kinds and not is_other
@@ -76,6 +90,8 @@ def _split(layer: LayerInstance) -> tuple[list[Weight], list[Weight]]:
     for child in layer.children.values():
         more_trained, more_fixed = _split(child)
         trained, fixed = trained + more_trained, fixed + more_fixed
+    if layer.spec.class_name in _OWN_WEIGHTS_LAST:
+        fixed = fixed[len(layer.weights) :] + fixed[: len(layer.weights)]
     return (trained, fixed) if layer.trainable else ([], trained + fixed)
 
 
@@ -93,6 +109,35 @@ def _orders(layer: LayerInstance, generation: int) -> list[list[Weight]]:
         fixed = as_made
     unfrozen = sorted(as_made, key=lambda weight: not weight.trainable)
     return [list(dict.fromkeys(order)) for order in (trained + fixed, as_made, unfrozen)]
+
+
+def _by_scope(layer: LayerInstance, arrays: list[Stored], generation: int) -> Pairs | None:
+    """Deals a list out among the sublayers, if the name of each array says whose it is."""
+    holders = {key: x for key, x in layer.children.items() if any(y.weights for y in x.walk())}
+    scopes = {
+        key: _SCOPES.get(key) or "|".join(re.escape(x.spec.name) for x in child.walk())
+        for key, child in holders.items()
+    }
+    shares: dict[str, list[Stored]] = {key: [] for key in holders}
+    for stored in arrays:
+        parts = stored.key.removeprefix("model_weights/").split("/")[1:-1]
+        owners = [k for k, scope in scopes.items() if any(re.fullmatch(scope, p) for p in parts)]
+        if layer.weights or len(holders) > 1 != len(owners):
+            return None
+        shares[owners[0] if owners else next(iter(holders))].append(stored)
+    found = [_readings(holders[key], share, generation) for key, share in shares.items()]
+    return [pair for (one,) in found for pair in one] if {*map(len, found)} == {1} else None
+
+
+def _readings(layer: LayerInstance, arrays: list[Stored], generation: int) -> list[Pairs]:
+    """The ways in which a layer's list may be meant. Names count for more than the order."""
+    orders, roles = _orders(layer, generation), {_role(stored): stored for stored in arrays}
+    if len(roles) == len(arrays) and sorted(roles) == sorted(w.name for w in orders[0]):
+        orders, arrays = orders[:1], [roles[weight.name] for weight in orders[0]]
+    elif any(x.weights for x in layer.walk()) and (pairs := _by_scope(layer, arrays, generation)):
+        return [pairs]
+    fitting = dict.fromkeys(tuple(order) for order in orders if _fit(order, arrays))
+    return [list(zip(order, arrays, strict=True)) for order in fitting]
 
 
 def _by_list(model: LayerInstance, file: KerasFile, problems: list[str]) -> Pairs:
@@ -113,17 +158,29 @@ def _by_list(model: LayerInstance, file: KerasFile, problems: list[str]) -> Pair
     is_own = file.architecture is not None and {x.spec.name for x in layers} == lists.keys()
     for layer, (name, arrays) in zip(layers, lists.items(), strict=True):
         arrays = lists[layer.spec.name if is_own and model.spec.is_network else name]
-        orders = _orders(layer, file.generation)
-        if order := next((order for order in orders if _fit(order, arrays)), None):
-            pairs += zip(order, arrays, strict=True)
+        readings = _readings(layer, arrays, file.generation)
+        if len(readings) == 1:
+            pairs += readings[0]
+        elif readings:
+            problems.append(
+                f"{layer.spec.name} is partly frozen, which moves weights in an .h5 file, and "
+                "neither their shapes nor their names say which is which. Save a .keras file"
+            )
         else:
-            problems.append(_mismatch(layer, orders[0], arrays))
+            problems.append(_mismatch(layer, _orders(layer, file.generation)[0], arrays))
     return pairs
 
 
-def bind(model: LayerInstance, file: KerasFile) -> dict[str, Variable]:
+def bind(
+    model: LayerInstance, file: KerasFile, ambiguous: Sequence[LayerInstance]
+) -> dict[str, Variable]:
     """The variables of the cell, each with the key of its array in the file."""
-    problems: list[str] = []
+    problems = [
+        f"several nested layers are called {layer.spec.name!r}, and the file does not say which of "
+        "them is used again. Give each layer its own name"
+        for layer in dict.fromkeys(ambiguous)
+        if any(inner.weights for inner in layer.walk())
+    ]
     if file.lists is None:
         pairs = _by_place(model, file, problems)
     else:

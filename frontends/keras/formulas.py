@@ -11,10 +11,8 @@ import numpy as np
 from ...graph import dtypes
 from ...graph.builder import Builder
 from ...graph.ir import Value
-from ...graph.sizes import Dim
-from ..entries import OneOf
-from ..tensorflow.ops.formulas import move_axis, rsqrt, square
-from ..tf_ops import tf_op
+from ...graph.nn.shapes import move_axis
+from ..op_table import OneOf
 from .layer import Layer
 from .nests import leaves
 from .registry import Handler
@@ -22,11 +20,6 @@ from .registry import Handler
 # None stands for the default of the Keras that reads the file.
 DATA_FORMAT = OneOf("channels_last", "channels_first", None)
 EPSILON = 1e-7  # keras.config.epsilon()
-
-
-def einsum(b: Builder, equation: str, *operands: Value) -> Value:
-    result: Value = tf_op(b, "Einsum", *operands, equation=equation.replace(" ", ""))
-    return result
 
 
 def keeps_mask(handler: Handler) -> Handler:
@@ -85,16 +78,3 @@ def as_configured(layer: Layer, y: Value, rank: int) -> Value:
 def require_rank(layer: Layer, x: Value, *ranks: int) -> None:
     if x.rank not in ranks:
         layer.refuse(f"its input must have {' or '.join(map(str, ranks))} axes, but is {x}")
-
-
-def repeat(b: Builder, x: Value, axis: int, count: Dim) -> Value:
-    """Repeats each element along an axis."""
-    axis %= x.rank
-    before, after = x.shape[:axis], x.shape[axis + 1 :]
-    spread = b.broadcast(b.expand_dims(x, axis + 1), [*before, x.shape[axis], count, *after])
-    return b.reshape(spread, [*before, x.shape[axis] * count, *after])
-
-
-def unit_length(b: Builder, x: Value, axes: Sequence[int], least_square: float) -> Value:
-    total = b.reduce("add", square(b, x), axes, keepdims=True)
-    return b.mul(x, rsqrt(b, b.maximum(total, least_square)))

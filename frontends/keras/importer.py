@@ -14,7 +14,7 @@ from ...graph.ir import Value
 from ...graph.model import Function, ImportedModel
 from ...graph.passes import prune_cell
 from ...graph.variants import with_variants
-from ..interface import DEFAULT_SIGNATURE
+from ..interface import DEFAULT_SIGNATURE, Loaded
 from ..naming import Naming, Sizes
 from ..options import SourceOptions
 from .architecture import Spec, read_spec
@@ -68,13 +68,13 @@ def _argument(model: Spec, inputs: list[Value]) -> Any:
     return inputs if model.is_network else inputs[0]
 
 
-def import_model(file: KerasFile, weights: KerasFile, options: SourceOptions) -> ImportedModel:
+def import_model(file: KerasFile, weights: KerasFile, options: SourceOptions) -> Loaded:
     spec = read_model(file)
     weights.check_has_weights()
     tracer = LayerTracer(file, weights, allows_random=options.random == "allow")
     naming = Naming(options.shapes, options.aliases)
     with reading_architecture(file.path):
-        check_supported(spec)
+        check_supported(spec, tracer.release)
         declared, root = inputs_of(spec), tracer.instances.make(spec)
     inputs = naming.renamed([each.name for each in declared])
     shapes = [_shape(each, name, naming) for each, name in zip(declared, inputs, strict=True)]
@@ -96,6 +96,7 @@ def import_model(file: KerasFile, weights: KerasFile, options: SourceOptions) ->
 
     function: Function = with_variants(trace)
     naming.check()
-    variables = tracer.values | bind(root, weights)
+    variables = tracer.values | bind(root, weights, tracer.instances.ambiguous)
     used = {name: variables[name] for name in sorted(function.variables, key=natural_order)}
-    return ImportedModel({DEFAULT_SIGNATURE: function}, used, warnings=list(tracer.warnings))
+    model = ImportedModel({DEFAULT_SIGNATURE: function}, used, warnings=list(tracer.warnings))
+    return Loaded(model, facts={"keras": file.version}, needs_comparison=tracer.release.in_doubt())

@@ -11,6 +11,9 @@ from .architecture import Spec
 from .files.reader import KerasFile, place_of
 from .registry import table_name
 
+# A group is named after the class, and this one's config has had its public name instead.
+_CLASSES = {"GroupQueryAttention": "GroupedQueryAttention"}
+
 
 @dataclass(eq=False)
 class Weight:
@@ -58,6 +61,9 @@ class LayerInstances:
     def __init__(self, file: KerasFile) -> None:
         self._file = file
         self._earlier: dict[tuple[str, str] | None, LayerInstance] = {}
+        self._repeated: set[tuple[str, str] | None] = set()
+        # Layers that were taken for shared, though several earlier ones have their class and name.
+        self.ambiguous: list[LayerInstance] = []
         self._inside: dict[str, list[str]] = defaultdict(list)
         for place in file.places if file.lists is None else ():
             outer, _, name = place.rpartition("/")
@@ -71,15 +77,21 @@ class LayerInstances:
                 self.child(made, "forward_layer" if is_forward else key, item)
             elif isinstance(item, list) and item and all(isinstance(x, Spec) for x in item):
                 self._add_list(made, key, item)
-        if likeness := _likeness(spec):
-            self._earlier.setdefault(likeness, made)
+        if (likeness := _likeness(spec)) and self._earlier.setdefault(likeness, made) is not made:
+            self._repeated.add(likeness)
         return made
+
+    def _shared(self, spec: Spec) -> LayerInstance | None:
+        twin = self._earlier.get(_likeness(spec))
+        if twin and _likeness(spec) in self._repeated:
+            self.ambiguous.append(twin)
+        return twin
 
     def child(self, parent: LayerInstance, attribute: str, spec: Spec) -> LayerInstance:
         if attribute not in parent.children:
             place = place_of(f"{parent.place}/{attribute}").lstrip("/")
             is_stored = self._file.lists is None and place in self._file.places
-            twin = None if is_stored else self._earlier.get(_likeness(spec))
+            twin = None if is_stored else self._shared(spec)
             parent.children[attribute] = twin or self.make(spec, place, parent.trainable)
         return parent.children[attribute]
 
@@ -88,17 +100,18 @@ class LayerInstances:
         kinds: dict[str, list[Spec]] = defaultdict(list)
         for spec in specs:
             is_op = table_name(spec).startswith("ops.")
-            kinds["" if is_op else _snake_case(spec.class_name)].append(spec)
+            kinds[
+                "" if is_op else _snake_case(_CLASSES.get(spec.class_name, spec.class_name))
+            ].append(spec)
         for index, spec in enumerate(specs):
             if self._file.lists is not None and not parent.place:
                 self._earlier.clear()  # each outer layer's list is whole
+                self._repeated.clear()
             kind = next(kind for kind, alike in kinds.items() if spec in alike)
             name = self._stored_name(outer, kind, spec, kinds[kind])
-            parent.children[f"{attribute}/{index}"] = (
-                self._earlier[_likeness(spec)]
-                if name is None
-                else self.make(spec, f"{outer}/{name}", parent.trainable)
-            )
+            twin = self._shared(spec) if name is None else None
+            made = twin or self.make(spec, f"{outer}/{name}", parent.trainable)
+            parent.children[f"{attribute}/{index}"] = made
 
     def _stored_name(self, outer: str, kind: str, spec: Spec, alike: list[Spec]) -> str | None:
         """The name of a layer's group, or None if it is an earlier layer again.

@@ -10,9 +10,10 @@ from typing import TYPE_CHECKING, Any, NoReturn
 from ...graph.builder import Builder
 from ...graph.ir import Value
 from ...graph.sizes import Dim
-from ..tensorflow.items import Refusal
+from ..op_table import Refusal
 from .architecture import Spec, read_spec
 from .instances import LayerInstance
+from .releases import Rule
 
 if TYPE_CHECKING:
     from .tracer import LayerTracer
@@ -35,9 +36,14 @@ class Layer:
         """Says what is unsupported. The message will name the layer."""
         raise Refusal(reason)
 
+    def follows(self, rule: Rule) -> bool:
+        """Whether the release that saved the file does this."""
+        return self.tracer.release.follows(rule)
+
     def weight(self, name: str, shape: Sequence[Dim], *, trainable: bool = True) -> Value:
         """A weight from the file. Ask for each one, in the order in which the layer adds them."""
-        return self.tracer.weight(self.instance, name, self.dtype, shape, trainable)
+        weight = self.tracer.weight(self.instance, name, self.dtype, shape, trainable)
+        return self.tracer.change_weight(self.instance, name, weight)
 
     def sublayer(self, attribute: str, kind: str | Spec, /, **config: Any) -> Callable[..., Any]:
         """The layer of this class and config that the layer keeps in this attribute.
@@ -46,7 +52,7 @@ class Layer:
         """
         if not isinstance(kind, Spec):
             described = {"class_name": kind, "config": {"dtype": self.dtype, **config}}
-            kind = read_spec(described, self.tracer.generation)
+            kind = read_spec(described, self.tracer.release.generation)
         child = self.tracer.instances.child(self.instance, attribute, kind)
         return functools.partial(self.tracer.call, child, kind, self.training)
 

@@ -84,10 +84,11 @@ class KerasSource(Source):
         from .files.reader import KerasFile
         from .importer import import_model
 
-        with closing(KerasFile(self.model)) as file:
-            with closing(KerasFile(self.checkpoint) if self.checkpoint else file) as weights:
-                model = import_model(file, weights, self.options)
-            return Loaded(model, facts={"keras": file.version})
+        with (
+            closing(KerasFile(self.model)) as file,
+            closing(KerasFile(self.checkpoint) if self.checkpoint else file) as weights,
+        ):
+            return import_model(file, weights, self.options)
 
     def open_weights(self) -> KerasFile:
         from .files.reader import KerasFile

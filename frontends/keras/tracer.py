@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import inspect
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 from ...base.errors import CellmillError, ModelError, printable
@@ -13,7 +13,7 @@ from ...graph.dtypes import Array
 from ...graph.ir import Value
 from ...graph.model import Variable
 from ...graph.sizes import Dim
-from ..tensorflow.items import Refusal
+from ..op_table import Refusal
 from .architecture import Spec
 from .files.reader import KerasFile
 from .instances import LayerInstance, LayerInstances, Weight
@@ -22,6 +22,7 @@ from .nests import leaves, mapped
 from .policies import policy_of
 from .refusals import problems_of
 from .registry import entry_of, table_name
+from .releases import Release, Rule
 
 MAX_CALLS = 100_000
 # What a config or call of the wrong form makes a handler raise.
@@ -39,7 +40,7 @@ class LayerTracer:
     def __init__(self, model: KerasFile, weights: KerasFile, *, allows_random: bool) -> None:
         self.b = Builder()
         self.model, self.weights = model, weights
-        self.generation = model.generation  # of the Keras whose meanings hold: 2 or 3
+        self.release = Release(model.version or weights.version, model.generation)
         self.allows_random = allows_random
         self.instances = LayerInstances(weights)
         self.masks: dict[Value, Value] = {}
@@ -48,6 +49,8 @@ class LayerTracer:
         self.values: dict[str, Variable] = {}
         # Of each stateful layer, the variables, the values on entry and the present values.
         self.states: dict[LayerInstance, tuple[list[str], list[Value], list[Value]]] = {}
+        # What a wrapper, such as one that prunes, does to each weight of the layer inside it.
+        self.change_weight: Callable[[LayerInstance, str, Value], Value] = lambda _, __, w: w
         self._names: dict[tuple[LayerInstance, str], str] = {}
         self._path: list[str] = []
         self._calls = 0
@@ -63,7 +66,7 @@ class LayerTracer:
     def weight(
         self, layer: LayerInstance, name: str, dtype: str, shape: Sequence[Dim], trainable: bool
     ) -> Value:
-        fixed = self._fixed(shape, f"its {name}")
+        fixed = self.fixed(shape, f"its {name}")
         fresh = Weight(name, dtype, fixed, trainable, self._name(layer, name))
         weight = layer.weights.setdefault(name, fresh)
         if weight.shape != fixed:
@@ -81,7 +84,7 @@ class LayerTracer:
         if layer not in self.states:
             names, values = [self._name(layer, f"state {i}") for i in range(len(like))], []
             for name, each in zip(names, like, strict=True):
-                shape = self._fixed(each.shape, "its state")
+                shape = self.fixed(each.shape, "its state")
                 self.values[name] = Variable(
                     each.dtype, shape, value=dtypes.zeros(shape, each.dtype)
                 )
@@ -89,7 +92,7 @@ class LayerTracer:
             self.states[layer] = names, values, list(values)
         return self.states[layer][2]
 
-    def _fixed(self, shape: Sequence[Dim], what: str) -> tuple[int, ...]:
+    def fixed(self, shape: Sequence[Dim], what: str) -> tuple[int, ...]:
         resolved = [self.b.resolve(dim) for dim in shape]
         if not sizes.is_static(resolved):
             raise Refusal(f"{what} has the shape {resolved}. Fix the sizes with source.shapes")
@@ -137,20 +140,28 @@ class LayerTracer:
         kwargs: dict[str, Any],
     ) -> Any:
         entry, name = entry_of(spec), table_name(spec)
-        if problems := problems_of(spec):
+        if problems := problems_of(spec, self.release):
             raise Refusal("; ".join(problems))
         assert entry is not None
         instance.is_called = True
         dtype = "float32"
+        # For each mask that the call names, the one that its tensor had.
+        masks_to_pass: dict[Value | None, Value | None] = {}
         if name.startswith(("tf.", "ops.")):
             if name.startswith("ops."):
                 kwargs = spec.config | kwargs
             kwargs.pop("name", None)
         else:
             if (given := kwargs.pop("training", None)) is not None:
-                training = bool(given)
+                training = bool(given) and not self.release.follows(Rule.PREDICT_OVERRIDES_TRAINING)
             args = args or [kwargs.pop(_first_name(entry.handler, kwargs))]
-            args[0] = self._with_masks(args[0], kwargs.get("mask"))
+            own, args[0] = args[0], self._with_masks(args[0], kwargs.get("mask"))
+            for x, masked in zip(leaves(own), leaves(args[0]), strict=True):
+                if masked is not x and "layers" in spec.config:
+                    self.masks[x] = self.masks[masked]  # a model puts it on the caller's tensor
+                elif masked is not x:
+                    masks_to_pass[self.masks[masked]] = self.masks.get(x)
+            args[0] = own if "layers" in spec.config else args[0]
             if "mask" not in inspect.signature(entry.handler).parameters:
                 kwargs.pop("mask", None)
             if floats := self._float_type(spec):
@@ -164,9 +175,14 @@ class LayerTracer:
         except TypeError as error:
             raise Refusal(f"this way of calling it is not supported ({error})") from error
         results = entry.handler(layer, *args, **kwargs)
-        return mapped(
-            lambda y: y if y in layer.masked_results else self.with_mask(y, None), results
-        )
+
+        def with_its_mask(y: Value) -> Value:
+            mask = self.masks.get(y) if y in layer.masked_results else None
+            if mask in masks_to_pass and not layer.follows(Rule.NAMED_MASK_IS_PASSED_ON):
+                mask = masks_to_pass[mask]
+            return self.with_mask(y, mask)
+
+        return mapped(with_its_mask, results)
 
     def _with_masks(self, x: Any, mask: Any) -> Any:
         if isinstance(x, Value):

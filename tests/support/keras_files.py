@@ -48,6 +48,7 @@ class Converted:
 
     def __call__(self, inputs):
         given = [inputs[name] for name in self.plan.inputs] if isinstance(inputs, dict) else inputs
+        given = [np.char.encode(x) if x.dtype.kind == "U" else x for x in given]
         given = [np.asarray(x, dtypes.to_numpy(dtypes.name_of(x.dtype))) for x in given]
         results = self._runner.call([*given, *self._states])
         self._states = results[len(self.plan.outputs) :]

@@ -20,6 +20,7 @@ from ....formats.recognise import explain_pointer
 MAX_TEXT_BYTES = 1 << 28
 # Weights hardly compress, so an archive that claims more than this is no model.
 MAX_EXPANSION = 200
+_SMALL_TEXT_BYTES = 1 << 23
 _BLOCK = 1 << 20
 _LOCAL_HEADER = struct.Struct("<26xHH")
 
@@ -77,8 +78,15 @@ class Archive:
             problem = f"{self.path}: is a truncated or damaged zip archive ({error})"
             raise FormatError(printable(problem)) from error
 
+    def _check_expansion(self, name: str, harmless_size: int) -> None:
+        member = self._zip.getinfo(name)
+        if member.file_size > max(harmless_size, MAX_EXPANSION * member.compress_size):
+            problem = f"{self.path}: {name} expands more than {MAX_EXPANSION} times"
+            raise FormatError(printable(problem))
+
     def read(self, name: str) -> bytes:
         _check_size(self, name)
+        self._check_expansion(name, _SMALL_TEXT_BYTES)
         with self._reading():
             return self._zip.read(name)
 
@@ -90,8 +98,7 @@ class Archive:
                 file.seek(member.header_offset)
                 skipped = sum(_LOCAL_HEADER.unpack(file.read(_LOCAL_HEADER.size)))
                 return cast(IO[bytes], _Window(file, file.tell() + skipped, member.file_size))
-            if member.file_size > max(MAX_TEXT_BYTES, MAX_EXPANSION * member.compress_size):
-                raise FormatError(f"{self.path}: {name} expands more than {MAX_EXPANSION} times")
+            self._check_expansion(name, MAX_TEXT_BYTES)
             copy = keep(tempfile.TemporaryFile(prefix="cellmill-"))  # noqa: SIM115
             shutil.copyfileobj(packed, copy, _BLOCK)
             return copy

@@ -14,6 +14,7 @@ import numpy as np
 from ....base.errors import CellmillError, FormatError, printable
 from ....graph import dtypes
 from ....graph.dtypes import Array
+from .archive import MAX_EXPANSION, MAX_TEXT_BYTES
 
 _CHUNK_BYTES = 1 << 22
 # HDF5 looks for a plug-in library for any other filter.
@@ -38,11 +39,20 @@ def _dtype(dataset: Any) -> str:
     return "bfloat16" if is_opaque else dtypes.name_of(dataset.dtype)
 
 
+def _is_written(dataset: Any) -> bool:
+    """HDF5 reads what was never written as zeros, so a small file can declare any size."""
+    if dataset.chunks is None:
+        return not dataset.size or bool(dataset.id.get_storage_size())
+    grid = (-(-size // chunk) for size, chunk in zip(dataset.shape, dataset.chunks, strict=True))
+    return bool(dataset.id.get_num_chunks() >= math.prod(grid))
+
+
 class Hdf5:
     def __init__(self, file: Path | IO[bytes], shown_as: str, resources: ExitStack) -> None:
         self.shown_as = shown_as
         self.arrays: dict[str, Stored] = {}
         self.groups: set[str] = {""}
+        self._stored = self._expanded = 0  # the bytes of the arrays, in the file and when read
         with self._reading():
             self._file = resources.enter_context(h5py.File(file, "r", locking=False))
             links: list[tuple[str, Any]] = []
@@ -75,8 +85,12 @@ class Hdf5:
             raise self._error(f"{name!r} keeps its data in other files, which are not read")
         if any(layout.get_filter(i)[0] not in _FILTERS for i in range(layout.get_nfilters())):
             raise self._error(f"{name!r} is compressed with a filter that needs a plug-in")
-        if item.shape is None or (item.size and not item.id.get_storage_size()):
-            raise self._error(f"is incomplete: {name!r} was never written")
+        if item.shape is None or not _is_written(item):
+            raise self._error(f"is incomplete: all or part of {name!r} was never written")
+        self._stored += item.id.get_storage_size()
+        self._expanded += item.nbytes
+        if self._expanded > max(MAX_TEXT_BYTES, MAX_EXPANSION * self._stored):
+            raise self._error(f"its arrays expand more than {MAX_EXPANSION} times")
         self.arrays[name] = Stored(name, _dtype(item), item.shape)
 
     def text(self, group: str, attribute: str) -> str | None:

@@ -22,6 +22,8 @@ from .hdf5 import Hdf5, Shards, Stored
 _LAYER_LISTS = re.compile(
     r"(?<![^/])(layer_checkpoint_dependencies|(functional/)?operations|pipeline_layers)(?![^/])"
 )
+# Parsed, an empty list takes 20 times the bytes of its text.
+MAX_CONTAINERS = 2_000_000
 _CAST = " as "
 
 
@@ -92,6 +94,9 @@ class KerasFile:
         return self._parsed(members.read(METADATA), METADATA)
 
     def _parsed(self, text: str | bytes, what: str) -> dict[str, Any]:
+        data = text.encode(errors="replace") if isinstance(text, str) else text
+        if data.count(b"[") + data.count(b"{") > MAX_CONTAINERS:
+            raise FormatError(f"{self.path}: {what} has over {MAX_CONTAINERS:,} lists and objects")
         try:
             found = json.loads(text)
         except (ValueError, RecursionError) as error:

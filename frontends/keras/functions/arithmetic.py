@@ -4,21 +4,25 @@ from __future__ import annotations
 
 import functools
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any
 
 from ....graph import dtypes
 from ....graph.builder import Builder, axis_of
 from ....graph.ir import Value
-from ...tensorflow.ops.formulas import clamp, flatten, mean, square
-from ...tf_ops import tf_op
+from ....graph.nn import arithmetic, reductions, trigonometry
+from ....graph.nn.arithmetic import square
+from ....graph.nn.contraction import einsum, matmul
+from ....graph.nn.norms import unit_length
+from ....graph.nn.reductions import mean, moments
+from ....graph.nn.shapes import flatten
 from .. import activations
 from ..activations import Axes, axes_of
-from ..formulas import EPSILON, einsum, truth, unit_length
+from ..formulas import EPSILON, truth
 from ..layer import Layer
-from ..layers.normalisation import moments
-from .table import alike, function, is_tensorflows, real, tensor
+from .table import alike, dims, function, is_tensorflows, real, tensor
 
+Formula = Callable[..., Value]
 Preparation = Callable[[Builder, Any], Value]
 
 
@@ -30,53 +34,59 @@ def _boolean(b: Builder, x: Any) -> Value:
     return truth(b, tensor(b, x))
 
 
-def _unary(op: str, tf: str, ops: str, prepare: Preparation = real) -> None:
+def _unary(formula: str | Formula, tf: str, ops: str, prepare: Preparation = real) -> None:
+    """The formula may be the name of a primitive."""
+
     @function(tf, ops)
-    def convert(layer: Layer, x: Any) -> Any:
-        return tf_op(layer.b, op, prepare(layer.b, x))
+    def convert(layer: Layer, x: Any) -> Value:
+        b, x = layer.b, prepare(layer.b, x)
+        return b.unary(formula, x) if isinstance(formula, str) else formula(b, x)
 
 
-def _binary(op: str, tf: str, ops: str, prepare: Preparation = _same) -> None:
+def _binary(formula: str | Formula, tf: str, ops: str, prepare: Preparation = _same) -> None:
     @function(tf, ops)
-    def convert(layer: Layer, x: Any, y: Any) -> Any:
-        return tf_op(layer.b, op, *(prepare(layer.b, each) for each in alike(layer.b, x, y)))
+    def convert(layer: Layer, x: Any, y: Any) -> Value:
+        b, (x, y) = layer.b, (prepare(layer.b, each) for each in alike(layer.b, x, y))
+        return b.binary(formula, x, y) if isinstance(formula, str) else formula(b, x, y)
 
 
-for _op in ("Ceil", "Cos", "Cosh", "Erf", "Erfc", "Exp", "Expm1", "Floor", "Log", "Log1p"):
-    _unary(_op, f"math.{_op.lower()}", _op)
-for _op in ("Reciprocal", "Rsqrt", "Sin", "Sinh", "Sqrt", "Tan"):
-    _unary(_op, f"math.{_op.lower()}", _op)
-for _op in ("cos", "cosh", "sin", "sinh", "tan", "tanh"):
-    _unary(f"A{_op}", f"math.a{_op}", f"Arc{_op}")
-_unary("Abs", "math.abs", "Abs Absolute", _same)
-_unary("Neg", "math.negative", "Negative", _same)
-_unary("Sign", "math.sign", "Sign", _same)
-_unary("Square", "math.square", "Square", _same)
-_unary("IsNan", "math.is_nan", "Isnan")
-_unary("IsInf", "math.is_inf", "Isinf")
-_unary("IsFinite", "math.is_finite", "Isfinite")
-_unary("LogicalNot", "math.logical_not", "LogicalNot", _boolean)
+for _name in ("ceil", "cos", "erf", "erfc", "exp", "expm1", "floor", "log", "log1p", "sin", "sqrt"):
+    _unary(_name, f"math.{_name}", _name.capitalize())
+for _name, _formula in trigonometry.FUNCTIONS.items():
+    _unary(_formula, f"math.{_name}", f"Arc{_name[1:]}" if _name[0] == "a" else _name.capitalize())
+_unary("abs", "math.abs", "Abs Absolute", _same)
+_unary("neg", "math.negative", "Negative", _same)
+_unary("sign", "math.sign", "Sign", _same)
+_unary("not", "math.logical_not", "LogicalNot", _boolean)
+_unary(square, "math.square", "Square", _same)
+_unary(lambda b, x: b.div(1, x), "math.reciprocal", "Reciprocal")
+_unary(arithmetic.rsqrt, "math.rsqrt", "Rsqrt")
+_unary(arithmetic.is_nan, "math.is_nan", "Isnan")
+_unary(arithmetic.is_inf, "math.is_inf", "Isinf")
+_unary(arithmetic.is_finite, "math.is_finite", "Isfinite")
 
-_binary("AddV2", "math.add __operators__.add nn.bias_add", "Add")
-_binary("Sub", "math.subtract", "Subtract")
-_binary("Mul", "math.multiply", "Multiply")
-_binary("DivNoNan", "math.divide_no_nan", "DivideNoNan", real)
-_binary("FloorDiv", "math.floordiv floor_div", "FloorDivide")
-_binary("FloorMod", "math.floormod", "Mod")
-_binary("Pow", "math.pow", "Power")
-_binary("Atan2", "", "Arctan2", real)
-_binary("SquaredDifference", "math.squared_difference", "")
-_binary("Maximum", "math.maximum", "Maximum")
-_binary("Minimum", "math.minimum", "Minimum")
-_binary("Equal", "math.equal __operators__.eq", "Equal")
-_binary("NotEqual", "math.not_equal __operators__.ne", "NotEqual")
-_binary("Less", "math.less", "Less")
-_binary("LessEqual", "math.less_equal", "LessEqual")
-_binary("Greater", "math.greater", "Greater")
-_binary("GreaterEqual", "math.greater_equal", "GreaterEqual")
-_binary("LogicalAnd", "math.logical_and", "LogicalAnd", _boolean)
-_binary("LogicalOr", "math.logical_or", "LogicalOr", _boolean)
-_binary("NotEqual", "math.logical_xor", "LogicalXor", _boolean)
+_binary("add", "math.add __operators__.add nn.bias_add", "Add")
+_binary("sub", "math.subtract", "Subtract")
+_binary("mul", "math.multiply", "Multiply")
+_binary("atan2", "", "Arctan2", real)
+_binary("max", "math.maximum", "Maximum")
+_binary("min", "math.minimum", "Minimum")
+_binary("eq", "math.equal __operators__.eq", "Equal")
+_binary("ne", "math.not_equal __operators__.ne", "NotEqual")
+_binary("lt", "math.less", "Less")
+_binary("le", "math.less_equal", "LessEqual")
+_binary("and", "math.logical_and", "LogicalAnd", _boolean)
+_binary("or", "math.logical_or", "LogicalOr", _boolean)
+_binary("ne", "math.logical_xor", "LogicalXor", _boolean)
+_binary(lambda b, x, y: b.lt(y, x), "math.greater", "Greater")
+_binary(lambda b, x, y: b.le(y, x), "math.greater_equal", "GreaterEqual")
+_binary(lambda b, x, y: square(b, b.sub(x, y)), "math.squared_difference", "")
+_binary(
+    lambda b, x, y: b.select(b.eq(y, 0), 0, b.div(x, y)), "math.divide_no_nan", "DivideNoNan", real
+)
+_binary(arithmetic.floor_divide, "math.floordiv floor_div", "FloorDivide")
+_binary(arithmetic.floor_mod, "math.floormod", "Mod")
+_binary(arithmetic.power, "math.pow", "Power")
 
 
 @function("math.divide math.truediv realdiv", "Divide TrueDivide")
@@ -137,7 +147,9 @@ def _logarithm(layer: Layer, x: Value) -> Value:
 
 @function("clip_by_value", "Clip")
 def _clip(layer: Layer, x: Any, low: Any, high: Any) -> Value:
-    return clamp(layer.b, *alike(layer.b, x, low, high))
+    """If the bounds cross, the result is `low`."""
+    b, (x, low, high) = layer.b, alike(layer.b, x, low, high)
+    return b.maximum(b.minimum(x, high), low)
 
 
 @function("where", "Where")
@@ -160,6 +172,7 @@ def _reduction(tf: str, ops: str, formula: Callable[[Builder, Value, list[int]],
         b, x = layer.b, tensor(layer.b, x)
         axes = [axis_of(each, x.rank) for each in axes_of(axis, x.rank)]
         is_tf_mean = tf == "math.reduce_mean" and is_tensorflows(layer)  # of integers, an integer
+        x = _widened(layer, x) if ops in ("Sum", "Prod") else x
         y = mean(b, x, axes, keepdims=True) if is_tf_mean else formula(b, x, axes)
         return y if keepdims else b.reshape(y, [n for a, n in enumerate(y.shape) if a not in axes])
 
@@ -170,24 +183,21 @@ def _reducer(
     return lambda b, x, axes: b.reduce(kind, prepare(b, x), axes, keepdims=True)
 
 
-def _countable(b: Builder, x: Value) -> Value:
-    is_narrow = x.dtype in ("bool", "int8", "int16")
-    return b.cast(x, "int32") if is_narrow else x
-
-
-def _log_sum_exp(b: Builder, x: Value, axes: list[int]) -> Value:
-    peak = b.reduce("max", x, axes, keepdims=True)
-    peak = b.select(tf_op(b, "IsFinite", peak), peak, 0)
-    total = b.reduce("add", b.unary("exp", b.sub(x, peak)), axes, keepdims=True)
-    return b.add(b.unary("log", total), peak)
+def _widened(
+    layer: Layer, x: Value, narrow: Sequence[str] = ("bool", "int8", "int16", "uint8", "uint16")
+) -> Value:
+    """`keras.ops` adds up these types in 32 bits. In `tf`, a sum wraps around."""
+    if x.dtype not in narrow or is_tensorflows(layer):
+        return x
+    return layer.b.cast(x, "uint32" if x.dtype in dtypes.UNSIGNED else "int32")
 
 
 def _variance(b: Builder, x: Value, axes: list[int]) -> Value:
     return moments(b, real(b, x), axes)[1]
 
 
-_reduction("math.reduce_sum", "Sum", _reducer("add", _countable))
-_reduction("math.reduce_prod", "Prod", _reducer("mul", _countable))
+_reduction("math.reduce_sum", "Sum", _reducer("add"))
+_reduction("math.reduce_prod", "Prod", _reducer("mul"))
 _reduction("math.reduce_max", "Max Amax", _reducer("max"))
 _reduction("math.reduce_min", "Min Amin", _reducer("min"))
 _reduction("math.reduce_any", "Any", _reducer("max", _boolean))
@@ -195,10 +205,14 @@ _reduction("math.reduce_all", "All", _reducer("min", _boolean))
 _reduction("math.reduce_mean", "Mean", lambda b, x, a: mean(b, real(b, x), a, keepdims=True))
 _reduction("math.reduce_variance", "Var", _variance)
 _reduction("math.reduce_std", "Std", lambda b, x, a: b.unary("sqrt", _variance(b, x, a)))
-_reduction("math.reduce_logsumexp", "Logsumexp", _log_sum_exp)
+_reduction(
+    "math.reduce_logsumexp",
+    "Logsumexp",
+    lambda b, x, a: reductions.log_sum_exp(b, real(b, x), a, keepdims=True),
+)
 
 
-def _extreme(op: str, tf: str, ops: str) -> None:
+def _extreme(kind: str, tf: str, ops: str) -> None:
     @function(tf, ops)
     def convert(
         layer: Layer,
@@ -209,16 +223,15 @@ def _extreme(op: str, tf: str, ops: str) -> None:
     ) -> Value:
         b, is_tf = layer.b, is_tensorflows(layer)
         searched = flatten(b, x) if axis is None and not is_tf else x
-        y: Value = tf_op(
-            b, op, searched, axis or 0, output_type=dtype or ("int64" if is_tf else "int32")
-        )
+        y = reductions.arg_extreme(b, kind, searched, axis or 0, skip_nan=True)
+        y = b.cast(y, dtype or ("int64" if is_tf else "int32"))
         if not keepdims:
             return y
         return b.reshape(y, [1] * x.rank) if axis is None else b.expand_dims(y, axis)
 
 
-_extreme("ArgMax", "math.argmax", "Argmax")
-_extreme("ArgMin", "math.argmin", "Argmin")
+_extreme("max", "math.argmax", "Argmax")
+_extreme("min", "math.argmin", "Argmin")
 
 
 @function("math.top_k", "TopK")
@@ -230,15 +243,16 @@ def _top_k(
     is_stable: bool = True,
     index_type: str = "int32",
 ) -> Any:
-    return list(tf_op(layer.b, "TopKV2", x, k, index_type=index_type).values())
+    values, places = reductions.top_k(layer.b, x, dims(layer.b, k)[0])
+    return [values, layer.b.cast(places, index_type)]
 
 
 @function("math.cumsum", "Cumsum")
 def _cumsum(
     layer: Layer, x: Value, axis: int | None = 0, exclusive: bool = False, reverse: bool = False
 ) -> Any:
-    x = _countable(layer.b, flatten(layer.b, x) if axis is None else x)
-    return tf_op(layer.b, "Cumsum", x, axis or 0, exclusive=exclusive, reverse=reverse)
+    x = _widened(layer, flatten(layer.b, x) if axis is None else x, ["bool"])
+    return reductions.cumulate(layer.b, "add", x, axis or 0, exclusive=exclusive, reverse=reverse)
 
 
 @function("math.l2_normalize", "Normalize")
@@ -275,13 +289,11 @@ def _norm(
 def _matmul(
     layer: Layer, x: Any, y: Any, transpose_a: bool = False, transpose_b: bool = False
 ) -> Value:
-    b, (x, y) = layer.b, alike(layer.b, x, y)
-    if y.rank == 1:
-        return einsum(b, "...i,i->...", x, y)
-    product: Value = tf_op(b, "BatchMatMulV2", x, y, adj_x=transpose_a, adj_y=transpose_b)
-    return product
+    x, y = (_widened(layer, each, ["int8"]) for each in alike(layer.b, x, y))
+    return matmul(layer.b, x, y, transpose_x=transpose_a, transpose_y=transpose_b)
 
 
 @function(ops="Einsum")
 def _einsum(layer: Layer, *operands: Any, equation: str) -> Value:
-    return einsum(layer.b, equation, *alike(layer.b, *operands))
+    values = (_widened(layer, each, ["int8"]) for each in alike(layer.b, *operands))
+    return einsum(layer.b, equation, *values)

@@ -3,20 +3,21 @@
 from __future__ import annotations
 
 import itertools
-from collections import Counter
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
 
 from ....graph import dtypes
-from ....graph.builder import axis_of
+from ....graph.builder import Builder, axis_of
 from ....graph.ir import Value
-from ...tensorflow.ops.formulas import flatten, move_axis
-from ...tf_ops import tf_op
+from ....graph.nn import indexing, shapes
+from ....graph.nn.indexing import Range
+from ....graph.nn.resize import resize_images
+from ....graph.nn.shapes import flatten, move_axis, repeat
 from ..activations import Axes, axes_of
-from ..formulas import repeat
 from ..layer import Layer
-from ..layers.images import INTERPOLATION, resize
+from ..layers.images import INTERPOLATION, resized_like
 from .table import alike, dims, function, is_tensorflows, tensor
 
 
@@ -26,12 +27,20 @@ def _dtype(layer: Layer, name: Any) -> str:
     return str(name)
 
 
-@function("identity stop_gradient convert_to_tensor cast", "Cast ConvertToTensor Copy StopGradient")
+@function("identity stop_gradient", "Copy StopGradient")
+def _copy(layer: Layer, x: Any) -> Value:
+    return tensor(layer.b, x)
+
+
+@function("convert_to_tensor cast", "Cast ConvertToTensor")
 def _cast(layer: Layer, x: Any, dtype: str | None = None) -> Value:
+    """A cast that changes nothing gives the same tensor, with its mask."""
     value = tensor(layer.b, x, dtype)
     if dtype in dtypes.HALVES:
         layer.refuse(f"a cast to {dtype} is not supported")
-    return value if dtype in (None, value.dtype) else layer.b.cast(value, _dtype(layer, dtype))
+    if dtype in (None, value.dtype):
+        return layer.masked(value, layer.mask(value))
+    return layer.b.cast(value, _dtype(layer, dtype))
 
 
 @function("zeros_like", "ZerosLike")
@@ -59,7 +68,7 @@ def _range(
     layer: Layer, start: Any, limit: Any = None, delta: Any = 1, dtype: str | None = None
 ) -> Value:
     bounds = alike(layer.b, *((0, start) if limit is None else (start, limit)), delta)
-    steps = tf_op(layer.b, "Range", *bounds, Tidx=bounds[0].dtype)
+    steps = shapes.arange(layer.b, *bounds, strict=True)
     return layer.b.cast(steps, _dtype(layer, dtype or steps.dtype))
 
 
@@ -95,8 +104,7 @@ def _expand_dims(layer: Layer, x: Value, axis: Axes) -> Value:
 def _squeeze(layer: Layer, x: Value, axis: Axes = None) -> Value:
     """With no axis, it keeps those of free size, as Keras does when it builds the model."""
     axes = [a for a, dim in enumerate(x.shape) if dim == 1] if axis is None else axes_of(axis, 0)
-    y: Value = tf_op(layer.b, "Squeeze", x, squeeze_dims=tuple(axes)) if axes else x
-    return y
+    return shapes.squeeze(layer.b, x, axes)
 
 
 @function("transpose", "Transpose")
@@ -126,7 +134,10 @@ def _reverse(layer: Layer, x: Value, axis: Axes = None) -> Value:
 
 @function("roll", "Roll")
 def _roll(layer: Layer, x: Value, shift: Any, axis: Any) -> Any:
-    return tf_op(layer.b, "Roll", x, shift, axis)
+    shifts, axes = np.broadcast_arrays(np.ravel(shift), np.ravel(axis))
+    for amount, each in zip(shifts.tolist(), axes.tolist(), strict=True):
+        x = shapes.roll(layer.b, x, each, amount)
+    return x
 
 
 @function("concat", "Concatenate")
@@ -141,26 +152,28 @@ def _stack(layer: Layer, x: list[Any], axis: int = 0) -> Value:
 
 @function("unstack", "Unstack")
 def _unstack(layer: Layer, x: Value, num: int | None = None, axis: int = 0) -> Any:
-    return list(tf_op(layer.b, "Unpack", x, num=num or x.shape[axis], axis=axis))
+    return shapes.unstack(
+        layer.b, x, axis, num or layer.tracer.fixed([x.shape[axis]], "its axis")[0]
+    )
 
 
 @function("split", "Split")
 def _split(layer: Layer, x: Value, sections: Any, axis: int = 0) -> Any:
     if isinstance(sections, int):
-        return list(tf_op(layer.b, "Split", axis, x, num_split=sections))
+        return shapes.split(layer.b, x, axis, sections)
     if not is_tensorflows(layer):  # the places to cut at, and not the lengths
         return [
-            _item(layer, x, [*[_ALL] * axis_of(axis, x.rank), {**_ALL, "start": a, "stop": z}])
-            for a, z in itertools.pairwise([0, *sections, None])
+            indexing.index(layer.b, x, [*[Range()] * axis_of(axis, x.rank), Range(*ends)])
+            for ends in itertools.pairwise([0, *dims(layer.b, sections), None])
         ]
-    return list(tf_op(layer.b, "SplitV", x, dims(layer.b, sections), axis, num_split=len(sections)))
+    return shapes.split(layer.b, x, axis, dims(layer.b, sections))
 
 
 @function("tile", "Tile")
 def _tile(layer: Layer, x: Any, repeats: Any) -> Any:
     b, x, counts = layer.b, tensor(layer.b, x), dims(layer.b, repeats)
     x = b.reshape(x, [*[1] * (len(counts) - x.rank), *x.shape])
-    return tf_op(b, "Tile", x, [*[1] * (x.rank - len(counts)), *counts])
+    return shapes.tile(b, x, [*[1] * (x.rank - len(counts)), *counts])
 
 
 @function("repeat", "Repeat")
@@ -174,47 +187,34 @@ def _pad(
     layer: Layer, x: Value, constant_values: Any = 0, *, paddings: Any, mode: str = "constant"
 ) -> Any:
     b, amounts = layer.b, np.broadcast_to(np.asarray(paddings, "int64"), (x.rank, 2))
-    if mode.upper() in ("REFLECT", "SYMMETRIC"):
-        return tf_op(b, "MirrorPad", x, amounts, mode=mode.upper())
-    if mode.upper() != "CONSTANT":
+    if mode.lower() not in ("constant", "reflect", "symmetric"):
         layer.refuse(f"the mode {mode} is not supported")
-    low, high = amounts.T.tolist()
-    return b.pad(x, low, high, b.cast(tensor(b, constant_values or 0, x.dtype), x.dtype))
-
-
-_ALL = {"start": None, "stop": None, "step": None}
+    fill = b.cast(tensor(b, constant_values or 0, x.dtype), x.dtype)
+    return shapes.pad(b, x, [(low, high) for low, high in amounts.tolist()], mode.lower(), fill)
 
 
 @function("__operators__.getitem", "GetItem")
 def _get_item(layer: Layer, x: Any, key: Any = None, slice_spec: Any = None) -> Value:
-    key = slice_spec if is_tensorflows(layer) else key
-    # An .h5 file writes a tuple as a list. Only a list of integers can have been one.
-    is_list = isinstance(key, list) and all(isinstance(part, int) for part in key)
-    if is_list and not is_tensorflows(layer):
-        layer.refuse("indexing with a list is not supported")
-    return _item(layer, tensor(layer.b, x), list(key) if isinstance(key, list | tuple) else [key])
+    """Keras reads a list as a tuple, which is also how an .h5 file writes one."""
+    b, key = layer.b, slice_spec if is_tensorflows(layer) else key
 
+    def place(given: Any) -> Any:
+        if given is None or given is ... or isinstance(given, int):
+            return given
+        value = tensor(b, given, "int64")
+        if value.rank or value.dtype not in dtypes.INTEGERS:
+            layer.refuse("an index must be an integer or a slice")
+        return value if (size := b.known_size(value)) is None else size
 
-def _item(layer: Layer, x: Value, parts: list[Any]) -> Value:
-    b, bounds = layer.b, []
-    masks: Counter[str] = Counter()
-    for place, part in enumerate(parts):
-        flags = {"ellipsis_mask": part is ..., "new_axis_mask": part is None}
-        if isinstance(part, dict):
-            flags |= {"begin_mask": part["start"] is None, "end_mask": part["stop"] is None}
-            bounds.append([part["start"] or 0, part["stop"] or 0, part["step"] or 1])
-        elif any(flags.values()):
-            bounds.append([0, 0, 1])
-        else:
-            flags["shrink_axis_mask"] = True
-            bounds.append([part, part, 1])
-        masks.update({name: 1 << place for name, is_set in flags.items() if is_set})
-    scalars = [[tensor(b, each, "int64") for each in side] for side in zip(*bounds, strict=True)]
-    if any(each.rank or each.dtype not in dtypes.INTEGERS for side in scalars for each in side):
-        layer.refuse("an index must be an integer or a slice")
-    vectors = [b.stack([b.cast(each, "int64") for each in side]) for side in scalars]
-    y: Value = tf_op(b, "StridedSlice", x, *vectors, **masks)
-    return y
+    def subscript(part: Any) -> Any:
+        if not isinstance(part, dict):
+            return place(part)
+        if not isinstance(step := place(part["step"]), int | None):
+            layer.refuse("the step of a slice must be a constant")
+        return Range(place(part["start"]), place(part["stop"]), step or 1)
+
+    parts = key if isinstance(key, list | tuple) else [key]
+    return indexing.index(b, tensor(b, x), [subscript(part) for part in parts])
 
 
 @function("gather", "Take")
@@ -224,10 +224,8 @@ def _gather(
     b, x, indices = layer.b, tensor(layer.b, x), tensor(layer.b, indices)
     if not is_tensorflows(layer):
         x = flatten(b, x) if axis is None else x
-        indices = b.select(b.lt(indices, 0), b.add(indices, x.shape[axis or 0]), indices)
-    return tf_op(
-        b, "GatherV2", x, indices, batch_dims if axis is None else axis, batch_dims=batch_dims
-    )
+        indices = indexing.wrapped(b, indices, x.shape[axis or 0])
+    return indexing.gather(b, x, indices, batch_dims if axis is None else axis, batch_dims)
 
 
 @function("one_hot", "OneHot")
@@ -242,22 +240,21 @@ def _one_hot(
     b = layer.b
     if sparse:
         layer.refuse("a sparse result is not supported")
-    hits = b.eq(b.expand_dims(b.cast(x, "int64"), -1), b.iota(depth))
-    return move_axis(
-        b, b.cast(hits, _dtype(layer, dtype or "float32")), -1, -1 if axis is None else axis
-    )
+    hits = indexing.one_hot(b, x, depth, -1 if axis is None else axis)
+    return b.cast(hits, _dtype(layer, dtype or "float32"))
 
 
-def _blocks(op: str, name: str) -> None:
+def _blocks(move: Callable[[Builder, Value, int], Value], name: str) -> None:
     @function(name)
     def convert(layer: Layer, x: Value, block_size: int, data_format: str = "NHWC") -> Any:
         if data_format not in ("NHWC", "NCHW"):
             layer.refuse(f"the data format {data_format} is not supported")
-        return tf_op(layer.b, op, x, block_size=block_size, data_format=data_format)
+        b, axis = layer.b, data_format.index("C")
+        return move_axis(b, move(b, move_axis(b, x, axis, 3), block_size), 3, axis)
 
 
-_blocks("DepthToSpace", "nn.depth_to_space depth_to_space")
-_blocks("SpaceToDepth", "nn.space_to_depth space_to_depth")
+_blocks(shapes.depth_to_space, "nn.depth_to_space depth_to_space")
+_blocks(shapes.space_to_depth, "nn.space_to_depth space_to_depth")
 
 
 @function("image.resize", "Resize")
@@ -274,4 +271,5 @@ def _resize(
     is_old = "compat.v1" in layer.config.get("function", "")  # its pixels have other centres
     if is_old or interpolation not in INTERPOLATION.choices or data_format == "channels_first":
         layer.refuse("only tf.image.resize's methods are supported, with the channels last")
-    return resize(layer.b, x, dims(layer.b, size), interpolation, antialias)
+    y = resize_images(layer.b, x, dims(layer.b, size), interpolation, antialias=antialias)
+    return y if is_tensorflows(layer) else resized_like(layer, y, x)

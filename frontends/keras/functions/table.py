@@ -20,8 +20,8 @@ from ..registry import Handler, register_layer
 # For each of our names of an argument, those that `tf` and `keras.ops` use.
 _SYNONYMS = {
     "x": "x1 a input inputs input_tensor tensor tensors value values xs params t features logits "
-    "images",
-    "y": "x2 b bias",
+    "images self",
+    "y": "x2 b bias other",
     "axis": "dim dimension squeeze_dims reduction_indices axes perm",
     "keepdims": "keep_dims",
     "shape": "newshape",

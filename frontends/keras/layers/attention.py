@@ -8,20 +8,23 @@ from typing import Any
 
 from ....graph.builder import Builder
 from ....graph.ir import Value
+from ....graph.nn.arithmetic import both
+from ....graph.nn.attention import causal_mask
+from ....graph.nn.contraction import einsum, matmul
+from ....graph.nn.shapes import repeat
 from ....graph.sizes import Dim
-from ...entries import OneOf
-from ...tensorflow.ops.formulas import both
+from ...op_table import OneOf
 from .. import activations
-from ..formulas import einsum, repeat, require_rank, truth
+from ..formulas import require_rank, truth
 from ..layer import Layer
 from ..registry import register_layer
-from .core import MASKED_SCORE, masked_softmax
+from ..releases import Rule
+from .core import masked_softmax, softmax_of_masked
 from .noise import refuse_random
 
 
-def _lags(b: Builder, queries: Dim, keys: Dim) -> Value:
-    """How far each key lies behind each query, for a batch of one."""
-    return b.sub(b.reshape(b.iota(queries, "int32"), [1, queries, 1]), b.iota(keys, "int32"))
+def _causal(b: Builder, queries: Dim, keys: Dim) -> Value:
+    return b.expand_dims(causal_mask(b, queries, keys), 0)
 
 
 def _scores(layer: Layer, query: Value, key: Value) -> Value:
@@ -30,7 +33,7 @@ def _scores(layer: Layer, query: Value, key: Value) -> Value:
     if layer.config["use_scale"]:
         scale = layer.weight("scale", query.shape[-1:] if is_additive else [])
     if not is_additive and layer.config["score_mode"] == "dot":
-        scores = b.matmul(query, b.transpose(key, [*range(key.rank - 2), -1, -2]))
+        scores = matmul(b, query, key, transpose_y=True)
         return scores if scale is None else b.mul(scores, scale)
     sums = b.add(b.expand_dims(query, -2), b.expand_dims(key, -3))
     if is_additive:
@@ -60,11 +63,14 @@ def _attention(
     query_mask, value_mask = layer.mask(query), layer.mask(value)
     masks = [] if value_mask is None else [b.expand_dims(truth(b, value_mask), -2)]
     if use_causal_mask or layer.config["causal"]:
-        masks.append(b.le(0, _lags(b, *scores.shape[-2:])))
-    weights = masked_softmax(layer, scores, both(b, *masks) if masks else None, -1, robust=False)
+        masks.append(_causal(b, *scores.shape[-2:]))
+    mask = both(b, *masks) if masks else None
+    is_strict = mask is not None and layer.follows(Rule.ATTENTION_ZEROES_MASKED)
+    weights = softmax_of_masked(b, scores, mask, [-1], replaces=is_strict, zeroes=is_strict)
     y = b.matmul(weights, value)
     if query_mask is not None:
-        y = layer.masked(b.select(b.expand_dims(truth(b, query_mask), -1), y, 0), query_mask)
+        y = b.select(b.expand_dims(truth(b, query_mask), -1), y, 0)
+        y = layer.masked(y, None if layer.follows(Rule.LIST_DROPS_MASKS) else query_mask)
     return [y, weights] if return_attention_scores else y
 
 
@@ -84,17 +90,13 @@ def _project(
     return y
 
 
-def _weights(
-    layer: Layer, scores: Value, mask: Value | None, count: int, *, is_fused: bool
-) -> Value:
-    """The softmax over the last `count` axes."""
-    b, axes = layer.b, list(range(-count, 0))
-    while mask is not None and mask.rank < scores.rank:
-        mask = b.expand_dims(mask, max(-2 * count - 1, -mask.rank - 1))
-    if mask is not None and is_fused:
-        # Keras 3's fused path spreads a query that may see nothing evenly. Its other gives zeros.
-        return activations.softmax(b, b.select(truth(b, mask), scores, MASKED_SCORE), axes)
-    return masked_softmax(layer, scores, mask, axes, robust=layer.config["softmax_robust_masking"])
+def _attention_axes(layer: Layer, rank: int) -> list[int]:
+    """The axes to attend over, in a tensor [batch, ..., heads, depth] of this rank."""
+    if (chosen := layer.config["attention_axes"]) is None:
+        return list(range(1, rank - 2))
+    axes = activations.axes_of(chosen, 0)
+    end = rank if min(axes) < 0 and layer.follows(Rule.NEGATIVE_AXES_COUNT_HEADS) else rank - 1
+    return [axis + end * (axis < 0) for axis in axes]
 
 
 _HEADS: dict[str, Any] = {
@@ -142,22 +144,24 @@ def _multi_head(
     else:
         heads = shared_heads = config["num_heads"]
         depth, width = config["key_dim"], config["value_dim"] or config["key_dim"]
-    takes_masks = layer.tracer.generation == 3 and not is_grouped
-    query_mask = layer.mask(query) if takes_masks else query_mask or layer.mask(query)
-    sides = [(query_mask, -1), (value_mask or layer.mask(value), -2)]
+    tensors = [x for x in (query, value, key) if x is not None]
+    has_masks, result_mask = any(map(layer.mask, tensors)), layer.mask(query)
+    sides = [(query_mask or result_mask, -1), (value_mask or layer.mask(value), -2)]
     sides.append((key_mask or (key and layer.mask(key)), -2))
+    if has_masks and layer.follows(Rule.HEADS_IGNORE_MASKS):
+        sides, result_mask = [], None
     masks = [b.expand_dims(truth(b, mask), axis) for mask, axis in sides if mask is not None]
-    if takes_masks:  # off the tensors themselves, so that the layers after it find none there
-        for x in filter(None, (query, value, key)):
+    if has_masks and not is_grouped and layer.follows(Rule.HEADS_STRIP_MASKS):
+        for x in tensors:  # off the tensors themselves, so that later layers find none there
             layer.tracer.masks.pop(x, None)
     if use_causal_mask:
-        masks.append(b.le(0, _lags(b, query.shape[1], value.shape[1])))
+        masks.append(_causal(b, query.shape[1], value.shape[1]))
     if config["sliding_window"] is not None:
-        distances = b.unary("abs", _lags(b, query.shape[1], value.shape[1]))
-        masks.append(b.lt(distances, config["sliding_window"]))
+        lags = b.sub(b.reshape(b.iota(query.shape[1]), [1, -1, 1]), b.iota(value.shape[1]))
+        masks.append(b.lt(b.unary("abs", lags), config["sliding_window"]))
     if attention_mask is not None:
         given = attention_mask if isinstance(attention_mask, Value) else b.constant(attention_mask)
-        masks.append(truth(b, given) if masks or layer.tracer.generation == 3 else given)
+        masks.append(truth(b, given) if masks else given)
 
     q = b.mul(_project(layer, "query", query, 1, [heads, depth]), depth**-0.5)
     k = _project(layer, "key", key or value, 1, [shared_heads, depth])
@@ -168,22 +172,27 @@ def _multi_head(
     if shared_heads != heads:
         k, v = (repeat(b, x, -2, heads // shared_heads) for x in (k, v))
 
-    chosen = config["attention_axes"]
-    axes = range(1, q.rank - 2) if chosen is None else activations.axes_of(chosen, 0)
-    axes = [axis if axis >= 0 else q.rank - 1 + axis for axis in axes]
+    axes, mask = _attention_axes(layer, q.rank), both(b, *masks) if masks else None
+    # Keras's fused path always attends over axis 1, and spreads a wholly masked row evenly.
+    is_fused = q.rank == 4 and not (config["dropout"] or return_attention_scores)
+    is_fused = is_fused and (axes != [1] or bool(masks)) and layer.follows(Rule.HEADS_ARE_FUSED)
+    axes = [1] if is_fused else axes
     target = string.ascii_lowercase[: q.rank]
     source = "".join(c.upper() if axis in axes else c for axis, c in enumerate(target))
     pairs = "".join(c for axis, c in enumerate(target[:-1]) if axis not in axes)
     pairs += "".join(letters[axis] for letters in (target, source) for axis in axes)
-    is_fused = layer.tracer.generation == 3 and q.rank == 4
-    is_fused = is_fused and not (config["dropout"] or return_attention_scores)
-    scores = einsum(b, f"{target},{source}->{pairs}", q, k)
-    weights = _weights(
-        layer, scores, both(b, *masks) if masks else None, len(axes), is_fused=is_fused
-    )
+    scores, last = einsum(b, f"{target},{source}->{pairs}", q, k), list(range(-len(axes), 0))
+    while mask is not None and mask.rank < scores.rank:
+        mask = b.expand_dims(mask, max(-2 * len(axes) - 1, -mask.rank - 1))
+    if is_fused:
+        weights = softmax_of_masked(b, scores, mask and truth(b, mask), last, replaces=True)
+    else:
+        weights = masked_softmax(layer, scores, mask, last, robust=config["softmax_robust_masking"])
     y = einsum(b, f"{pairs},{source}->{target}", weights, v)
 
     shape = (None if is_grouped else config["output_shape"]) or query.shape[-1:]
     shape = shape if isinstance(shape, list | tuple) else [shape]
-    y = layer.masked(_project(layer, "output", b.mul(y, gate) if gate else y, 2, shape), query_mask)
+    y = layer.masked(
+        _project(layer, "output", b.mul(y, gate) if gate else y, 2, shape), result_mask
+    )
     return [y, weights] if return_attention_scores else y

@@ -8,13 +8,13 @@ import numpy as np
 
 from ....graph.dtypes import Array
 from ....graph.ir import Value
-from ...entries import OneOf
-from ...tensorflow.ops.formulas import flatten, move_axis, pad_axis, square
-from ...tf_ops import tf_op
+from ....graph.nn.arithmetic import square
+from ....graph.nn.shapes import flatten, move_axis, pad, pad_axis
+from ....graph.nn.windows import convolve
+from ...op_table import OneOf
 from ..formulas import DATA_FORMAT, EPSILON, is_channels_first, require_rank
 from ..layer import Layer
 from ..registry import register_layer
-from .convolution import convolve
 
 MAX_FILTER_ELEMENTS = 1 << 24
 _WINDOWS = {"hann": 0.5, "hamming": 0.54}  # the constant term of each
@@ -49,8 +49,7 @@ def _mel_spectrogram(layer: Layer, inputs: Value) -> Value:
     length, stride, rate = config["fft_length"], config["sequence_stride"], config["sampling_rate"]
     if length * config["num_mel_bins"] > MAX_FILTER_ELEMENTS:
         layer.refuse(f"fft_length times num_mel_bins is over the limit of {MAX_FILTER_ELEMENTS:,}")
-    margins = np.array([[0, 0]] * (x.rank - 1) + [[length // 2] * 2])
-    x = tf_op(b, "MirrorPad", x, margins, mode="REFLECT")
+    x = pad(b, x, [*[(0, 0)] * (x.rank - 1), (length // 2, length // 2)], "reflect")
     starts = b.mul(b.iota((x.shape[-1] - length) // stride + 1), stride)
     frames = b.gather(x, b.add(b.expand_dims(starts, 1), b.iota(length)), -1, checked=False)
     window = _window(config["window"], config["sequence_length"] or length, length)
@@ -90,7 +89,11 @@ def _stft_spectrogram(layer: Layer, inputs: Value) -> Value:
     signals = b.expand_dims(flatten(b, x, 2), -1)
     parts = [
         convolve(
-            b, signals, layer.weight(name, [length, 1, bins]), [stride], [1], config["padding"]
+            b,
+            signals,
+            layer.weight(name, [length, 1, bins]),
+            strides=[stride],
+            padding=config["padding"],
         )
         for name, other in (("real_kernel", "imag"), ("imag_kernel", "real"))
         if mode != other

@@ -5,21 +5,21 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import Any
 
-import numpy as np
-
 from ....graph import dtypes, sizes
 from ....graph.builder import Builder
 from ....graph.ir import Value
-from ...entries import OneOf
-from ...tensorflow.ops.formulas import flatten
-from ...tf_ops import tf_op
-from ..formulas import floats, per_axis, require_rank
+from ....graph.nn.indexing import one_hot
+from ....graph.nn.reductions import bincount
+from ....graph.sizes import Dim
+from ...op_table import OneOf
+from ..formulas import floats, require_rank
 from ..layer import Layer
 from ..policies import policy_of
 from ..registry import register_layer
+from ..releases import Rule
+from ..strings import hash_buckets, hash_crosses
 
 MODES = OneOf("int", "one_hot", "multi_hot", "count", "binary")
-_CROSS_KEY = 0xDECAFCAFFE  # that of tf.sparse.cross_hashed
 
 
 def output_type(layer: Layer) -> str:
@@ -31,7 +31,13 @@ def output_type(layer: Layer) -> str:
 
 
 def encoded(
-    layer: Layer, ids: Value, depth: int, dtype: str, weights: Value | None = None
+    layer: Layer,
+    ids: Value,
+    depth: int,
+    dtype: str,
+    weights: Value | None = None,
+    *,
+    keeps_column: bool = False,
 ) -> Value:
     """Numbers in the layer's `output_mode`. Those of `depth` and more count for nothing."""
     b, mode = layer.b, layer.config["output_mode"]
@@ -39,30 +45,40 @@ def encoded(
         return b.cast(ids, dtype)
     ids = b.cast(ids if ids.rank else b.expand_dims(ids, 0), "int64")
     if mode == "one_hot":
-        is_column = ids.shape[-1] == 1 and (ids.rank > 1 or layer.tracer.generation == 2)
-        return b.cast(b.eq(ids if is_column else b.expand_dims(ids, -1), b.iota(depth)), dtype)
+        if (
+            ids.shape[-1] == 1
+            and not keeps_column
+            and (ids.rank > 1 or layer.follows(Rule.ONE_HOT_OF_ONE_ROW))
+        ):
+            ids = b.reshape(ids, ids.shape[:-1])
+        return b.cast(one_hot(b, ids, depth), dtype)
     require_rank(layer, ids, 1, 2)
-    settings = {"T": "float32", "binary_output": mode in ("multi_hot", "binary")}
-    counts = tf_op(b, "DenseBincount", ids, depth, weights or np.zeros(0, "float32"), **settings)
-    return b.cast(counts, dtype)
+    rows = (b.expand_dims(b.iota(ids.shape[0]), 1), ids.shape[0]) if ids.rank == 2 else None
+    return b.cast(counted(layer, ids, depth, rows, weights), dtype)
 
 
-def as_text(b: Builder, x: Value) -> Value:
-    text: Value = x if x.dtype == "string" else tf_op(b, "AsString", b.cast(x, "int64"), T="int64")
-    return text
+def counted(
+    layer: Layer,
+    ids: Value,
+    depth: int,
+    rows: tuple[Value, Dim] | None,
+    weights: Value | None = None,
+) -> Value:
+    """The modes `count`, `tf_idf` and `multi_hot`, for each of the rows."""
+    is_binary = layer.config["output_mode"] in ("multi_hot", "binary")
+    weights = layer.b.constant(1, "float32") if is_binary or weights is None else weights
+    return bincount(layer.b, ids, depth, weights, rows, binary=is_binary)
 
 
-def hashed(b: Builder, x: Value, buckets: int, salt: Any) -> Value:
-    name = "StringToHashBucketFast" if salt is None else "StringToHashBucketStrong"
-    key = () if salt is None else tuple(per_axis(salt, 2))
-    y: Value = tf_op(b, name, as_text(b, x), num_buckets=buckets, key=key)
-    return y
+def keeps_column(layer: Layer, x: Value) -> bool:
+    """Whether the one-hot encoding of [batch, 1] is [batch, 1, depth], for layers that may."""
+    is_column = layer.config["output_mode"] == "one_hot" and x.shape[-1:] == (1,)
+    return is_column and layer.follows(Rule.ONE_HOT_KEEPS_COLUMN)
 
 
 def equals(b: Builder, x: Value, token: Any) -> Value:
     token = token.encode() if isinstance(token, str) else token
-    y: Value = tf_op(b, "Equal", x, b.constant(token, x.dtype))
-    return y
+    return b.eq(x, b.constant(token, x.dtype))
 
 
 @register_layer(
@@ -73,11 +89,10 @@ def equals(b: Builder, x: Value, token: Any) -> Value:
 )
 def _category_encoding(layer: Layer, inputs: Value, count_weights: Value | None = None) -> Value:
     b, depth, ids = layer.b, layer.config["num_tokens"], layer.b.cast(inputs, "int64")
-    if layer.tracer.generation == 2:
+    if layer.follows(Rule.CATEGORIES_ARE_CHECKED):
         b.check_range(ids, depth, "a category")
-    return encoded(
-        layer, ids, depth, output_type(layer), count_weights and floats(layer, count_weights)
-    )
+    weights, is_kept = count_weights and floats(layer, count_weights), keeps_column(layer, ids)
+    return encoded(layer, ids, depth, output_type(layer), weights, keeps_column=is_kept)
 
 
 @register_layer(
@@ -86,14 +101,12 @@ def _category_encoding(layer: Layer, inputs: Value, count_weights: Value | None 
 def _hashing(layer: Layer, inputs: Value) -> Value:
     b, config, x = layer.b, layer.config, inputs
     bins = config["num_bins"]
-    if layer.tracer.generation == 3 and config["output_mode"] == "one_hot" and x.shape[-1:] == (1,):
-        x = b.reshape(x, x.shape[:-1])
-    if layer.tracer.generation == 2 and x.dtype in dtypes.FLOATS:
+    if x.dtype in dtypes.FLOATS and layer.follows(Rule.CATEGORIES_ARE_CHECKED):
         layer.refuse(f"it hashes strings and integers, not {x}")
     if config["mask_value"] is None or bins == 1:
-        ids = hashed(b, x, bins, config["salt"])
+        ids = hash_buckets(b, x, bins, config["salt"])
     else:
-        ids = b.add(hashed(b, x, bins - 1, config["salt"]), 1)
+        ids = b.add(hash_buckets(b, x, bins - 1, config["salt"]), 1)
         ids = b.select(equals(b, x, config["mask_value"]), 0, ids)
     return encoded(layer, ids, bins, output_type(layer))
 
@@ -107,18 +120,5 @@ def _hashed_crossing(layer: Layer, inputs: Sequence[Value]) -> Value:
     columns = [
         b.reshape(x if x.dtype == "string" else b.cast(x, "int64"), [count, 1]) for x in inputs
     ]
-    crossed = tf_op(
-        b,
-        "SparseCross",
-        *columns,
-        N=0,
-        sparse_types=(),
-        dense_types=tuple(x.dtype for x in columns),
-        hashed_output=True,
-        num_buckets=bins,
-        hash_key=_CROSS_KEY,
-        out_type="int64",
-        internal_type="int64",
-    )
-    ids = b.coerce(flatten(b, crossed["output_values"]), [count], "crossing")
+    ids = hash_crosses(b, columns, bins)
     return encoded(layer, b.reshape(ids, shape), bins, output_type(layer))

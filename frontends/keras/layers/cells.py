@@ -6,14 +6,17 @@ from collections.abc import Sequence
 from typing import Any
 
 from ....graph.ir import Value
+from ....graph.nn.recurrent import Activation, gru_step, lstm_step
+from ....graph.nn.shapes import split
+from ....graph.nn.windows import convolve
 from ....graph.sizes import Dim
-from ...entries import OneOf
+from ...op_table import OneOf
 from ..activations import activate
 from ..formulas import DATA_FORMAT, as_configured, channels_last, floats, spatial_rank
 from ..layer import Layer
 from ..nests import leaves
 from ..registry import register_layer
-from .convolution import convolve, geometry
+from .convolution import geometry
 from .noise import refuse_random
 
 Step = tuple[Value, list[Any]]
@@ -41,9 +44,8 @@ def _states(layer: Layer, given: Any, shape: Sequence[Dim], count: int) -> list[
     return [layer.b.coerce(state, shape, "a recurrent state") for state in leaves(given)]
 
 
-def _gates(layer: Layer, x: Value, count: int) -> list[Value]:
-    width = x.shape[-1] // count
-    return [layer.b.slice_axis(x, -1, index * width, width) for index in range(count)]
+def _activation(layer: Layer, key: str = "activation") -> Activation:
+    return lambda _, x: activate(layer, x, key)
 
 
 def _kernels(layer: Layer, x: Value, gates: int) -> tuple[Value, Value]:
@@ -56,7 +58,7 @@ def _kernels(layer: Layer, x: Value, gates: int) -> tuple[Value, Value]:
         # The elements of each gate's matrix lie in column-major order.
         kernels = [
             b.concat(
-                [b.transpose(b.reshape(g, g.shape[::-1]), [1, 0]) for g in _gates(layer, k, gates)],
+                [b.transpose(b.reshape(g, g.shape[::-1]), [1, 0]) for g in split(b, k, -1, gates)],
                 1,
             )
             for k in kernels
@@ -83,18 +85,16 @@ def _simple_cell(layer: Layer, inputs: Value, states: Any) -> Step:
     return hidden, [hidden]
 
 
-def _lstm_update(layer: Layer, gates: Sequence[Value], cell: Value) -> Step:
-    b = layer.b
-    write, forget, read = (activate(layer, gates[i], "recurrent_activation") for i in (0, 1, 3))
-    cell = b.add(b.mul(forget, cell), b.mul(write, activate(layer, gates[2])))
-    hidden = b.mul(read, activate(layer, cell))
-    return hidden, [hidden, cell]
+def _lstm_update(layer: Layer, gates: Value | Sequence[Value], cell: Value) -> Step:
+    gate, squash = _activation(layer, "recurrent_activation"), _activation(layer)
+    step = lstm_step(layer.b, gates, cell, gate=gate, candidate=squash, output=squash)
+    return step.hidden, [step.hidden, step.cell]
 
 
 @register_layer("LSTMCell CuDNNLSTMCell", f"units {TRAINING_KEYS}", **LSTM)
 def _lstm_cell(layer: Layer, inputs: Value, states: Any) -> Step:
     hidden, cell = _states(layer, states, [inputs.shape[0], layer.config["units"]], 2)
-    return _lstm_update(layer, _gates(layer, _total(layer, inputs, hidden, 4), 4), cell)
+    return _lstm_update(layer, _total(layer, inputs, hidden, 4), cell)
 
 
 @register_layer("GRUCell", f"units {TRAINING_KEYS}", **GRU)
@@ -103,23 +103,24 @@ def _gru_cell(layer: Layer, inputs: Value, states: Any) -> Step:
     b, units, resets_after = layer.b, layer.config["units"], layer.config["reset_after"]
     (hidden,) = _states(layer, states, [inputs.shape[0], units], 1)
     kernel, recurrent = _kernels(layer, inputs, 3)
-    from_input = b.matmul(floats(layer, inputs), kernel)
-    from_state = b.matmul(hidden, b.slice_axis(recurrent, 1, 0, (2 + resets_after) * units))
+    from_input, state_bias = b.matmul(floats(layer, inputs), kernel), None
     if layer.config["use_bias"] and resets_after:
         is_flat = layer.instance.spec.class_name.startswith("CuDNN")
         bias = b.reshape(layer.weight("bias", [6 * units] if is_flat else [2, 3 * units]), [2, -1])
-        from_input = b.add(from_input, b.index(bias, 0, 0))
-        from_state = b.add(from_state, b.index(bias, 0, 1))
+        from_input, state_bias = b.add(from_input, b.index(bias, 0, 0)), b.index(bias, 0, 1)
     elif layer.config["use_bias"]:
         from_input = b.add(from_input, layer.weight("bias", [3 * units]))
-    new, old = _gates(layer, from_input, 3), _gates(layer, from_state, 2 + resets_after)
-    keep, reset = (activate(layer, b.add(new[i], old[i]), "recurrent_activation") for i in (0, 1))
-    if resets_after:
-        remembered = b.mul(reset, old[2])
-    else:
-        remembered = b.matmul(b.mul(reset, hidden), _gates(layer, recurrent, 3)[2])
-    candidate = activate(layer, b.add(new[2], remembered))
-    hidden = b.add(b.mul(keep, hidden), b.mul(b.sub(1, keep), candidate))
+    gate, squash = _activation(layer, "recurrent_activation"), _activation(layer)
+    hidden, _ = gru_step(
+        b,
+        from_input,
+        hidden,
+        recurrent,
+        state_bias,
+        reset_after=resets_after,
+        gate=gate,
+        candidate=squash,
+    )
     return hidden, [hidden]
 
 
@@ -131,20 +132,16 @@ def _gru_cell(layer: Layer, inputs: Value, states: Any) -> Step:
 def _conv_lstm_cell(layer: Layer, inputs: Value, states: Any) -> Step:
     b, config, rank = layer.b, layer.config, spatial_rank(layer)
     x, filters = channels_last(layer, floats(layer, inputs), rank), config["filters"]
-    window, strides, dilations = geometry(layer)
+    window, sliding = geometry(layer)
     kernel = layer.weight("kernel", [*window, x.shape[-1], 4 * filters])
     recurrent = layer.weight("recurrent_kernel", [*window, filters, 4 * filters])
-    total = convolve(b, x, kernel, strides, dilations, config["padding"])
+    total = convolve(b, x, kernel, **sliding)
     total = b.add(total, layer.weight("bias", [4 * filters])) if config["use_bias"] else total
-    hidden, cell = _states(
-        layer, states, as_configured(layer, _gates(layer, total, 4)[0], rank).shape, 2
-    )
-    ones = [1] * rank
-    total = b.add(
-        total, convolve(b, channels_last(layer, hidden, rank), recurrent, ones, ones, "same")
-    )
+    shape = as_configured(layer, split(b, total, -1, 4)[0], rank).shape
+    hidden, cell = _states(layer, states, shape, 2)
+    total = b.add(total, convolve(b, channels_last(layer, hidden, rank), recurrent, padding="same"))
     return _lstm_update(
-        layer, [as_configured(layer, g, rank) for g in _gates(layer, total, 4)], cell
+        layer, [as_configured(layer, g, rank) for g in split(b, total, -1, 4)], cell
     )
 
 

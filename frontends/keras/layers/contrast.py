@@ -2,16 +2,14 @@
 
 from __future__ import annotations
 
-import numpy as np
-
 from ....graph import sizes
 from ....graph.builder import Builder
 from ....graph.ir import Value
+from ....graph.nn.arithmetic import clamp, lerp
+from ....graph.nn.reductions import bincount
+from ....graph.nn.shapes import along, flatten, pad
 from ....graph.sizes import Dim
-from ...entries import OneOf
-from ...tensorflow.ops.formulas import along, clamp, flatten
-from ...tensorflow.ops.resizing import lerp
-from ...tf_ops import tf_op
+from ...op_table import OneOf
 from ..formulas import DATA_FORMAT, floats, per_axis
 from ..layer import Layer
 from ..registry import register_layer
@@ -37,7 +35,8 @@ def _auto_contrast(layer: Layer, inputs: Value) -> Value:
 def _curves(b: Builder, levels: Value, clip_limit: float) -> Value:
     """For each row of levels, the new value of each level."""
     area = b.size(levels.shape[1], "float32")
-    counts = tf_op(b, "DenseBincount", levels, _LEVELS, np.zeros(0, "float32"), T="float32")
+    rows = b.expand_dims(b.iota(levels.shape[0]), 1), levels.shape[0]
+    counts = bincount(b, levels, _LEVELS, b.constant(1, "float32"), rows)
     if clip_limit > 0:
         clipped = b.minimum(counts, b.mul(area, clip_limit / _LEVELS))
         excess = b.reduce("add", b.sub(counts, clipped), [1], keepdims=True)
@@ -65,7 +64,7 @@ def _neighbours(b: Builder, axis: int, length: Dim, tile: Dim, count: int) -> li
     tile_grid_size=(8, 8),
     data_format=DATA_FORMAT,
 )
-def _local_equalisation(layer: Layer, inputs: Value) -> Value:
+def _clahe(layer: Layer, inputs: Value) -> Value:
     b, (bottom, top) = layer.b, layer.config["value_range"]
     down, across = per_axis(layer.config["tile_grid_size"], 2)
 
@@ -75,8 +74,8 @@ def _local_equalisation(layer: Layer, inputs: Value) -> Value:
             x = b.mul(b.div(b.sub(x, bottom), top - bottom), _WHITE)
         levels = b.cast(clamp(b, x, 0, _WHITE), "int64")
         tall, wide = sizes.ceildiv(height, down), sizes.ceildiv(width, across)
-        margins = b.size_vector([0, 0, 0, tall * down - height, 0, wide * across - width, 0, 0])
-        tiles = tf_op(b, "MirrorPad", levels, b.reshape(margins, [4, 2]), mode="SYMMETRIC")
+        margins = [(0, 0), (0, tall * down - height), (0, wide * across - width), (0, 0)]
+        tiles = pad(b, levels, margins, "symmetric")
         tiles = b.reshape(tiles, [batch, down, tall, across, wide, channels])
         tiles = b.transpose(tiles, [0, 5, 1, 3, 2, 4])
         tiles = b.reshape(tiles, [batch * channels * down * across, tall * wide])

@@ -3,30 +3,27 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Sequence
 from typing import Any
 
-from ....graph import primitives
-from ....graph.builder import Builder
 from ....graph.ir import Value
+from ....graph.nn import windows
+from ....graph.nn.contraction import einsum
 from ....graph.sizes import Dim
-from ...entries import OneOf
-from ...tensorflow.ops.formulas import pad_axis
-from ...tf_ops import tf_op
+from ...op_table import OneOf
 from ..activations import activate
 from ..formulas import (
     DATA_FORMAT,
     as_configured,
     channels_last,
-    einsum,
     floats,
+    is_channels_first,
     per_axis,
     require_rank,
     spatial_rank,
 )
 from ..layer import Layer
 from ..registry import register_layer
-from .dense import biased
+from .dense import LORA, adapted_weight, biased
 
 _SETTINGS: dict[str, Any] = {
     "strides": 1,
@@ -39,40 +36,13 @@ _SETTINGS: dict[str, Any] = {
 }
 
 
-def geometry(layer: Layer) -> tuple[list[int], list[int], list[int]]:
-    """The window, strides and dilations."""
+def geometry(layer: Layer) -> tuple[list[int], windows.Sliding]:
+    """The window, and how it slides."""
     if layer.tracer.weights.backend == "theano":
         layer.refuse("the file is from Keras on Theano, whose convolutions differ")
     keys = ("kernel_size", "strides", "dilation_rate")
     window, strides, dilations = (per_axis(layer.config[key], spatial_rank(layer)) for key in keys)
-    return window, strides, dilations
-
-
-def convolve(
-    b: Builder,
-    x: Value,
-    kernel: Value,
-    strides: Sequence[int],
-    dilations: Sequence[int],
-    padding: str,
-    groups: int = 1,
-) -> Value:
-    """Takes the channels last, and any number of batch axes."""
-    if padding == "causal":
-        (span,) = primitives.spans(kernel.fixed_shape[:-2], dilations)
-        x, padding = pad_axis(b, x, -2, span - 1, 0), "valid"
-    y: Value = tf_op(
-        b,
-        "Conv",
-        x,
-        kernel,
-        strides=[1, *strides, 1],
-        dilations=[1, *dilations, 1],
-        padding=padding.upper(),
-        groups=groups,
-        batch_dims=x.rank - kernel.rank + 1,
-    )
-    return y
+    return window, {"strides": strides, "dilations": dilations, "padding": layer.config["padding"]}
 
 
 def _entered(layer: Layer, x: Value) -> Value:
@@ -90,23 +60,24 @@ def _finished(layer: Layer, y: Value) -> Value:
     "Conv1D Conv2D Conv3D Convolution1D Convolution2D Convolution3D",
     "filters kernel_size",
     groups=1,
-    lora_rank=None,  # Keras adds the adapter to the kernel when it saves
-    lora_alpha=None,
+    **LORA,
     **_SETTINGS,
 )
 def _conv(layer: Layer, inputs: Value) -> Value:
-    config, x, (window, strides, dilations) = layer.config, _entered(layer, inputs), geometry(layer)
-    kernel = layer.weight("kernel", [*window, x.shape[-1] // config["groups"], config["filters"]])
-    y = convolve(layer.b, x, kernel, strides, dilations, config["padding"], config["groups"])
-    return _finished(layer, y)
+    config, x, (window, sliding) = layer.config, _entered(layer, inputs), geometry(layer)
+    shape = [*window, x.shape[-1] // config["groups"], config["filters"]]
+    kernel = adapted_weight(layer, "kernel", shape)
+    return _finished(
+        layer, windows.convolve(layer.b, x, kernel, groups=config["groups"], **sliding)
+    )
 
 
-def _by_channel(layer: Layer, inputs: Value) -> Value:
-    b, x, (window, strides, dilations) = layer.b, _entered(layer, inputs), geometry(layer)
-    kernel = layer.weight("depthwise", [*window, x.shape[-1], layer.config["depth_multiplier"]])
-    channels, multiplier = kernel.fixed_shape[-2:]
-    kernel = b.reshape(kernel, [*window, 1, channels * multiplier])
-    return convolve(b, x, kernel, strides, dilations, layer.config["padding"], channels)
+def _depthwise_product(layer: Layer, inputs: Value) -> Value:
+    b, x, (window, sliding) = layer.b, _entered(layer, inputs), geometry(layer)
+    kernel = layer.weight(
+        "depthwise_kernel", [*window, x.shape[-1], layer.config["depth_multiplier"]]
+    )
+    return windows.depthwise(b, x, kernel, **sliding)
 
 
 @register_layer(
@@ -117,7 +88,7 @@ def _by_channel(layer: Layer, inputs: Value) -> Value:
     **_SETTINGS,
 )
 def _depthwise(layer: Layer, inputs: Value) -> Value:
-    return _finished(layer, _by_channel(layer, inputs))
+    return _finished(layer, _depthwise_product(layer, inputs))
 
 
 @register_layer(
@@ -128,15 +99,29 @@ def _depthwise(layer: Layer, inputs: Value) -> Value:
     **_SETTINGS,
 )
 def _separable(layer: Layer, inputs: Value) -> Value:
-    y, ones = _by_channel(layer, inputs), [1] * spatial_rank(layer)
-    kernel = layer.weight("pointwise", [*ones, y.shape[-1], layer.config["filters"]])
-    return _finished(layer, convolve(layer.b, y, kernel, ones, ones, "valid"))
+    y, ones = _depthwise_product(layer, inputs), [1] * spatial_rank(layer)
+    kernel = layer.weight("pointwise_kernel", [*ones, y.shape[-1], layer.config["filters"]])
+    return _finished(layer, windows.convolve(layer.b, y, kernel))
 
 
-def _spread_length(have: Dim, span: int, stride: int, padding: str, extra: int | None) -> Dim:
+def _output_length(have: Dim, span: int, stride: int, padding: str, extra: int | None) -> Dim:
     if extra is None:
         return have * stride + (max(span - stride, 0) if padding == "valid" else 0)
     return (have - 1) * stride + (span if padding == "valid" else span % 2) + extra
+
+
+def _output_padding(layer: Layer, place: int, axis: windows.Axis) -> int | None:
+    """Keras 3.0 to 3.14 do not save it, but the shapes that the file records may show it."""
+    spec, rank = layer.instance.spec, spatial_rank(layer)
+    if "output_padding" in spec.config or not spec.build_shape or len(spec.calls) > 1:
+        given: int | None = per_axis(layer.config["output_padding"], rank)[place]
+        return given
+    place += 1 + is_channels_first(layer)
+    before, after = spec.build_shape[place], (spec.result_shapes or [[None] * 5])[0][place]
+    sliding = axis.span, axis.stride, layer.config["padding"]
+    if None in (before, after) or after == _output_length(before, *sliding, None):
+        return None
+    return int(after - _output_length(before, *sliding, 0))
 
 
 @register_layer(
@@ -149,25 +134,13 @@ def _spread_length(have: Dim, span: int, stride: int, padding: str, extra: int |
 def _transposed(layer: Layer, inputs: Value) -> Value:
     b, config, rank = layer.b, layer.config, spatial_rank(layer)
     require_rank(layer, inputs, rank + 2)
-    x, (window, strides, dilations) = _entered(layer, inputs), geometry(layer)
+    x, (window, sliding) = _entered(layer, inputs), geometry(layer)
     kernel = layer.weight("kernel", [*window, config["filters"], x.shape[-1]])
-    spans, extras = primitives.spans(window, dilations), per_axis(config["output_padding"], rank)
-    space = [
-        _spread_length(have, span, stride, config["padding"], extra)
-        for have, span, stride, extra in zip(x.shape[1:-1], spans, strides, extras, strict=True)
+    size = [
+        _output_length(a.length, a.span, a.stride, config["padding"], _output_padding(layer, n, a))
+        for n, a in enumerate(windows.slide(x.shape[1:-1], window, **sliding))
     ]
-    ones = [1] * (rank == 1)  # TensorFlow has no op for one dimension
-    y = tf_op(
-        b,
-        "Conv3DBackpropInputV2" if rank == 3 else "Conv2DBackpropInput",
-        [x.shape[0], *ones, *space, config["filters"]],
-        b.reshape(kernel, [*ones, *kernel.shape]),
-        b.reshape(x, [x.shape[0], *ones, *x.shape[1:]]),
-        strides=[1, *ones, *strides, 1],
-        dilations=[1, *ones, *dilations, 1],
-        padding=config["padding"].upper(),
-    )
-    return _finished(layer, b.reshape(y, [x.shape[0], *space, config["filters"]]))
+    return _finished(layer, windows.convolve_transposed(b, x, kernel, size, **sliding))
 
 
 @register_layer(
@@ -185,8 +158,7 @@ def _locally_connected(layer: Layer, inputs: Value) -> Value:
     require_rank(layer, inputs, rank + 2)
     window, strides = ([1, *per_axis(config[key], rank)][-2:] for key in ("kernel_size", "strides"))
     x = floats(layer, inputs if rank == 2 else b.expand_dims(inputs, 1))
-    sliding = {"ksizes": [1, *window, 1], "strides": [1, *strides, 1], "padding": "VALID"}
-    patches = tf_op(b, "ExtractImagePatches", x, **sliding)
+    patches = windows.patches(b, x, window, strides=strides)
     batch, *space, depth = patches.shape
     kernel = layer.weight("kernel", [math.prod(space), depth, config["filters"]])
     y = einsum(b, "bpd,pdf->bpf", b.reshape(patches, [batch, *kernel.shape[:2]]), kernel)

@@ -4,14 +4,17 @@ from __future__ import annotations
 
 from typing import Any
 
-from ....graph import activations as shared
+from ....graph.builder import Builder
 from ....graph.ir import Value
+from ....graph.nn import activations as nn
+from ....graph.nn.reductions import log_sum_exp
 from .. import activations
 from ..activations import activate
 from ..formulas import floats, keeps_mask, truth
 from ..layer import Layer
 from ..nests import mapped
 from ..registry import register_layer
+from ..releases import Rule
 
 
 @register_layer("Masking", mask_value=0.0)
@@ -24,8 +27,12 @@ def _masking(layer: Layer, inputs: Value) -> Value:
 @register_layer("Identity TFDIdentity")
 @register_layer("ActivityRegularization", "l1 l2")
 def _identity(layer: Layer, inputs: Any) -> Any:
-    drops_mask = (layer.instance.spec.class_name, layer.tracer.generation) == ("Identity", 2)
-    return mapped(lambda x: layer.masked(x, None if drops_mask else layer.mask(x)), inputs)
+    def passed(x: Value) -> Value:
+        is_in_doubt = layer.mask(x) and layer.instance.spec.class_name == "Identity"
+        is_kept = not is_in_doubt or layer.follows(Rule.IDENTITY_KEEPS_MASK)
+        return layer.masked(x, layer.mask(x) if is_kept else None)
+
+    return mapped(passed, inputs)
 
 
 @register_layer("Activation", "activation")
@@ -52,13 +59,13 @@ def _leaky_relu(layer: Layer, inputs: Value) -> Value:
 @register_layer("ELU", alpha=1.0)
 @keeps_mask
 def _elu(layer: Layer, inputs: Value) -> Value:
-    return activations.elu(layer.b, inputs, layer.config["alpha"])
+    return nn.elu(layer.b, inputs, layer.config["alpha"])
 
 
 @register_layer("ThresholdedReLU", theta=1.0)
 @keeps_mask
 def _thresholded_relu(layer: Layer, inputs: Value) -> Value:
-    return layer.b.select(layer.b.lt(layer.config["theta"], inputs), inputs, 0)
+    return nn.threshold(layer.b, inputs, layer.config["theta"])
 
 
 @register_layer("PReLU", shared_axes=None)
@@ -67,23 +74,44 @@ def _prelu(layer: Layer, inputs: Value) -> Value:
     b, shape = layer.b, list(inputs.shape[1:])
     for axis in layer.config["shared_axes"] or ():
         shape[axis - 1] = 1
-    return b.add(shared.relu(b, inputs), b.mul(b.minimum(inputs, 0), layer.weight("alpha", shape)))
+    return b.add(nn.relu(b, inputs), b.mul(b.minimum(inputs, 0), layer.weight("alpha", shape)))
 
 
 MASKED_SCORE = -1e9
 
 
-def masked_softmax(layer: Layer, x: Value, mask: Value | None, axes: Any, *, robust: bool) -> Value:
-    """Keras 2 adds a penalty to masked scores. Keras 3 replaces them, and zeroes the results."""
-    b = layer.b
+def softmax_of_masked(
+    b: Builder,
+    x: Value,
+    mask: Value | None,
+    axes: list[int],
+    *,
+    replaces: bool,
+    zeroes: bool = False,
+) -> Value:
+    """`MASKED_SCORE` replaces each masked score, or else is added to it."""
     if mask is None:
-        return activations.softmax(b, x, axes)
-    if layer.tracer.generation == 2 and not robust:
-        penalty = b.mul(b.sub(1, b.cast(mask, x.dtype)), MASKED_SCORE)
-        return activations.softmax(b, b.add(x, penalty), axes)
-    mask = b.lt(0.5, mask) if mask.dtype.startswith("float") else truth(b, mask)
-    y = activations.softmax(b, b.select(mask, x, MASKED_SCORE), axes)
-    return y if layer.tracer.generation == 2 else b.select(mask, y, 0)
+        return nn.softmax(b, x, axes)
+    if replaces:
+        mask = b.lt(0.5, mask) if mask.dtype.startswith("float") else truth(b, mask)
+        x = b.select(mask, x, MASKED_SCORE)
+    else:
+        x = b.add(x, b.mul(b.sub(1, b.cast(mask, x.dtype)), MASKED_SCORE))
+    if axes[1:]:  # Keras's formula for several axes, by which a wholly masked row rounds to ones
+        y = b.unary("exp", b.sub(x, log_sum_exp(b, x, axes, keepdims=True)))
+    else:
+        y = nn.softmax(b, x, axes)
+    if not zeroes:
+        return y
+    return b.select(mask, y, 0) if mask.dtype == "bool" else b.mul(y, b.cast(mask, y.dtype))
+
+
+def masked_softmax(layer: Layer, x: Value, mask: Value | None, axes: Any, *, robust: bool) -> Value:
+    """What the `Softmax` layer computes."""
+    replaces = mask is not None and (robust or layer.follows(Rule.SOFTMAX_REPLACES_MASKED))
+    zeroes = mask is not None and layer.follows(Rule.SOFTMAX_ZEROES_MASKED)
+    axes = activations.axes_of(axes, x.rank)
+    return softmax_of_masked(layer.b, x, mask, axes, replaces=replaces, zeroes=zeroes)
 
 
 @register_layer("Softmax", axis=-1, robust_masking=False)

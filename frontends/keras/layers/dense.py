@@ -7,17 +7,21 @@ from collections.abc import Sequence
 from typing import Any
 
 from ....graph.ir import Value
+from ....graph.nn.arithmetic import clamp
+from ....graph.nn.contraction import einsum, matmul
+from ....graph.nn.indexing import wrapped
+from ....graph.nn.reductions import mean
 from ....graph.sizes import Dim
-from ...entries import OneOf
-from ...tensorflow.ops.formulas import clamp, mean
+from ...op_table import OneOf
 from ..activations import activate
-from ..formulas import EPSILON, einsum, floats, keeps_mask
+from ..formulas import EPSILON, floats, keeps_mask
 from ..layer import Layer
 from ..policies import policy_of
 from ..registry import register_layer
+from ..releases import Rule
 
-# Keras adds a low-rank adapter to the kernel when it saves.
-_ADAPTED: dict[str, Any] = {"lora_rank": None, "lora_alpha": None, "quantization_config": None}
+LORA: dict[str, Any] = {"lora_rank": None, "lora_alpha": None}
+_ADAPTED: dict[str, Any] = {**LORA, "quantization_config": None}
 _QUANTIZER: dict[str, Any] = {
     "axis": None,
     "value_range": (-127, 127),
@@ -30,10 +34,22 @@ def _is_quantized(layer: Layer) -> bool:
     return policy_of(layer.config).quantization is not None
 
 
+def adapted_weight(layer: Layer, name: str, shape: Sequence[Dim]) -> Value:
+    """A weight plus its low-rank adapter. Only an .h5 file keeps the two apart."""
+    b, rank = layer.b, layer.config["lora_rank"]
+    if not rank or layer.tracer.weights.lists is None:
+        return layer.weight(name, shape)
+    weight = layer.weight(name, shape, trainable=False)
+    down = layer.weight(f"lora_{name}_a", [*shape[:-1], rank])
+    up = layer.weight(f"lora_{name}_b", [rank, shape[-1]])
+    return b.add(weight, b.mul(matmul(b, down, up), (layer.config["lora_alpha"] or rank) / rank))
+
+
 def _kernel(layer: Layer, name: str, shape: Sequence[Dim]) -> Value:
     """A weight in the type that it is stored in."""
-    dtype = "int8" if _is_quantized(layer) else layer.dtype
-    return layer.tracer.weight(layer.instance, name, dtype, shape, trainable=True)
+    if _is_quantized(layer):
+        return layer.tracer.weight(layer.instance, name, "int8", shape, trainable=True)
+    return adapted_weight(layer, name, shape)
 
 
 def _rounded_inputs(layer: Layer, x: Value, axes: Sequence[int]) -> tuple[Value, Value | None]:
@@ -54,12 +70,8 @@ def _rounded_inputs(layer: Layer, x: Value, axes: Sequence[int]) -> tuple[Value,
     return clamp(b, b.unary("round", b.mul(x, scale)), low, high), scale
 
 
-def affine(layer: Layer, x: Value, kernel: Value) -> Value:
-    """The product of the last axis, of any rank, with a matrix."""
-    b, x = layer.b, floats(layer, x)
-    return (
-        b.matmul(x, kernel) if x.rank > 1 else b.index(b.matmul(b.expand_dims(x, 0), kernel), 0, 0)
-    )
+def _product(layer: Layer, x: Value, kernel: Value) -> Value:
+    return matmul(layer.b, floats(layer, x), kernel)
 
 
 def biased(layer: Layer, y: Value) -> Value:
@@ -71,11 +83,11 @@ def biased(layer: Layer, y: Value) -> Value:
 def _dense(layer: Layer, inputs: Value) -> Value:
     kernel = _kernel(layer, "kernel", [inputs.shape[-1], layer.config["units"]])
     if not _is_quantized(layer):
-        return activate(layer, biased(layer, affine(layer, inputs, kernel)))
+        return activate(layer, biased(layer, _product(layer, inputs, kernel)))
     b, (x, input_scale) = layer.b, _rounded_inputs(layer, floats(layer, inputs), [-1])
     bias = layer.weight("bias", kernel.shape[-1:]) if layer.config["use_bias"] else None
     scale = layer.weight("kernel_scale", kernel.shape[-1:])
-    y = b.div(affine(layer, x, floats(layer, kernel)), b.mul(input_scale or 1, scale))
+    y = b.div(_product(layer, x, floats(layer, kernel)), b.mul(input_scale or 1, scale))
     return activate(layer, y if bias is None else b.add(y, bias))
 
 
@@ -87,7 +99,7 @@ def _ternary_dense(layer: Layer, inputs: Value) -> Value:
     magnitude = b.unary("abs", kernel)
     gain = mean(b, magnitude, [0, 1])
     is_large = b.lt(b.mul(gain, 0.5) if threshold is None else threshold, magnitude)
-    y = affine(layer, inputs, b.select(is_large, b.unary("sign", kernel), 0))
+    y = _product(layer, inputs, b.select(is_large, b.unary("sign", kernel), 0))
     return activate(layer, biased(layer, b.mul(y, gain) if threshold is None else y))
 
 
@@ -146,7 +158,7 @@ def _fourier_features(layer: Layer, inputs: Value) -> Value:
     kernel = layer.weight("unscaled_kernel", [inputs.shape[-1], width], trainable=False)
     bias = layer.weight("bias", [width], trainable=False)
     kernel = b.div(kernel, layer.weight("kernel_scale", [1]))
-    return b.unary("cos", b.add(affine(layer, inputs, kernel), bias))
+    return b.unary("cos", b.add(_product(layer, inputs, kernel), bias))
 
 
 def _table(layer: Layer) -> Value:
@@ -165,8 +177,7 @@ def _embedding(layer: Layer, inputs: Value) -> Value:
     if inputs.dtype == "string":
         layer.refuse("its input must be numbers, not strings")
     ids = inputs if inputs.dtype in ("int32", "int64") else b.cast(inputs, "int32")
-    if layer.tracer.generation == 3:
-        ids = b.select(b.lt(ids, 0), b.add(ids, table.shape[0]), ids)
+    ids = wrapped(b, ids, table.shape[0]) if layer.follows(Rule.NEGATIVE_IDS_WRAP) else ids
     y = floats(layer, b.gather(table, ids))
     if _is_quantized(layer):
         scales = b.gather(layer.weight("embeddings_scale", table.shape[:1]), ids)
@@ -190,5 +201,5 @@ def _reversible_embedding(layer: Layer, inputs: Value, reverse: bool = False) ->
         kernel = layer.weight("reverse_embeddings", kernel.shape)
     if not reverse:
         return _embedding(layer, inputs)
-    logits = affine(layer, inputs, kernel)
+    logits = _product(layer, inputs, kernel)
     return logits if cap is None else b.mul(b.unary("tanh", b.div(logits, cap)), cap)

@@ -6,7 +6,7 @@ from collections.abc import Mapping
 from typing import Any
 
 from ....graph.ir import Value
-from ...entries import OneOf
+from ...op_table import OneOf
 from ..layer import Layer
 from ..registry import register_layer
 

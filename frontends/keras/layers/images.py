@@ -3,43 +3,37 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
-from typing import cast
 
 import numpy as np
 
 from ....graph import dtypes, sizes
 from ....graph.builder import Builder
 from ....graph.ir import Value
+from ....graph.nn.arithmetic import clamp
+from ....graph.nn.indexing import Range, index
+from ....graph.nn.resize import resize_images
 from ....graph.sizes import Dim
-from ...entries import OneOf
-from ...tf_ops import tf_op
+from ...op_table import OneOf
 from ..formulas import DATA_FORMAT, as_configured, channels_last, floats, require_rank
 from ..layer import Layer
 from ..registry import register_layer
+from ..releases import Rule
 from .noise import refuse_random
 
-_RESIZE_OPS = {
-    "nearest": "ResizeNearestNeighbor",
-    "bilinear": "ResizeBilinear",
-    "bicubic": "ResizeBicubic",
-    "area": "ResizeArea",
-}
-_SMOOTHING = {"bilinear": "triangle", "bicubic": "keyscubic"}
-_KERNELS = ("lanczos3", "lanczos5", "gaussian", "mitchellcubic")
-INTERPOLATION = OneOf(*_RESIZE_OPS, *_KERNELS)
+INTERPOLATION = OneOf(
+    *("nearest", "bilinear", "bicubic", "area", "lanczos3", "lanczos5", "gaussian", "mitchellcubic")
+)
 
 
-def resize(
-    b: Builder, x: Value, size: Sequence[Dim], method: str, antialias: bool = False
-) -> Value:
-    """As `tf.image.resize`, of a batch."""
-    if method in _RESIZE_OPS and not (antialias and method in _SMOOTHING):
-        centres = {} if method == "area" else {"half_pixel_centers": True}
-        return cast(Value, tf_op(b, _RESIZE_OPS[method], x, list(size), **centres))
-    scale = b.div(b.size_vector(size, "float32"), b.size_vector(x.shape[1:3], "float32"))
-    settings = {"kernel_type": _SMOOTHING.get(method, method), "antialias": antialias}
-    shift = np.zeros(2, "float32")
-    return cast(Value, tf_op(b, "ScaleAndTranslate", x, list(size), scale, shift, **settings))
+def resized_like(layer: Layer, y: Value, x: Value) -> Value:
+    """The resized image y in the type that `keras.ops.image.resize` gives it: that of x."""
+    b = layer.b
+    if x.dtype not in dtypes.INTEGERS or y.dtype == x.dtype:
+        return y
+    if layer.follows(Rule.RESIZE_ROUNDS):
+        limits = np.iinfo(x.dtype)
+        return b.cast(clamp(b, b.unary("round", y), limits.min, limits.max), x.dtype)
+    return b.cast(y, x.dtype) if layer.follows(Rule.RESIZE_TRUNCATES) else y
 
 
 def on_batch(layer: Layer, x: Value, change: Callable[[Value], Value]) -> Value:
@@ -86,17 +80,19 @@ def _resizing(layer: Layer, inputs: Value) -> Value:
             pairs = zip(x.shape[1:3], _matching(x, *size), strict=True)
             margins = [0, *(sizes.maximum(want - have, 0) // 2 for have, want in pairs), 0]
             x = b.pad(x, margins, margins, config["fill_value"])
-        return resize(b, x, size, config["interpolation"], config["antialias"])
+        return resize_images(b, x, size, config["interpolation"], antialias=config["antialias"])
 
-    y = on_batch(layer, inputs, change)
-    if layer.tracer.generation == 3 and inputs.dtype in dtypes.INTEGERS:
-        return y if y.dtype == inputs.dtype else b.cast(b.unary("round", y), inputs.dtype)
-    return floats(layer, y)
+    # In a TensorFlow graph, as `fit` and `predict` run, Keras casts the input of this layer.
+    if layer.tracer.model.backend in ("jax", "torch"):
+        return resized_like(layer, on_batch(layer, inputs, change), inputs)
+    return floats(layer, on_batch(layer, floats(layer, inputs), change))
 
 
 def _fitted(layer: Layer, x: Value) -> Value:
     size = layer.config["height"], layer.config["width"]
-    return floats(layer, resize(layer.b, _cropped_to_ratio(layer.b, x, *size), size, "bilinear"))
+    return floats(
+        layer, resize_images(layer.b, _cropped_to_ratio(layer.b, x, *size), size, "bilinear")
+    )
 
 
 @register_layer("CenterCrop", "height width bounding_box_format", data_format=DATA_FORMAT)
@@ -113,44 +109,42 @@ def _centre_crop(layer: Layer, inputs: Value) -> Value:
     return on_batch(layer, floats(layer, inputs), change)
 
 
-def _check_not_training(layer: Layer) -> None:
-    if layer.training and layer.tracer.generation == 2:
-        refuse_random(layer)
-    if layer.training:
-        # Keras 3 has written a layer's default, training=True, as if the model asked for it.
-        note = "augmentation layers run as with training=False, though the file has training=True"
-        layer.tracer.warnings[note] = None
-
-
 @register_layer("RandomCrop", "height width bounding_box_format", data_format=DATA_FORMAT)
 def _random_crop(layer: Layer, inputs: Value) -> Value:
-    _check_not_training(layer)
-    if layer.tracer.generation == 3:
-        return inputs
-    return on_batch(layer, floats(layer, inputs), lambda x: _fitted(layer, x))
+    if layer.training:
+        refuse_random(layer)
+    b, size = layer.b, (layer.config["height"], layer.config["width"])
 
+    def cut(x: Value) -> Value:
+        """Keeps the corner of the part that has the aspect ratio, and not all of that part."""
+        lengths, part = x.shape[1:3], _cropped_to_ratio(b, x, *size).shape[1:3]
+        starts = [(have - kept) // 2 for have, kept in zip(lengths, part, strict=True)]
+        ends = [Range(start, start + want) for start, want in zip(starts, size, strict=True)]
+        return resize_images(b, index(b, x, [Range(), *ends]), size, "bilinear")
 
-# Of an integer image, Keras 3 makes floats in the first group and not in the second.
-_CASTING = (
-    "RandomElasticTransform RandomFlip RandomGaussianBlur RandomHeight RandomPerspective "
-    "RandomRotation RandomSharpness RandomShear RandomTranslation RandomWidth RandomZoom "
-    "Solarization"
-)
-_PASSING = (
-    "AugMix CutMix Equalization MixUp Mosaic RandAugment RandomBrightness RandomColorDegeneration "
-    "RandomColorJitter RandomContrast RandomErasing RandomGrayscale RandomHue RandomInvert "
-    "RandomPosterization RandomSaturation"
-)
+    if layer.follows(Rule.RANDOM_CROP_FITS):
+        return on_batch(layer, floats(layer, inputs), lambda x: _fitted(layer, x))
+    if layer.follows(Rule.RANDOM_CROP_CUTS):
+        return on_batch(layer, floats(layer, inputs), cut)
+    return floats(layer, inputs)
 
 
 @register_layer(
-    f"{_CASTING} {_PASSING}",
+    "AugMix CutMix Equalization MixUp Mosaic RandAugment RandomBrightness RandomColorDegeneration "
+    "RandomColorJitter RandomContrast RandomElasticTransform RandomErasing RandomFlip "
+    "RandomGaussianBlur RandomGrayscale RandomHeight RandomHue RandomInvert RandomPerspective "
+    "RandomPosterization RandomRotation RandomSaturation RandomSharpness RandomShear "
+    "RandomTranslation RandomWidth RandomZoom Solarization",
     "addition_factor all_ops alpha bins bounding_box_format brightness_factor chain_depth "
     "contrast_factor data_format factor fill_mode fill_value height_factor hue_factor "
     "interpolation kernel_size mode num_chains num_ops offset saturation_factor scale sigma "
     "threshold_factor value_range width_factor x_factor y_factor",
 )
 def _augmentation(layer: Layer, inputs: Value) -> Value:
-    _check_not_training(layer)
-    casts = layer.tracer.generation == 2 or layer.instance.spec.class_name in _CASTING.split()
-    return floats(layer, inputs) if casts else inputs
+    if layer.training:
+        refuse_random(layer)
+    if layer.instance.spec.class_name == "Solarization" and layer.follows(
+        Rule.SOLARIZATION_ALWAYS_RUNS
+    ):
+        layer.refuse("this Keras solarizes at random in inference too. Leave the layer out")
+    return floats(layer, inputs)

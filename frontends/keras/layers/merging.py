@@ -1,4 +1,4 @@
-"""Layers that merge a list of tensors. The two generations treat masks differently here."""
+"""Layers that merge a list of tensors."""
 
 from __future__ import annotations
 
@@ -7,11 +7,14 @@ from collections.abc import Sequence
 
 from ....graph.builder import axis_of
 from ....graph.ir import Value
-from ...entries import OneOf
-from ...tensorflow.ops.formulas import both, either
-from ..formulas import EPSILON, einsum, floats, per_axis, promoted, truth, unit_length
+from ....graph.nn.arithmetic import both, either
+from ....graph.nn.contraction import einsum
+from ....graph.nn.norms import unit_length
+from ...op_table import OneOf
+from ..formulas import EPSILON, floats, per_axis, promoted, truth
 from ..layer import Layer
 from ..registry import register_layer
+from ..releases import Rule
 
 _PRIMITIVES = {
     "Add": "add",
@@ -31,7 +34,7 @@ def _masks(layer: Layer, inputs: Sequence[Value]) -> list[Value | None]:
 def _skipping_masked(
     layer: Layer, op: str, parts: Sequence[Value], masks: Sequence[Value | None]
 ) -> Value:
-    """Keras 3's product, maximum and minimum, to which a masked step does not contribute."""
+    """A product, maximum or minimum to which a masked step does not contribute."""
     b = layer.b
     lives = [mask and b.expand_dims(mask, -1) for mask in masks]
     if op == "mul":
@@ -56,15 +59,17 @@ def _merged(layer: Layer, kind: str, inputs: Sequence[Value]) -> Value:
         b.reshape(x, [*x.shape[:1], *[1] * (rank - x.rank), *x.shape[1:]])
         for x in promoted(b, inputs)
     ]
-    is_new, present = layer.tracer.generation == 3, list(filter(None, masks))
-    if is_new and op in ("mul", "max", "min"):
+    present = list(filter(None, masks))
+    if present and op in ("mul", "max", "min") and layer.follows(Rule.MERGE_SKIPS_MASKED):
         y = _skipping_masked(layer, op, parts, masks)
     else:
         y = functools.reduce(functools.partial(b.binary, op), parts)
     y = b.div(floats(layer, y), len(parts)) if kind == "Average" else y
-    if is_new:
+    if not present or layer.follows(Rule.LIST_DROPS_MASKS):
+        return y
+    if layer.follows(Rule.MERGE_KEEPS_ANY_STEP):
         return layer.masked(y, either(b, *present) if all(masks) else None)
-    return layer.masked(y, both(b, *present) if present else None)
+    return layer.masked(y, both(b, *present))
 
 
 @register_layer(" ".join(_PRIMITIVES))
@@ -75,9 +80,9 @@ def _elementwise(layer: Layer, inputs: Sequence[Value]) -> Value:
 def _concatenated(layer: Layer, inputs: Sequence[Value], axis: int) -> Value:
     b, masks = layer.b, _masks(layer, inputs)
     y = b.concat(promoted(b, inputs), axis)
-    if not any(masks):
+    if not any(masks) or layer.follows(Rule.LIST_DROPS_MASKS):
         return y
-    kind = "max" if layer.tracer.generation == 3 else "min"
+    kind = "max" if layer.follows(Rule.MERGE_KEEPS_ANY_STEP) else "min"
     steps = [
         b.full(x.shape[:-1], True, "bool")
         if mask is None
@@ -103,7 +108,7 @@ def _dot(layer: Layer, inputs: Sequence[Value]) -> Value:
     if 0 in axes:
         layer.refuse("it cannot multiply along the batch")
     if layer.config["normalize"]:
-        least = 1e-12 if layer.tracer.generation == 2 else EPSILON**2
+        least = 1e-12 if layer.follows(Rule.DOT_BOUNDS_SQUARE) else EPSILON**2
         parts = [unit_length(b, x, [axis], least) for x, axis in zip(parts, axes, strict=True)]
     left, right = (
         "".join("z" if a == axis else letters[a] for a in range(x.rank))

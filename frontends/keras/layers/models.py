@@ -6,11 +6,12 @@ from collections.abc import Mapping
 from typing import Any
 
 from ....graph.ir import Value
-from ...tensorflow.ops.formulas import flatten
+from ....graph.nn.shapes import flatten
 from ..architecture import LayerOutput, Spec, schedule
 from ..layer import Layer
 from ..nests import leaves, mapped
 from ..registry import register_layer
+from ..releases import Rule
 from ..signature import declared_input
 
 
@@ -82,8 +83,10 @@ def _time_distributed(layer: Layer, inputs: Any) -> Any:
 
     def apart(y: Value) -> Value:
         mask = layer.mask(y)
-        if layer.tracer.generation == 3:
+        if not (mask or given) or layer.follows(Rule.TIME_DISTRIBUTED_DROPS_MASK):
             mask = None
+        elif not layer.follows(Rule.TIME_DISTRIBUTED_TAKES_INNER_MASK):
+            mask = given
         elif mask is not None:
             mask = b.reshape(mask, [*outer, *mask.shape[1:]])
         elif given is not None:
@@ -101,4 +104,4 @@ def _spectral(layer: Layer, inputs: Value) -> Any:
     y = layer.sublayer("layer", layer.config["layer"])(inputs)
     kernel, *_ = layer.instance.children["layer"].weights.values()
     layer.weight("vector_u", [1, kernel.shape[-1]], trainable=False)
-    return y
+    return _with_masks(layer, y)

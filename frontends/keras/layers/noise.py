@@ -2,12 +2,13 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import NoReturn
 
+from ....graph.builder import Builder
 from ....graph.ir import Value
+from ....graph.nn import random
 from ....graph.sizes import Dim
-from ...tf_ops import tf_op
 from ..formulas import floats, is_channels_first, keeps_mask
 from ..layer import Layer
 from ..registry import register_layer
@@ -20,11 +21,12 @@ def refuse_random(layer: Layer, advice: str = "") -> NoReturn:
     )
 
 
-def _drawn(layer: Layer, op: str, shape: Sequence[Dim]) -> Value:
+def _drawn(
+    layer: Layer, draw: Callable[[Builder, Sequence[Dim], str], Value], shape: Sequence[Dim]
+) -> Value:
     if not layer.tracer.allows_random:
         refuse_random(layer, ", or set source.random to allow")
-    numbers: Value = tf_op(layer.b, op, list(shape), dtype=layer.dtype)
-    return numbers
+    return draw(layer.b, shape, layer.dtype)
 
 
 def _dropped(layer: Layer, x: Value, shape: Sequence[Dim]) -> Value:
@@ -32,7 +34,7 @@ def _dropped(layer: Layer, x: Value, shape: Sequence[Dim]) -> Value:
     b, rate = layer.b, layer.config["rate"]
     if not (layer.training and rate):
         return x
-    is_kept = b.le(rate, _drawn(layer, "RandomUniform", shape))
+    is_kept = b.le(rate, _drawn(layer, random.uniform, shape))
     return b.select(is_kept, b.div(floats(layer, x), 1 - rate), 0)
 
 
@@ -60,7 +62,7 @@ def _gaussian_noise(layer: Layer, inputs: Value) -> Value:
     b, deviation = layer.b, layer.config["stddev"]
     if not (layer.training and deviation):
         return inputs
-    noise = _drawn(layer, "RandomStandardNormal", inputs.shape)
+    noise = _drawn(layer, random.normal, inputs.shape)
     return b.add(floats(layer, inputs), b.mul(noise, deviation))
 
 

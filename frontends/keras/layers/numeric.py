@@ -6,19 +6,22 @@ import numpy as np
 
 from ....graph.dtypes import Array
 from ....graph.ir import Value
-from ...entries import OneOf
-from ...tf_ops import tf_op
+from ....graph.nn.reductions import bucketize
+from ...op_table import OneOf
 from ..formulas import EPSILON, floats
 from ..layer import Layer
 from ..registry import register_layer
-from .categorical import MODES, encoded, output_type
-from .normalisation import kept_axes, spread
+from ..releases import Rule
+from .categorical import MODES, encoded, keeps_column, output_type
+from .normalization import broadcastable, kept_axes
 
 MAX_SUMMARY = 1 << 20
 
 
-def _masked_in_keras_3(layer: Layer, y: Value, x: Value) -> Value:
-    return layer.masked(y, layer.mask(x) if layer.tracer.generation == 3 else None)
+def _with_mask_of(layer: Layer, y: Value, x: Value) -> Value:
+    return layer.masked(
+        y, layer.mask(x) if layer.mask(x) and layer.follows(Rule.SCALING_KEEPS_MASK) else None
+    )
 
 
 @register_layer("Rescaling", "scale", offset=0.0)
@@ -29,9 +32,7 @@ def _rescaling(layer: Layer, inputs: Value) -> Value:
         # With channels first, Keras goes by a global setting that the file does not hold.
         scale = b.broadcast(scale, inputs.shape[-scale.rank :])
     y = b.mul(floats(layer, inputs), scale)
-    return _masked_in_keras_3(
-        layer, b.add(y, offset) if np.any(layer.config["offset"]) else y, inputs
-    )
+    return _with_mask_of(layer, b.add(y, offset) if np.any(layer.config["offset"]) else y, inputs)
 
 
 @register_layer("Normalization", axis=-1, mean=None, variance=None, invert=False)
@@ -46,14 +47,14 @@ def _normalization(layer: Layer, inputs: Value) -> Value:
         given = {key: np.asarray(config[key], layer.dtype) for key in ("mean", "variance")}
         moments = [layer.tracer.table(layer.instance, *pair) for pair in given.items()]
         moments = [b.reshape(m, m.shape[-len(axes) :] if axes else []) for m in moments]
-    centre, variance = (spread(b, b.broadcast(m, shape), x, axes) for m in moments)
+    centre, variance = (broadcastable(b, b.broadcast(m, shape), x, axes) for m in moments)
     deviation = b.maximum(b.unary("sqrt", variance), EPSILON)
     y = (
         b.add(b.mul(x, deviation), centre)
         if config["invert"]
         else b.div(b.sub(x, centre), deviation)
     )
-    return _masked_in_keras_3(layer, y, inputs)
+    return _with_mask_of(layer, y, inputs)
 
 
 def _learnt(layer: Layer) -> Array:
@@ -81,6 +82,9 @@ def _learnt(layer: Layer) -> Array:
 def _discretization(layer: Layer, inputs: Value) -> Value:
     given = layer.config["bin_boundaries"]
     boundaries = np.asarray(_learnt(layer) if given is None else given, "float32").tolist()
-    bins = tf_op(layer.b, "Bucketize", inputs, boundaries=boundaries)
-    is_narrow = layer.tracer.generation == 3 and layer.config["output_mode"] == "int"
-    return encoded(layer, bins, len(boundaries) + 1, "int32" if is_narrow else output_type(layer))
+    b, x, dtype = layer.b, inputs, output_type(layer)
+    if layer.config["output_mode"] == "int":
+        x = b.cast(x, dtype) if layer.follows(Rule.BINS_OF_INTEGERS) else x
+        dtype = "int32" if layer.follows(Rule.BINS_ARE_INT32) else dtype
+    bins = bucketize(b, x, boundaries)
+    return encoded(layer, bins, len(boundaries) + 1, dtype, keeps_column=keeps_column(layer, x))

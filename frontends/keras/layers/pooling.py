@@ -4,9 +4,10 @@ from __future__ import annotations
 
 from ....graph import sizes
 from ....graph.ir import Value
-from ...entries import OneOf
-from ...tensorflow.ops.formulas import along, mean
-from ...tf_ops import tf_op
+from ....graph.nn.reductions import mean
+from ....graph.nn.shapes import along
+from ....graph.nn.windows import pool
+from ...op_table import OneOf
 from ..formulas import (
     DATA_FORMAT,
     as_configured,
@@ -20,6 +21,7 @@ from ..formulas import (
 )
 from ..layer import Layer
 from ..registry import register_layer
+from ..releases import Rule
 
 
 def _family(prefix: str) -> str:
@@ -36,16 +38,10 @@ def _is_max(layer: Layer) -> bool:
 def _pool(layer: Layer, inputs: Value) -> Value:
     b, config, rank = layer.b, layer.config, spatial_rank(layer)
     require_rank(layer, inputs, rank + 2)
-    x, ones = channels_last(layer, inputs, rank), [1] * (rank == 1)
-    y = tf_op(
-        b,
-        ("MaxPool" if _is_max(layer) else "AvgPool") + ("3D" if rank == 3 else ""),
-        b.reshape(x, [x.shape[0], *ones, *x.shape[1:]]),
-        ksize=[1, *ones, *per_axis(config["pool_size"], rank), 1],
-        strides=[1, *ones, *per_axis(config["strides"] or config["pool_size"], rank), 1],
-        padding=config["padding"].upper(),
-    )
-    return as_configured(layer, b.reshape(y, [y.shape[0], *y.shape[-rank - 1 :]]), rank)
+    x, window = channels_last(layer, inputs, rank), per_axis(config["pool_size"], rank)
+    kind, strides = "max" if _is_max(layer) else "mean", per_axis(config["strides"] or window, rank)
+    y = pool(b, kind, x, window, strides=strides, padding=config["padding"], finite=rank < 3)
+    return as_configured(layer, y, rank)
 
 
 @register_layer(_family("Global"), data_format=DATA_FORMAT, keepdims=False)
@@ -55,7 +51,7 @@ def _global_pool(layer: Layer, inputs: Value) -> Value:
     axes, mask = [a + 1 + is_channels_first(layer) for a in range(rank)], layer.mask(inputs)
     if _is_max(layer):
         return b.reduce("max", inputs, axes, keepdims=keepdims)
-    if mask is None or rank > 1:
+    if mask is None or rank > 1 or layer.follows(Rule.AVERAGE_IGNORES_MASK):
         return mean(b, floats(layer, inputs), axes, keepdims=keepdims)
     mask = b.expand_dims(truth(b, mask), 3 - axes[0])
     total = b.reduce("add", b.select(mask, floats(layer, inputs), 0), axes, keepdims=keepdims)

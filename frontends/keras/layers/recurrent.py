@@ -8,13 +8,16 @@ from typing import Any
 
 from ....graph.builder import Builder
 from ....graph.ir import Value
-from ...entries import OneOf
-from ...tensorflow.ops.formulas import along, move_axis
+from ....graph.nn.arithmetic import either
+from ....graph.nn.recurrent import run_steps
+from ....graph.nn.shapes import move_axis
+from ...op_table import OneOf
 from ..architecture import Spec
 from ..formulas import floats, truth
 from ..layer import Layer
 from ..nests import leaves
-from ..registry import built_in, register_layer
+from ..registry import LAYERS, register_layer
+from ..releases import Rule
 from . import cells
 
 _LOOP: dict[str, Any] = {
@@ -34,17 +37,31 @@ def _cell(layer: Layer) -> Callable[..., Any]:
     if "cell" in layer.config:
         return layer.sublayer("cell", layer.config["cell"])
     name = f"{layer.instance.spec.class_name}Cell"
-    config = {key: layer.config[key] for key in built_in()[name].attributes & layer.config.keys()}
+    config = {
+        key: layer.config[key] for key in LAYERS.built_in[name].attributes & layer.config.keys()
+    }
     return layer.sublayer("cell", Spec(name, "", {**config, "dtype": layer.dtype}, "keras"))
 
 
 def _mask(layer: Layer, x: Value, states: Sequence[Value], asked: Any) -> Value | None:
-    """Given first states, Keras 3 skips masked steps only if the call names the mask."""
-    return None if layer.tracer.generation == 3 and states and asked is None else layer.mask(x)
+    """The mask by which steps are skipped. `asked` is the one that the call names."""
+    mask = layer.mask(x)
+    return (
+        None if mask and states and asked is None and layer.follows(Rule.STATE_HIDES_MASK) else mask
+    )
 
 
-def _where(b: Builder, live: Value, new: Value, old: Value | int) -> Value:
-    return b.select(along(b, live, 0, new.rank), new, old)
+def _passed_on(layer: Layer, x: Value) -> Value | None:
+    mask = layer.mask(x)
+    return None if mask and layer.follows(Rule.RNN_DROPS_MASK) else mask
+
+
+def _first_states(layer: Layer, given: list[Value], kept: list[Value] | None) -> list[Value] | None:
+    b = layer.b
+    if given and kept and layer.follows(Rule.KEPT_STATE_COMES_FIRST):
+        has_begun = either(b, *(b.reduce("max", b.ne(s, 0), range(s.rank)) for s in kept))
+        return [b.select(has_begun, *pair) for pair in zip(kept, given, strict=True)]
+    return given or kept
 
 
 @register_layer("RNN", f"cell {_HINTS}", **_LOOP)
@@ -67,39 +84,42 @@ def _recurrent(
     if constants is not None or x.rank < 3:
         layer.refuse(f"it needs a batch of sequences and no constants, but is given {x}")
     mask, time = _mask(layer, x, given, mask), 0 if config["time_major"] else 1
-    rows = [move_axis(b, floats(layer, x), time, 0)]
+    steps = move_axis(b, floats(layer, x), time, 0)
     if mask is not None:
-        live = b.reshape(truth(b, mask), mask.shape[:2])
-        rows.append(move_axis(b, b.coerce(live, x.shape[:2], "a mask"), time, 0))
+        if any(size != 1 for size in mask.shape[2:]):
+            layer.refuse(f"it needs a mask with one flag for each step, but is given {mask}")
+        mask = b.coerce(b.reshape(truth(b, mask), mask.shape[:2]), x.shape[:2], "a mask")
+        mask = move_axis(b, mask, time, 0)
 
     # A trial step gives the shapes of the output and the states. Nothing reads its results.
-    output, trial = cell(b.full(rows[0].shape[1:], 0, layer.dtype), None)
+    output, trial = cell(b.full(steps.shape[1:], 0, layer.dtype), None)
     trial = leaves(trial)
     kept = layer.tracer.state(layer.instance, trial) if config["stateful"] else None
-    zeros = [b.full(each.shape, 0, each.dtype) for each in (*trial, output)]
-    first = b.like(
-        [floats(layer, s) for s in given] or kept or zeros[:-1], trial, "the first states"
+    zeros = [b.full(each.shape, 0, each.dtype) for each in (output, *trial)]
+    first = _first_states(layer, [floats(layer, state) for state in given], kept)
+    first = list(b.like(first or zeros[1:], trial, "the first states"))
+    # The loop carries the output before the states, unless the first state will do for it.
+    is_state = output is trial[0] and (
+        mask is None or (layer.follows(Rule.MASKED_STEP_GIVES_STATE) and not config.get("unroll"))
     )
-    # The last output needs a place of its own in the loop, unless it is a state.
-    place = trial.index(output) if output in trial and mask is None else len(trial)
+    carried = [] if is_state else zeros[:1]
 
-    def step(_: Value, now: Sequence[Value], row: Sequence[Value]) -> tuple[Any, Any]:
-        y, following = cell(row[0], list(now[: len(trial)]))
-        following = leaves(following)
-        if mask is not None:
-            y = _where(b, row[1], y, 0 if config["zero_output_for_mask"] else now[-1])
-            following = [_where(b, row[1], *pair) for pair in zip(following, now, strict=False)]
-        return [*following, y][: len(now)], [y] if config["return_sequences"] else []
+    def step(row: Value, now: Sequence[Value]) -> list[Value]:
+        y, following = cell(row, list(now[len(carried) :]))
+        return [y][: len(carried)] + leaves(following)
 
-    carries = [*first, zeros[-1]] if place == len(trial) else first
-    last, ys = b.scan(x.shape[time], carries, rows, step, reverse=bool(config["go_backwards"]))
-    states = list(last[: len(trial)])
+    is_reversed, is_zeroed = bool(config["go_backwards"]), bool(config["zero_output_for_mask"])
+    ys, last = run_steps(
+        b, step, steps, [*carried, *first], mask=mask, reverse=is_reversed, zero_masked=is_zeroed
+    )
+    y, states = last[0], list(last[len(carried) :])
     if kept is not None:
         kept[:] = states
-    y = last[place]
     if config["return_sequences"]:
-        y = move_axis(b, b.reverse(ys[0], 0) if config["go_backwards"] else ys[0], 0, time)
-        y = layer.masked(y, layer.mask(x))
+        y = move_axis(b, b.reverse(ys, 0) if is_reversed else ys, 0, time)
+        y = layer.masked(y, _passed_on(layer, x))
+    elif mask is not None and is_zeroed:
+        y = b.index(ys, 0, 0 if is_reversed else ys.shape[0] - 1)
     return [y, *states] if config["return_state"] else y
 
 
@@ -127,9 +147,15 @@ def _bidirectional(
     opposite = {**forward.config, "go_backwards": not forward.config.get("go_backwards")}
     backward = layer.config["backward_layer"] or replace(forward, name="", config=opposite)
     has_steps, half = bool(forward.config.get("return_sequences")), len(given) // 2
+    is_zeroed = has_steps and not (
+        layer.mask(x) and layer.follows(Rule.BIDIRECTIONAL_REPEATS_OUTPUT)
+    )
 
     def run(attribute: str, spec: Spec, first: list[Value]) -> list[Value]:
-        spec = replace(spec, config={**spec.config, "zero_output_for_mask": has_steps})
+        config = {**spec.config, "zero_output_for_mask": is_zeroed}
+        if config.get("stateful") and layer.follows(Rule.BIDIRECTIONAL_FORGETS_STATE):
+            config["stateful"] = False
+        spec = replace(spec, config=config)
         return leaves(layer.sublayer(attribute, spec)(x, first, mask=mask, constants=constants))
 
     ahead, *states = run("forward_layer", forward, given[:half])
@@ -139,6 +165,6 @@ def _bidirectional(
     )
     mode = layer.config["merge_mode"]
     ys = [ahead, behind] if mode is None else [_MERGES[mode](b, ahead, behind)]
-    mask = layer.mask(x) if has_steps and layer.tracer.generation == 2 else None  # Keras 3 drops it
+    mask = _passed_on(layer, x) if has_steps else None
     results = [*(layer.masked(y, mask) for y in ys), *states, *more_states]
     return results if len(results) > 1 else results[0]

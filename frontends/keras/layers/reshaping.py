@@ -6,20 +6,21 @@ from typing import Any
 
 from ....graph import sizes
 from ....graph.ir import Value
-from ...tensorflow.ops.formulas import move_axis
+from ....graph.nn.resize import resize_images
+from ....graph.nn.shapes import move_axis, repeat
 from ..formulas import (
     DATA_FORMAT,
     as_configured,
     channels_last,
     is_channels_first,
     per_axis,
-    repeat,
     require_rank,
     spatial_rank,
 )
 from ..layer import Layer
 from ..registry import register_layer
-from .images import INTERPOLATION, resize
+from ..releases import Rule
+from .images import INTERPOLATION, resized_like
 
 
 @register_layer("Flatten", data_format=DATA_FORMAT)
@@ -84,5 +85,7 @@ def _upsampling(layer: Layer, inputs: Value) -> Value:
             x = repeat(b, x, axis, factor)
     else:
         size = [dim * factor for dim, factor in zip(x.shape[1:3], factors, strict=True)]
-        x = resize(b, x, size, layer.config["interpolation"])
+        mode = "asymmetric" if layer.follows(Rule.UPSAMPLING_FROM_CORNER) else "half_pixel"
+        y = resize_images(b, x, size, layer.config["interpolation"], mode=mode)
+        x = resized_like(layer, y, x)
     return as_configured(layer, x, rank)

@@ -2,9 +2,6 @@
 
 from __future__ import annotations
 
-import re
-import string
-from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any
 
@@ -14,12 +11,14 @@ from ....graph import dtypes, sizes
 from ....graph.builder import Builder
 from ....graph.dtypes import Array
 from ....graph.ir import Value
-from ...entries import OneOf
-from ...tensorflow.ops.formulas import flatten, pad_axis
-from ...tf_ops import tf_op
+from ....graph.nn.arithmetic import floor_mod
+from ....graph.nn.shapes import flatten, pad_axis
+from ...op_table import OneOf
+from .. import strings
 from ..layer import Layer
 from ..registry import register_layer
-from .categorical import MODES, encoded, equals, hashed, output_type
+from ..releases import Rule
+from .categorical import MODES, counted, encoded, equals, output_type
 
 _VOCABULARY: dict[str, Any] = {
     "max_tokens": None,
@@ -40,7 +39,9 @@ _LOOKUP: dict[str, Any] = {
     "oov_method": OneOf("floormod", "farmhash"),
     "vocabulary_dtype": OneOf("int64", "string"),
 }
-_PUNCTUATION = "[" + "".join(f"\\{mark}" for mark in string.punctuation) + "]"
+_GIVE_A_LIST = (
+    "Give the layer vocabulary=layer.get_vocabulary() as a list, or use model.export(...)"
+)
 
 
 def _stored_words(layer: Layer) -> list[Any]:
@@ -55,22 +56,34 @@ def _stored_words(layer: Layer) -> list[Any]:
         text = data.decode()
     except UnicodeDecodeError:
         layer.refuse("its vocabulary.txt is not UTF-8. Save the model with PYTHONUTF8=1")
-    is_from_windows = text.count("\n") == text.count("\r\n")
-    return re.split("\r\n" if is_from_windows else "\n", text.rstrip("\r\n"))
+    # The tokens are joined by line breaks, which are \r\n on Windows, and are not escaped. A token
+    # may itself end in \r, but the special ones, which come first, do not.
+    if "\n" not in text or text.count("\n") != text.count("\r\n"):
+        return text.split("\n")
+    if not _special(layer) and layer.instance.spec.class_name != "IntegerLookup":
+        layer.refuse(f"its tokens may end in \\r, or the file may be from Windows. {_GIVE_A_LIST}")
+    return text.split("\r\n")
+
+
+def _special(layer: Layer) -> list[Any]:
+    """The mask and the unknown tokens, with which a vocabulary starts."""
+    config = layer.config
+    has_mask = config["mask_token"] is not None and config["output_mode"] == "int"
+    return [*[config["mask_token"]] * has_mask, *[config["oov_token"]] * config["num_oov_indices"]]
 
 
 def _vocabulary(layer: Layer, dtype: str) -> tuple[Array, int]:
     """The tokens, and the index of the first. The mask and the unknown tokens come before it."""
     config = layer.config
     words = [str(w) if dtype == "string" else int(w) for w in _stored_words(layer)]
-    has_mask = config["mask_token"] is not None and config["output_mode"] == "int"
-    special = [config["mask_token"]] * has_mask + [config["oov_token"]] * config["num_oov_indices"]
+    special = _special(layer)
     words = words[len(special) :] if words[: len(special)] == special else words
     size = len(special) + len(words)
-    if len(set(words)) < len(words):
-        layer.refuse("its vocabulary has a token twice")
-    if config["vocabulary_size"] not in (None, size):
-        layer.refuse(f"its vocabulary must have {config['vocabulary_size']} tokens, but has {size}")
+    if len(set(words)) < len(words) or config["vocabulary_size"] not in (None, size):
+        layer.refuse(
+            f"its stored vocabulary has {size} lines, for {config['vocabulary_size']} tokens, or "
+            f"a token twice. Keras cannot store a token that holds a line break. {_GIVE_A_LIST}"
+        )
     tokens = [w.encode() if isinstance(w, str) else w for w in words]
     return np.array(tokens, dtypes.to_numpy(dtype)), len(special)
 
@@ -99,9 +112,9 @@ def _indices(layer: Layer, x: Value) -> tuple[Value, int]:
         b.check(b.le(0, ids), "a token is not in the vocabulary")
     elif unknowns > 1:
         if x.dtype == "string" or config["oov_method"] == "farmhash":
-            buckets = hashed(b, x, unknowns, config["salt"])
+            buckets = strings.hash_buckets(b, x, unknowns, config["salt"])
         else:
-            buckets = tf_op(b, "FloorMod", x, unknowns)
+            buckets = floor_mod(b, x, b.constant(unknowns, x.dtype))
         ids = b.select(b.lt(ids, 0), b.add(buckets, first - unknowns), ids)
     return ids, depth
 
@@ -109,7 +122,10 @@ def _indices(layer: Layer, x: Value) -> tuple[Value, int]:
 def _encoding_type(layer: Layer) -> str:
     if layer.config["output_mode"] == "tf_idf":
         return "float32"
-    return output_type(layer) if layer.tracer.generation == 2 else "int64"
+    is_encoded = layer.config["output_mode"] != "int"
+    return (
+        "int64" if is_encoded and layer.follows(Rule.LOOKUP_GIVES_INTEGERS) else output_type(layer)
+    )
 
 
 def _weighted(layer: Layer, counts: Value) -> Value:
@@ -138,44 +154,11 @@ def _lookup(layer: Layer, inputs: Value) -> Value:
     return _find(layer, keys, tokens, x, config["oov_token"])
 
 
-def _split(b: Builder, texts: Value, how: str) -> tuple[Value, Value]:
-    """The tokens of a vector of texts, and where those of each text start and end."""
-    if how == "character":
-        decoded = tf_op(b, "UnicodeDecode", texts, input_encoding="UTF-8")
-        codes = decoded["char_values"]
-        singly = b.iota(codes.shape[0] + 1)
-        return tf_op(b, "UnicodeEncode", codes, singly, output_encoding="UTF-8"), decoded[
-            "row_splits"
-        ]
-    words = tf_op(b, "StringSplitV2", texts, b.constant(b"", "string"))
-    rows = b.index(words["indices"], 1, 0)
-    zeros, ones = b.full([texts.shape[0] + 1], 0, "int64"), b.full(rows.shape, 1, "int64")
-    return words["values"], b.cumulate("add", b.scatter(zeros, b.add(rows, 1), ones, "add"), 0)
-
-
-def _ngrams(
-    b: Builder, tokens: Value, splits: Value, widths: int | Sequence[int]
-) -> tuple[Value, Value]:
-    grams = tf_op(
-        b,
-        "StringNGrams",
-        tokens,
-        splits,
-        ngram_widths=tuple(range(1, widths + 1) if isinstance(widths, int) else widths),
-        separator=" ",
-        left_pad="",
-        right_pad="",
-        pad_width=0,
-        preserve_short_sequences=False,
-    )
-    return grams["ngrams"], grams["ngrams_splits"]
-
-
-def _standardised(b: Builder, x: Value, how: str | None) -> Value:
+def _standardized(b: Builder, x: Value, how: str | None) -> Value:
     if how in ("lower", "lower_and_strip_punctuation"):
-        x = tf_op(b, "StringLower", x)
+        x = strings.lower(b, x)
     if how in ("strip_punctuation", "lower_and_strip_punctuation"):
-        x = tf_op(b, "StaticRegexReplace", x, pattern=_PUNCTUATION, rewrite="")
+        x = strings.strip_punctuation(b, x)
     return x
 
 
@@ -195,7 +178,7 @@ def _text_vectorization(layer: Layer, inputs: Value) -> Value:
     fixed = {"num_oov_indices": 1, "mask_token": "", "oov_token": "[UNK]"}
     lookup = replace(layer, config={**config, **fixed})
     mode, length = config["output_mode"], config["output_sequence_length"]
-    x = _standardised(b, inputs, config["standardize"])
+    x = _standardized(b, inputs, config["standardize"])
     if config["split"] is None and config["ngrams"] is None:
         y = encoded(layer, *_indices(lookup, x), _encoding_type(layer))
         if mode == "int" and length is not None:
@@ -207,9 +190,13 @@ def _text_vectorization(layer: Layer, inputs: Value) -> Value:
         else:
             rows = x.shape[:-1] if x.rank > 1 else x.shape
             x = b.coerce(x, (*rows, 1), "splitting text") if x.rank > 1 else x
-            tokens, splits = _split(b, flatten(b, x), config["split"])
-        if config["ngrams"] is not None:
-            tokens, splits = _ngrams(b, tokens, splits, config["ngrams"])
+            split = (
+                strings.split_words if config["split"] == "whitespace" else strings.split_characters
+            )
+            tokens, splits = split(b, flatten(b, x))
+        if (widths := config["ngrams"]) is not None:
+            widths = range(1, widths + 1) if isinstance(widths, int) else widths
+            tokens, splits = strings.ngrams(b, tokens, splits, widths)
         y = _by_row(lookup, tokens, splits)
         y = b.reshape(y, [*rows, y.shape[-1]])
     if mode == "tf_idf":  # the file has the weights a second time, for the lookup inside
@@ -226,12 +213,7 @@ def _by_row(layer: Layer, tokens: Value, splits: Value) -> Value:
     b, mode, (ids, depth) = layer.b, layer.config["output_mode"], _indices(layer, tokens)
     if mode == "one_hot":
         layer.refuse("one_hot is not supported for text that is split")
-    if mode != "int":
-        settings = {"T": "float32", "binary_output": mode in ("multi_hot", "binary")}
-        counts = tf_op(b, "RaggedBincount", splits, ids, depth, np.zeros(0, "float32"), **settings)
-        return b.cast(counts, _encoding_type(layer))
-    shape = [-1, layer.config["output_sequence_length"] or -1]
-    y: Value = tf_op(
-        b, "RaggedTensorToTensor", shape, ids, 0, splits, row_partition_types=("ROW_SPLITS",)
-    )
-    return y
+    if mode == "int":
+        return strings.padded(b, ids, splits, layer.config["output_sequence_length"] or None)
+    rows = strings.row_of_each(b, ids, splits), splits.shape[0] - 1
+    return b.cast(counted(layer, ids, depth, rows), _encoding_type(layer))

@@ -48,6 +48,11 @@ def open_model(settings: Any) -> Any:
     if settings["weights"]:
         model.load_weights(settings["weights"])
     _widen(model)
+    run = model
+    # `fit` and `predict` run a graph, in which Keras 3's preprocessing layers cast their inputs.
+    # Other layers give the same in an eager call, which needs no tracing for each new shape.
+    if on_tensorflow and any(hasattr(layer, "backend") for layer in model._flatten_layers()):
+        run = tf.function(lambda nest, **flags: model(nest, **flags))
 
     def as_result(tensor: Any, dtype: str) -> Any:
         array = np.asarray(to_array(tensor), object if dtype == "string" else None)
@@ -62,7 +67,7 @@ def open_model(settings: Any) -> Any:
             nest, flags = dict(zip(sorted(model.features), given, strict=True)), {}
         elif not isinstance(model, keras.Sequential) and hasattr(model, "inputs"):
             nest = trees.pack_sequence_as(model.input, given)
-        results = zip(settings["outputs"].items(), trees.flatten(model(nest, **flags)), strict=True)
+        results = zip(settings["outputs"].items(), trees.flatten(run(nest, **flags)), strict=True)
         return {name: as_result(tensor, dtype) for (name, dtype), tensor in results}
 
     return f"Keras {keras.__version__}", call

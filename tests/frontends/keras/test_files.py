@@ -14,10 +14,13 @@ from shared_data import SHARED, needs_shared, read_case
 from cellmill.base.errors import CellmillError, ConfigError, FormatError, InputError, ModelError
 from cellmill.frontends.keras.files import hdf5
 from cellmill.frontends.keras.files.reader import KerasFile
+from cellmill.frontends.keras.source import KerasSource
+from cellmill.frontends.options import SourceOptions
 from cellmill.runtime import load
 
 X = np.random.default_rng(0).normal(size=(4, 3)).astype("float32")
 PUBLISHED = SHARED / "models" / "published"
+RELEASES = SHARED / "models" / "hard" / "keras_releases"
 CUSTOM = {
     "keras_dataprofiler": "EncodingLayer at .*\n.*ThreshArgMaxLayer at ",
     "keras_retvec_emotions": "RETVecTokenizer at ",
@@ -241,3 +244,124 @@ def test_inspect_describes_a_file_and_diff_finds_its_changed_weights(tmp_path):
     text = invoke("inspect", old).stdout
     assert all(part in text for part in ("from Keras 3.4.0", "input  x: ", "Dense: 1", "Converts"))
     assert "layers/dense/vars/0" in invoke("diff", old, new).stdout
+
+
+def masked_stack(path, version):
+    """Two recurrent layers after a mask, which Keras 3.16 drops between them."""
+    steps = layer("SimpleRNN", "steps", units=3, use_bias=False, return_sequences=True)
+    model = sequential([2, 3], layer("Masking", "mask", mask_value=0.0), steps)
+    places = {"layers/simple_rnn/cell": [X[:3], X[1:]]}
+    return write_keras(path, model, places, version=version)
+
+
+@pytest.mark.parametrize("version", ["3.16.1", "3.17.0", "3.12.0.dev2025091803", "2.23.0"])
+def test_a_release_that_the_table_lacks_needs_a_comparison_for_what_has_changed(version, tmp_path):
+    def doubts(path):
+        return KerasSource(SourceOptions(path)).load().needs_comparison
+
+    changed = masked_stack(tmp_path / "a.keras", version)
+    assert "the mask after a recurrent layer" in doubts(changed)
+    assert doubts(masked_stack(tmp_path / "b.keras", "3.15.0")) == []
+    assert doubts(dense(tmp_path / "c.keras", options={"version": version})) == []
+
+
+def test_a_newer_release_is_published_only_with_the_users_cases(tmp_path):
+    path, x = masked_stack(tmp_path / "m.keras", "3.17.0"), np.float32([[X[0], [0, 0, 0]]])
+    assert "mask after a recurrent layer" in convert(path, tmp_path / "out", code=3).stderr
+    first = np.tanh(x[:, 0] @ X[:3])
+    np.savez(tmp_path / "case.npz", **{"in/x": x, "out/steps": np.stack([first, first], 1)})
+    (config := tmp_path / "m.yaml").write_text(
+        "source: {model: m.keras}\nverify: {cases: [case.npz]}"
+    )
+    convert(config, tmp_path / "out")
+
+
+@pytest.mark.parametrize(
+    ("version", "given", "message"),
+    [
+        ("2.9.0", layer("LayerNormalization", "y"), "its config lacks axis, epsilon"),
+        ("2.2.4", layer("Attention", "y", use_scale=False), "this Keras had no such class"),
+        ("2.9.0", layer("Activation", "y", activation="hard_swish"), "is a custom function"),
+    ],
+)
+def test_a_users_own_code_under_a_built_ins_name_is_refused(version, given, message, tmp_path):
+    path = write_h5(tmp_path / "m.h5", sequential([3], given), {"y": {}}, version=version)
+    with pytest.raises(ModelError, match=rf"{message}(.|\n)*model\.export(.|\n)*register_layer"):
+        Converted(path)
+
+
+def test_moved_weights_of_one_shape_are_told_apart_by_name_or_refused(tmp_path):
+    layers = [layer("Dense", name, units=3, use_bias=False) for name in "ab"]
+    layers[0]["config"]["trainable"] = False
+    model, first, second = sequential([3], layer("Sequential", "y", layers=layers)), X[:3], X[1:]
+    for lists in ({"b/kernel": second, "a/kernel": first}, {"a/kernel": first, "b/kernel": second}):
+        path = write_h5(tmp_path / "m.h5", model, {"y": lists})
+        assert_close(Converted(path)([X])["y"], X @ first @ second, 1e-5, "y")
+    path = write_h5(tmp_path / "m.h5", model, {"y": {"p/kernel": second, "q/kernel": first}})
+    with pytest.raises(ModelError, match=r"y is partly frozen.*Save a \.keras file"):
+        Converted(path)
+
+
+@pytest.mark.parametrize(
+    ("text", "unknowns", "found"),
+    [
+        (b"[UNK]\na\r\nb\r", 1, [0, 1, 2, 0]),
+        (b"[UNK]\r\na\r\nb\r", 1, [1, 0, 2, 0]),  # from Windows
+        (b"[UNK]\na\n", 1, [1, 0, 0, 2]),
+        (b"a\r\nb\r\nc", 0, "may be from Windows"),
+        (b"[UNK]\na\nb\nc", 1, "token that holds a line break"),
+    ],
+)
+def test_a_stored_vocabulary_keeps_its_returns_or_is_refused(text, unknowns, found, tmp_path):
+    lookup = layer("StringLookup", "y", num_oov_indices=unknowns, vocabulary_size=3, dtype="int64")
+    model = sequential([], lookup)
+    model["config"]["layers"][0]["config"]["dtype"] = "string"
+    path = write_keras(tmp_path / "m.keras", model, {})
+    with zipfile.ZipFile(path, "a") as archive:
+        archive.writestr("assets/layers/string_lookup/vocabulary.txt", text)
+    if isinstance(found, str):
+        with pytest.raises(ModelError, match=found):
+            Converted(path)
+    else:
+        assert Converted(path)([np.array([b"a", b"a\r", b"b\r", b""], "O")])["y"].tolist() == found
+
+
+def test_weights_that_are_declared_or_compressed_beyond_reason_are_refused(tmp_path, monkeypatch):
+    path = write_weights(tmp_path / "w.h5", {})
+    with h5py.File(path, "a") as file:
+        file.create_dataset("vars/0", (4, 2_000_000_000), "float32", chunks=(1, 300))[0, 0] = 1
+    with pytest.raises(FormatError, match="part of 'vars/0' was never written"):
+        KerasFile(path)
+    with h5py.File(path, "w") as file:
+        file.create_dataset("vars/0", data=np.zeros(1 << 20), chunks=1 << 20, compression="gzip")
+    monkeypatch.setattr(hdf5, "MAX_TEXT_BYTES", 1 << 20)
+    with pytest.raises(FormatError, match="expand more than 200 times"):
+        KerasFile(path)
+
+
+@pytest.mark.parametrize(
+    ("compression", "message"),
+    [(zipfile.ZIP_DEFLATED, "expands more than"), (zipfile.ZIP_STORED, "lists and objects")],
+)
+def test_a_config_of_millions_of_lists_is_refused_unparsed(compression, message, tmp_path):
+    with zipfile.ZipFile(tmp_path / "m.keras", "w", compression) as archive:
+        archive.writestr("metadata.json", '{"keras_version": "3.4.0"}')
+        archive.writestr("config.json", "[" + "[]," * 3_000_000)
+    assert message in convert(tmp_path / "m.keras", tmp_path / "out", code=3).stderr
+
+
+@needs_shared
+@pytest.mark.exhaustive
+@pytest.mark.parametrize("folder", sorted(RELEASES.glob("*")), ids=lambda folder: folder.name)
+def test_the_samples_of_five_releases_match_or_are_refused_as_ambiguous(folder):
+    (path,) = folder.glob("model.*")
+    if "ambiguous" in folder.name and "frozen" not in folder.name:
+        with pytest.raises(ModelError, match=r"its own name|is a custom layer"):
+            Converted(path)
+        return
+    inputs, outputs = read_case(folder / "cases" / "serving_default.0.npz")
+    if folder.name.endswith("approximate_gelu") and not folder.name.startswith("3.16"):
+        # These releases write keras.ops.gelu just as they write the exact one.
+        assert b'"activation": "gelu"' in zipfile.ZipFile(path).read("config.json")
+        return
+    assert_close(Converted(path)(inputs)["y"], outputs["y"], 1e-4, "y")

@@ -1,5 +1,6 @@
 """Every built-in layer, saved by each generation of Keras in each format, against that Keras."""
 
+import functools
 import importlib
 import inspect
 
@@ -12,7 +13,7 @@ from keras_files import Converted
 from tf_compare import tf
 
 from cellmill.frontends.keras.refusals import REASONS
-from cellmill.frontends.keras.registry import built_in
+from cellmill.frontends.keras.registry import LAYERS
 
 pytestmark = [pytest.mark.exhaustive, pytest.mark.filterwarnings("ignore")]
 generations = pytest.mark.parametrize("package", ["keras", "tf_keras"])
@@ -40,7 +41,10 @@ def randomise(model):
 
 def results(model, feeds):
     given = [tf.constant(x) for x in feeds]
-    outputs = tf.nest.flatten(model(given if len(given) > 1 else given[0], training=False))
+    call = functools.partial(model, given if len(given) > 1 else given[0], training=False)
+    # As in `predict`, Keras 3's preprocessing layers need a graph to cast their inputs.
+    has_casts = any(hasattr(layer, "backend") for layer in model._flatten_layers())
+    outputs = tf.nest.flatten((tf.function(call) if has_casts else call)())
     return [np.asarray(y.numpy(), y.dtype.as_numpy_dtype) for y in outputs]
 
 
@@ -85,7 +89,7 @@ def test_each_layer_that_keras_lists_is_compared_or_refused_with_a_reason(packag
     models = [built(package, family)[0] for family in FAMILIES]
     compared = {type(each).__name__ for model in models for each in model._flatten_layers()}
     assert listed - compared - ABSTRACT - REASONS.keys() == {"Lambda"}
-    assert not REASONS.keys() & built_in().keys()
+    assert not REASONS.keys() & LAYERS.built_in.keys()
 
 
 @generations

@@ -1,4 +1,7 @@
-"""`TensorFlowOpLayer`: one node of a graph, as TensorFlow 1.14 to 2.3 put it between layers."""
+"""`TensorFlowOpLayer`: one node of a graph, as TensorFlow 1.14 to 2.3 put it between layers.
+
+This is the only module of the Keras front end that uses TensorFlow's.
+"""
 
 from __future__ import annotations
 
@@ -8,9 +11,7 @@ from typing import Any
 from ....formats.tensors import dtype_name
 from ....graph.ir import Value
 from ....protos import tensorflow_pb2 as pb
-from ...tensorflow.refusals import why_unsupported
-from ...tensorflow.registry import registered_ops
-from ...tf_ops import tf_op
+from ...tensorflow.standalone import convert_op, draws_random
 from ..layer import Layer
 from ..nests import leaves
 from ..registry import register_layer
@@ -38,20 +39,15 @@ def _attribute(layer: Layer, name: str, given: dict[str, Any]) -> Any:
 @register_layer("TensorFlowOpLayer", "node_def", constants=None)
 def _node(layer: Layer, inputs: Any) -> Any:
     node, operands = layer.config["node_def"], leaves(inputs)
-    if (entry := registered_ops().get(node["op"])) is None:
-        layer.refuse(f"{node['op']}: {why_unsupported(node['op'])}")
-    if entry.handler.__module__.endswith(".random"):
+    if draws_random(node["op"]):
         layer.refuse(f"{node['op']} draws random numbers, so its results cannot be verified")
     given = {name: x for name, x in node.get("attr", {}).items() if not name.startswith("_")}
     attrs = {name: _attribute(layer, name, x) for name, x in given.items()}
-    for name, value in attrs.items():
-        if not entry.accepts(name, value):
-            layer.refuse(f"{node['op']}: the attribute {name} = {value!r} is not supported")
     for place, constant in sorted(
         (int(k), x) for k, x in (layer.config["constants"] or {}).items()
     ):
         operands.insert(place, tensor(layer.b, constant))
-    result = tf_op(layer.b, node["op"], *operands, **attrs)
+    result = convert_op(layer.b, node["op"], *operands, **attrs)
     results = leaves(list(result.values()) if isinstance(result, dict) else result)
     if not isinstance(results[0], Value):
         layer.refuse(f"{node['op']} gives no real tensor")

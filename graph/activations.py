@@ -1,3 +1,0 @@
-"""Moved to `graph.nn.activations`."""
-
-from .nn.activations import *  # noqa: F403
