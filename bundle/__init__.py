@@ -1,1 +1,1 @@
-"""The stored format of a bundle: its manifest, its program and its variable store."""
+"""The stored format of a bundle: its manifest and its program."""

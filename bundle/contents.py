@@ -19,6 +19,7 @@ from ..formats.array_files import (
     format_by_suffix,
     open_tensors,
 )
+from ..formats.bundles import is_bundle
 from ..formats.checkpoint.object_graph import OBJECT_GRAPH_KEY, checkpoint_keys
 from ..formats.checkpoint.reader import CheckpointReader
 from ..formats.dtypes import Array, type_numbered, type_of
@@ -31,7 +32,6 @@ from ..graph import dtypes
 from ..graph.ir import Cell, Graph, Value
 from ..graph.model import Variable
 from ..protos.tensor_pb2 import TensorProto
-from .manifest import is_bundle
 from .planning import ProgramWriter
 from .program import FunctionPlan
 from .reader import Bundle

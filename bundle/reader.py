@@ -10,14 +10,15 @@ from typing import TYPE_CHECKING, Any
 
 from ..base.errors import ConfigError, ModelError
 from ..base.files import read_json
+from ..formats.bundles import version_folder
+from ..formats.variables.mapped import MappedVariables
 from ..graph.dtypes import Array
 from ..graph.ir import Cell, Graph, Node, Value
 from ..graph.rewrite import rewrite
 from .artifacts import Artifact
-from .manifest import STORE, Manifest, check_files, version_folder, version_of
+from .manifest import STORE, Manifest, check_files, version_of
 from .origins import Origins
 from .program import FunctionPlan, read_cell, read_functions
-from .variables.mapped import MappedVariables
 
 if TYPE_CHECKING:
     from ..protos.dragnn_pb2 import MasterSpec

@@ -8,10 +8,10 @@ from pathlib import Path
 from ..base.digests import remembered_digest
 from ..base.files import read_json, write_json
 from ..formats.dtypes import flat_chunks
+from ..formats.variables.store import DATA_FILE, SPEC_FILE, ArrayVariableStoreWriter
 from .manifest import MANIFEST, program_digest
 from .program import FunctionPlan
 from .reader import Bundle
-from .variables.store import DATA_FILE, SPEC_FILE, ArrayVariableStoreWriter
 
 _PROGRAM = "cells/program.json"
 _REASON = "myelin.slim left out the weights that it reads"

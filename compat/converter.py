@@ -7,10 +7,10 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from ..base.errors import ModelError
-from ..bundle.variables.store import ArrayVariableStoreWriter
 from ..formats.checkpoint.reader import CheckpointReader, tensor_types
 from ..formats.recognise import saved_model_file
 from ..formats.saved_model.reader import read_saved_model
+from ..formats.variables.store import ArrayVariableStoreWriter
 from ..frontends.dragnn.loading import load_step_cells
 from ..graph.dtypes import Array
 from ..graph.model import Function, ImportedModel

@@ -9,8 +9,8 @@ from collections.abc import Mapping
 from dataclasses import replace
 
 from ..base.errors import ModelError
-from ..bundle.variables.store import Format
 from ..formats.dtypes import TensorTypes
+from ..formats.variables.store import Format
 from ..protos.dragnn_pb2 import ComponentSpec, LinkedFeatureChannel, MasterSpec
 from ..specs.attributes import Attributes
 from ..specs.components import place_of

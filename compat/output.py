@@ -10,7 +10,7 @@ from urllib.parse import quote
 
 from ..base.atomic import writing_folder
 from ..base.errors import ConfigError, FormatError, listed
-from ..bundle.variables.store import DATA_FILE, SPEC_FILE
+from ..formats.variables.store import DATA_FILE, SPEC_FILE
 from ..specs.text import read_master_spec
 
 MASTER_SPEC = "MasterSpec"

@@ -10,7 +10,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from ..bundle.variables.store import Format
+from ..formats.variables.store import Format
 from ..graph.dtypes import Array, to_numpy
 
 # Computes a value, given a function that reads a tensor of the checkpoint by its key.

@@ -4,23 +4,21 @@ from __future__ import annotations
 
 from typing import TYPE_CHECKING
 
-from ..base.errors import FormatError
 from ..base.lazy import lazy_names
 
 if TYPE_CHECKING:
-    from ..bundle.variables.store import ArrayVariableStore
     from .checkpoint.reader import CheckpointReader
     from .checkpoint.writer import CheckpointWriter
     from .response import TensorResponse
     from .saved_model.fingerprint import Fingerprint, compute_fingerprint, read_fingerprint
     from .tensors import encode_tensor, parse_tensor
+    from .variables.store import ArrayVariableStore
 
 __all__ = [
     "ArrayVariableStore",
     "CheckpointReader",
     "CheckpointWriter",
     "Fingerprint",
-    "FormatError",
     "TensorResponse",
     "compute_fingerprint",
     "encode_tensor",
@@ -29,9 +27,8 @@ __all__ = [
 ]
 
 # Each name is imported on first use, so that serving a bundle loads no protobuf.
-# ArrayVariableStore is public here, though it belongs to `bundle`.
 _HOMES = {
-    "ArrayVariableStore": "..bundle.variables.store",
+    "ArrayVariableStore": ".variables.store",
     "CheckpointReader": ".checkpoint.reader",
     "CheckpointWriter": ".checkpoint.writer",
     "Fingerprint": ".saved_model.fingerprint",

@@ -7,8 +7,8 @@ from pathlib import Path
 from typing import Any
 
 from ..base.files import read_json, write_json
-from ..bundle.variables.mapped import MappedVariables
-from ..bundle.variables.store import DATA_FILE, ArrayVariableStoreWriter
+from ..formats.variables.mapped import MappedVariables
+from ..formats.variables.store import DATA_FILE, ArrayVariableStoreWriter
 from ..graph.dtypes import Array
 from ..graph.model import Variable
 from .interface import Source

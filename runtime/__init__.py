@@ -4,14 +4,6 @@ from __future__ import annotations
 
 from typing import TYPE_CHECKING
 
-from ..base.errors import (
-    CellmillError,
-    ConfigError,
-    FormatError,
-    InputError,
-    ModelError,
-    VerificationError,
-)
 from ..base.lazy import lazy_names
 
 if TYPE_CHECKING:
@@ -19,18 +11,7 @@ if TYPE_CHECKING:
     from .jax_function import as_jax
     from .model import Model, load
 
-__all__ = [
-    "CellmillError",
-    "ConfigError",
-    "FormatError",
-    "InputError",
-    "Model",
-    "ModelError",
-    "Token",
-    "VerificationError",
-    "as_jax",
-    "load",
-]
+__all__ = ["Model", "Token", "as_jax", "load"]
 
 
 # The pipeline reaches remote storage through this package, and should not pay for NumPy.

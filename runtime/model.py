@@ -9,8 +9,9 @@ from typing import TYPE_CHECKING, Any
 
 from ..base.errors import ConfigError, FormatError, InputError
 from ..base.locks import fork_safe_lock
-from ..bundle.manifest import CURRENT, Manifest, version_folder, version_of
+from ..bundle.manifest import Manifest, version_of
 from ..bundle.reader import Bundle
+from ..formats.bundles import entrance, version_folder
 from ..graph.dtypes import Array
 from .callers import AssignedVariables, Caller
 from .executables import open_runners
@@ -162,15 +163,12 @@ class Model:
 
 def _unpickle(location: str, version: int | None, checksum: str, options: Any) -> Model:
     """The version that was pickled, though the output may have a newer current one by now."""
-    start = f"{location.rstrip('/')}/versions/{version}"
-    if "://" in location:
-        from .remote import RemotePath
+    from .places import place_of
 
-        is_output = (RemotePath(location) / CURRENT).is_file()
-    else:
-        is_output = Path(location, CURRENT).is_file()
+    found: Any = entrance(place_of(location))
+    start = f"{location.rstrip('/')}/versions/{version}" if found and found.current else None
     backend, compile, threads = options
-    model = Model(location, backend, compile, threads, start if is_output else None)
+    model = Model(location, backend, compile, threads, start)
     if live_version(model).bundle.manifest.to_json()["checksum"] != checksum:
         raise FormatError(f"{location}: no longer holds the model that was pickled")
     return model

@@ -1,1 +1,0 @@
-"""The ArrayVariableStore, which holds a bundle's weights."""

@@ -5,9 +5,9 @@ import pytest
 from flat_models import bundle_of, dense_formula, dense_model, dense_weights
 from shared_data import TAGGER
 
-from cellmill.base.errors import GateError
+from cellmill.base.errors import ConfigError, GateError, ModelError
 from cellmill.pipeline import convert
-from cellmill.runtime import ConfigError, ModelError, load
+from cellmill.runtime import load
 
 WEIGHTS = {name: x / 20 for name, x in dense_weights(inputs=256, outputs=256).items()}
 X = np.random.default_rng(0).normal(size=(3, 256)).astype(np.float32)

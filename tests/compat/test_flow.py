@@ -6,8 +6,8 @@ from dataclasses import replace
 import numpy as np
 import pytest
 
+from cellmill.base.errors import FormatError
 from cellmill.compat.flow.file import Flow, FlowOperation, FlowVariable, read_flow, write_flow
-from cellmill.formats import FormatError
 
 FLOW = Flow(
     [

@@ -7,10 +7,10 @@ from checkpoint_files import read_configs, write_entries
 from shared_data import ZOO, needs_shared
 from tensor_samples import GOLDEN, digest, enum_name, expected_of, samples
 
+from cellmill.base.errors import FormatError
 from cellmill.formats import (
     CheckpointReader,
     CheckpointWriter,
-    FormatError,
     TensorResponse,
     compute_fingerprint,
     parse_tensor,

@@ -4,7 +4,8 @@ from assertions import assert_identical
 from format_targets import ARRAYS
 from google.protobuf.any_pb2 import Any
 
-from cellmill.formats import FormatError, TensorResponse, encode_tensor, parse_tensor
+from cellmill.base.errors import FormatError
+from cellmill.formats import TensorResponse, encode_tensor, parse_tensor
 from cellmill.formats.tensors import dtype_name, shape_from_proto
 from cellmill.protos.serving_pb2 import RecvTensorResponse
 from cellmill.protos.tensor_pb2 import DT_FLOAT_REF, TensorProto, TensorShapeProto

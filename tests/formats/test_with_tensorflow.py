@@ -16,10 +16,10 @@ from shared_data import DENSE
 from tensor_samples import random_tensor
 from tensorflow.core.protobuf.saved_model_pb2 import SavedModel
 
+from cellmill.base.errors import FormatError
 from cellmill.bundle.diff import compare
 from cellmill.formats import (
     CheckpointReader,
-    FormatError,
     compute_fingerprint,
     encode_tensor,
     parse_tensor,

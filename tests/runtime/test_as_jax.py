@@ -11,9 +11,10 @@ from jax_compare import specs, write
 from shared_data import ZOO, needs_shared, read_case
 
 from cellmill.backends.xla.tracing import check_messages
+from cellmill.base.errors import ConfigError, InputError, ModelError
 from cellmill.graph.builder import Builder
 from cellmill.graph.nn import activations
-from cellmill.runtime import ConfigError, InputError, ModelError, as_jax
+from cellmill.runtime import as_jax
 from cellmill.runtime.jax_function.tracing import trace_cell
 
 # One of each kind of model in the zoo.

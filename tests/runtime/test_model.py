@@ -16,8 +16,9 @@ from flat_models import (
     dense_weights,
 )
 
-from cellmill.bundle.manifest import sealed
-from cellmill.runtime import ConfigError, FormatError, InputError, ModelError, load
+from cellmill.base.errors import ConfigError, FormatError, InputError, ModelError
+from cellmill.formats.bundles import sealed
+from cellmill.runtime import load
 from cellmill.runtime.signature import as_array
 
 WEIGHTS = dense_weights()
@@ -235,7 +236,7 @@ def test_a_damaged_store_is_refused_by_its_sha256_if_it_has_no_blake3(copy):
 def test_a_newer_format_is_refused_naming_both_versions(copy):
     manifest = json.loads((copy / "manifest.json").read_text())
     (copy / "manifest.json").write_text(json.dumps({**manifest, "format_version": 7}))
-    with pytest.raises(FormatError, match=r"format version 7, .* up to version 1"):
+    with pytest.raises(FormatError, match=r"format version 7, .* up to version 2"):
         load(copy)
 
 

@@ -18,7 +18,8 @@ from flat_models import (
     dense_weights,
 )
 
-from cellmill.runtime import FormatError, InputError, load
+from cellmill.base.errors import FormatError, InputError
+from cellmill.runtime import load
 from cellmill.runtime.model import live_version
 
 X = {"x": np.ones((2, 6), np.float32)}

@@ -4,7 +4,8 @@ import numpy as np
 import pytest
 from flat_models import FlatModel, bundle_of
 
-from cellmill.runtime import InputError, load
+from cellmill.base.errors import InputError
+from cellmill.runtime import load
 
 SCALE = np.float32([[2, 3]])
 

@@ -18,7 +18,6 @@ from checkpoint_files import read_configs, replace_file, snappy_table, tf_record
 from shared_data import DENSE, ROOT
 
 from cellmill.base.errors import FormatError, ModelError
-from cellmill.bundle.variables import store as variable_store
 from cellmill.compat.flow import file as flow
 from cellmill.formats import (
     ArrayVariableStore,
@@ -38,6 +37,7 @@ from cellmill.formats.messages import parse_binary
 from cellmill.formats.saved_model.reader import read_saved_model
 from cellmill.formats.saved_model.signatures import describe_signatures
 from cellmill.formats.saved_model.structure import read_program
+from cellmill.formats.variables import store as variable_store
 from cellmill.protos.serving_pb2 import RecvTensorResponse
 from cellmill.protos.tensor_pb2 import TensorProto
 from cellmill.specs import fml

@@ -5,7 +5,7 @@ from __future__ import annotations
 from ....graph import sizes
 from ....graph.builder import axis_of
 from ....graph.dtypes import zero
-from ....graph.ir import Value
+from ....graph.ir import Constraint, Value
 from ....graph.nn import indexing, shapes
 from ....graph.nn.indexing import Range, Subscript
 from ....graph.sizes import Dim
@@ -71,7 +71,8 @@ def _slice(op: Op) -> Result:
         elif count == -1:
             start = b.bind_size(start) if isinstance(start, Value) else start
             count = length - start
-        elif not sizes.is_nonnegative(count):  # it may come to -1 in some calls
+        elif count not in x.shape and not b.is_implied(Constraint(count, ">=", 0, "")):
+            # It may come to -1 in some calls, which a variant then takes.
             b.guess(count, ">=", 0, "slicing")
             if b.choices.general:
                 b.require(count, ">=", -1, "slicing")

@@ -18,7 +18,8 @@ from conversions import KERNEL
 from format_targets import ARRAYS, DATA
 from shared_data import DENSE
 
-from cellmill.formats import CheckpointReader, CheckpointWriter, FormatError
+from cellmill.base.errors import FormatError
+from cellmill.formats import CheckpointReader, CheckpointWriter
 from cellmill.formats.checkpoint.slices import check_tiling, slice_key
 from cellmill.formats.checkpoint.table import TableReader
 from cellmill.formats.wire import crc32c, masked, varint

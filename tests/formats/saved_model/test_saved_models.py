@@ -11,10 +11,10 @@ from farmhash import Fingerprint64
 from format_targets import DATA
 from shared_data import DENSE
 
+from cellmill.base.errors import FormatError
 from cellmill.formats import (
     CheckpointReader,
     Fingerprint,
-    FormatError,
     archive,
     compute_fingerprint,
     read_fingerprint,

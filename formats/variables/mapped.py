@@ -10,9 +10,9 @@ from typing import Any
 import numpy as np
 
 from ...base.errors import FormatError
-from ...formats.dtypes import STRING, Array, checked_shape, type_named
-from ...formats.files import located, map_file
-from ...formats.strings import decode_strings
+from ..dtypes import STRING, Array, checked_shape, type_named
+from ..files import located, map_file
+from ..strings import decode_strings
 
 
 class MappedVariables(Mapping[str, Array]):

@@ -8,9 +8,11 @@ from commands import modules_after
 from format_targets import ARRAYS
 from shared_data import DRAGNN_GOLDEN, needs_shared
 
-from cellmill.bundle.manifest import sealed
-from cellmill.bundle.variables.mapped import MappedVariables
-from cellmill.bundle.variables.store import (
+from cellmill.base.errors import FormatError
+from cellmill.formats import ArrayVariableStore
+from cellmill.formats.bundles import sealed
+from cellmill.formats.variables.mapped import MappedVariables
+from cellmill.formats.variables.store import (
     COLUMN_BLOCKED_ROW_MAJOR_MATRIX,
     DATA_FILE,
     FLAT,
@@ -20,7 +22,6 @@ from cellmill.bundle.variables.store import (
     _describe,
     type_named,
 )
-from cellmill.formats import ArrayVariableStore, FormatError
 
 FOO = np.arange(12, dtype=np.float32).reshape(4, 3) / 2
 BAZ = np.float64([[1, 2, 2, 2], [3, 4, 4, 4], [5, 6, 6, 6], [7, 8, 8, 8]]).reshape(2, 2, 4)
@@ -122,7 +123,7 @@ def test_what_upstream_rejects(upstream, old, new, problem):
 
 @pytest.mark.parametrize(
     ("module", "unwanted"),
-    [("bundle.variables.mapped", "google.protobuf"), ("formats.checkpoint", "numpy")],
+    [("formats.variables.mapped", "google.protobuf"), ("formats.checkpoint", "numpy")],
 )
 def test_light_modules_stay_light(module, unwanted):
     assert unwanted not in modules_after(f"import cellmill.{module}")

@@ -1,0 +1,1 @@
+"""DRAGNN's ArrayVariableStore, the format in which a bundle holds its weights."""
