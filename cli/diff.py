@@ -61,7 +61,7 @@ def _lines(report: Mapping[str, Any]) -> Iterator[str]:
 
 def _contents(path: Path, tags: Sequence[str] | None) -> Contents:
     from ..bundle.contents import file_contents
-    from ..bundle.location import is_bundle
+    from ..formats.bundles import is_bundle
     from ..frontends.options import SourceOptions
     from ..frontends.table import front_end_of
 

@@ -12,8 +12,8 @@ import click
 
 from ..backends.table import REFERENCE
 from ..base.errors import ConfigError, GateError, ModelError, VerificationError, printable
-from ..bundle.location import is_bundle
 from ..bundle.verified import verified_in, verified_text
+from ..formats.bundles import is_bundle
 from ..formats.saved_model.signatures import tensor_text
 from .options import tags_option
 from .sources import local_source

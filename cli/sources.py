@@ -9,7 +9,7 @@ from contextlib import contextmanager
 from pathlib import Path
 
 from ..base.urls import is_url
-from ..bundle.location import is_bundle
+from ..formats.bundles import is_bundle
 from ..runtime.remote import RemotePath, fetch, holds_bundle
 
 _log = logging.getLogger("cellmill")

@@ -19,7 +19,7 @@ from pathlib import Path
 
 from ...base.errors import CellmillError, ConfigError, ModelError, SourceNotReadyError
 from ...base.files import json_digest
-from ...bundle.location import CURRENT
+from ...formats.bundles import CURRENT
 from ...runtime.remote import cache_root
 
 _COMMAND = [sys.executable, "-P", "-m", f"{__name__.partition('.serving.')[0]}.cli.main"]

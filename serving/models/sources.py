@@ -11,8 +11,8 @@ from pathlib import Path
 from typing import Any, NamedTuple, TypeAlias
 
 from ...base.errors import ConfigError
-from ...bundle.location import CURRENT, entrance
 from ...bundle.manifest import MANIFEST, PROVENANCE, version_of
+from ...formats.bundles import CURRENT, entrance
 from ...formats.recognise import SAVED_MODEL_NAMES
 from ...runtime.remote import RemotePath
 
