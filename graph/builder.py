@@ -390,7 +390,7 @@ class Builder(Broadcaster):
         body: Callable[[Value, Results, Results], Step],
         *,
         reverse: bool = False,
-        trips: Value | None = None,
+        iterations: Value | None = None,
     ) -> tuple[Results, Results]:
         """`body(index, carries, rows of xs)` gives the next carries and a row of each result."""
         count = len(carries)
@@ -405,13 +405,13 @@ class Builder(Broadcaster):
         graph = self.subgraph([("int64", ()), *types_of(carries), *row_types], step)
         results = self.emit_many(
             "scan",
-            [*([] if trips is None else [self.cast(trips, "int64")]), *carries, *xs],
+            [*([] if iterations is None else [self.cast(iterations, "int64")]), *carries, *xs],
             [*types_of(carries), *((y.dtype, (length, *y.shape)) for y in graph.outputs[count:])],
             body=graph,
             length=length,
             carries=count,
             reverse=reverse,
-            bounded=trips is not None,
+            bounded=iterations is not None,
         )
         return results[:count], results[count:]
 

@@ -81,15 +81,15 @@ ATTRIBUTES: dict[str, tuple[str, ...]] = {
     "pool": ("kind", "window", "strides", "low"),
     # fft(real, imaginary) along the last axis, of any static length. The inverse divides by it.
     "fft": ("inverse",),
-    # scan([trips], *carries, *xs) -> (*carries, *ys), with `carries` their number.
+    # scan([iterations], *carries, *xs) -> (*carries, *ys), with `carries` their number.
     # body(int64 index, *carries, *rows of xs) -> (*carries, *rows of ys). The index counts up to
-    # `length`, or down from it if `reverse`. If `bounded`, the int64 scalar `trips` ends the loop
-    # early, and the other rows of ys are zero.
+    # `length`, or down from it if `reverse`. If `bounded`, the int64 scalar `iterations` ends the
+    # loop early, and the other rows of ys are zero.
     "scan": ("body", "length", "carries", "reverse", "bounded"),
     # while(*carries): test(*carries) -> bool scalar; body(*carries) -> carries.
     # cond(bool scalar): one of two graphs without inputs.
     # `binds` names symbols that take their values from the actual results (and a loop's carries,
-    # on each trip). A node that binds any runs on the host.
+    # on each iteration). A node that binds any runs on the host.
     "while": ("test", "body", "binds"),
     "cond": ("then", "otherwise", "binds"),
     # check(bool tensor): unless all are true, the call fails with InputError(message).
@@ -100,8 +100,8 @@ ATTRIBUTES: dict[str, tuple[str, ...]] = {
 
 # What only a compiler's passes may write. No stored cell holds these.
 OPTIMISED: dict[str, tuple[str, ...]] = {
-    # A scan that does some of its work for `chunk` trips at once. prelude(*chunk rows of each of
-    # the xs) gives as many rows of further values, and the body takes a row of each after the xs'.
+    # A scan that does some of its work for `chunk` iterations at once. prelude(*chunk rows of each
+    # of xs) gives as many rows of further values, and the body takes a row of each after the xs'.
     "chunked_scan": (*ATTRIBUTES["scan"], "chunk", "prelude"),
     # The first places of an argsort, as many as the output has.
     "argsort_first": ATTRIBUTES["argsort"],

@@ -86,7 +86,7 @@ class Interpreter:
         if not (names := node.attrs["binds"]):
             return
         for name in names:
-            # What an earlier trip of a loop bound after this node is out of date now.
+            # What an earlier iteration of a loop bound after this node is out of date now.
             if name in sizes:
                 for stale in list(sizes)[list(sizes).index(name) :]:
                     del sizes[stale]

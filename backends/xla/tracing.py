@@ -130,25 +130,25 @@ class GraphTracer:
             (going,), status = self.graph(node.attrs["test"], carries, status)
             return _unless_failed(going, status), carries, status
 
-        def trip(state: tuple[jax.Array, Arrays, Status]) -> tuple[jax.Array, Arrays, Status]:
+        def iterate(state: tuple[jax.Array, Arrays, Status]) -> tuple[jax.Array, Arrays, Status]:
             return tested(*self.graph(node.attrs["body"], *state[1:]))
 
-        return lax.while_loop(lambda state: state[0], trip, tested(operands, status))[1:]
+        return lax.while_loop(lambda state: state[0], iterate, tested(operands, status))[1:]
 
     def _trace_scan(self, node: Node, operands: Arrays, status: Status) -> tuple[Arrays, Status]:
         count = node.attrs["carries"]
-        trips = total = self._dims.scalar(node.attrs["length"])
+        iterations = total = self._dims.scalar(node.attrs["length"])
         if node.attrs["bounded"]:
-            trips, operands = lax.min(total, operands[0]), operands[1:]
+            iterations, operands = lax.min(total, operands[0]), operands[1:]
         carries, xs = operands[:count], operands[count:]
         ys = [kernels.zeros(self._dims.shape(y.shape), y.dtype) for y in node.outputs[count:]]
         if any(rows.shape[0] == 0 for rows in (*xs, *ys)):
             return [*carries, *ys], status
 
         def going(state: tuple[jax.Array, Arrays, Arrays, Status]) -> jax.Array:
-            return _unless_failed(lax.lt(state[0], trips), state[-1])
+            return _unless_failed(lax.lt(state[0], iterations), state[-1])
 
-        def trip(state: tuple[jax.Array, Arrays, Arrays, Status]) -> Any:
+        def iterate(state: tuple[jax.Array, Arrays, Arrays, Status]) -> Any:
             done, carries, ys, status = state
             following = lax.add(done, np.int64(1))
             step = lax.sub(total, following) if node.attrs["reverse"] else done
@@ -158,7 +158,7 @@ class GraphTracer:
             return following, results[:count], ys, status
 
         first = (kernels.zeros((), "int64"), carries, ys, status)
-        _, carries, ys, status = lax.while_loop(going, trip, first)
+        _, carries, ys, status = lax.while_loop(going, iterate, first)
         return [*carries, *ys], status
 
 

@@ -14,6 +14,7 @@ from google.protobuf import descriptor_pool, message_factory
 from google.protobuf.descriptor_pb2 import DescriptorProto, FileDescriptorProto
 from google.protobuf.message import Message
 
+from ...base.graphs import reachable
 from ..messages import parse_binary
 
 _POOL = descriptor_pool.DescriptorPool()
@@ -71,11 +72,5 @@ def _fields_leading_to_maps(schema: Any) -> list[tuple[str, Any, bool]]:
 
 
 def _reaches_map(schema: Any) -> bool:
-    seen, pending = set(), [schema]
-    while pending:
-        current = pending.pop()
-        if current.GetOptions().map_entry:
-            return True
-        seen.add(current)
-        pending += {field.message_type for field in current.fields} - seen - {None}
-    return False
+    inner = reachable([schema], lambda each: filter(None, (f.message_type for f in each.fields)))
+    return any(each.GetOptions().map_entry for each in inner)

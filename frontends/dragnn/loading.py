@@ -151,9 +151,9 @@ def _settle_direction(spec: ComponentSpec, weights: WeightFinder, faults: Faults
     if system.parameters.get("left_to_right", "").lower() != "false":
         return
     if weights.graph is None:
-        faults.warn(
-            "it runs from right to left, as left_to_right says. The package of 2017 ignores that "
-            "parameter in char-shift-only: remove it if the model was trained with that package"
+        faults.add(
+            "the source has no graph to tell whether training read left_to_right: the package of "
+            "2017 ignores it. Remove it if that trained the model, or else spell it left-to-right"
         )
     elif 0 < weights.graph.versions.producer <= _PRODUCER_OF_2017:
         faults.warn("it runs from left to right: the package that trained it ignores left_to_right")

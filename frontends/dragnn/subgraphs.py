@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Collection, Mapping
 
 from ...base.errors import ModelError
+from ...base.graphs import reachable
 from ...formats.messages import parse_binary
 from ...formats.saved_model.reader import node_name
 from ...formats.tensors import dtype_name, shape_from_proto, tensor_from_proto
@@ -75,20 +76,17 @@ def _outside_its_loop(
 ) -> GraphDef:
     """The cell's nodes alone. They lie in the loop over steps, which variables enter."""
     graph, fed = GraphDef(), set(map(node_name, feeds))
-    pending, seen = list(map(node_name, [*fetches, *feeds])), set()
-    while pending:
-        name = pending.pop()
-        if name in seen or name not in weights.nodes:
-            continue  # the importer reports a node that is missing
-        seen.add(name)
-        source = weights.nodes[name]
-        inputs = [] if name in fed else [each for each in source.input if not each.startswith("^")]
-        node = graph.node.add(name=name, op=source.op, input=inputs)
-        if source.op == "Enter":
-            node.op = "Identity"
-        for key in ["T"] if source.op == "Enter" else source.attr:
-            node.attr[key].CopyFrom(source.attr[key])
-        pending += map(node_name, inputs)
+
+    def inputs(name: str) -> list[str]:
+        given = weights.nodes[name].input if name in weights.nodes and name not in fed else ()
+        return [each for each in given if not each.startswith("^")]
+
+    for name in reachable(map(node_name, [*fetches, *feeds]), lambda n: map(node_name, inputs(n))):
+        if source := weights.nodes.get(name):  # the importer reports a node that is missing
+            is_entry = source.op == "Enter"
+            attr = {"T": source.attr["T"]} if is_entry else source.attr
+            op = "Identity" if is_entry else source.op
+            graph.node.add(name=name, op=op, input=inputs(name), attr=attr)
     return graph
 
 

@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass, replace
 from typing import TypeAlias
 
 from ...graph.dtypes import Array
@@ -98,3 +99,33 @@ class Missing:
 
 
 Item: TypeAlias = Value | Complex | TensorList | Table | Saved | Handle | Alias | Missing
+
+
+def leaves(items: Iterable[Item]) -> list[Value]:
+    """The plain values inside items, which are all that cells and loops can carry."""
+    found: list[Value] = []
+    for item in items:
+        if isinstance(item, Value):
+            found.append(item)
+        elif isinstance(item, Complex):
+            found += [item.real, item.imag]
+        elif isinstance(item, TensorList) and item.rows is not None:
+            found.append(item.rows)
+    return found
+
+
+def _refilled(item: Item, values: Iterator[Value]) -> Item:
+    if isinstance(item, Value):
+        return next(values)
+    if isinstance(item, Complex):
+        return Complex(next(values), next(values))
+    if isinstance(item, TensorList) and item.rows is not None:
+        rows = next(values)
+        return replace(item, rows=rows, length=rows.shape[0])
+    return item
+
+
+def with_leaves(items: Sequence[Item], values: Iterable[Value]) -> list[Item]:
+    """Copies of the items, with these values in place of their `leaves`."""
+    remaining = iter(values)
+    return [_refilled(item, remaining) for item in items]

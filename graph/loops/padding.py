@@ -18,7 +18,7 @@ from ..kernels import identity
 from ..sizes import Atom, Dim, Shape
 
 # The symbol for the number of iterations so far.
-ITERATION = TRIP = "iteration"
+ITERATION = "iteration"
 # In the real part of their results, these read only the real parts of their operands.
 _NEEDS_NO_MASK = primitives.ELEMENTWISE | {"broadcast", "transpose", "iota", "cumulate"}
 

@@ -22,7 +22,7 @@ from ...graph.ir import Cell, Node, Value
 
 _MAY_OVERFLOW = frozenset({"exp", "expm1", "log", "log1p", "sqrt", "div", "pow"})
 # A loop that may end early is run for its whole length, unless that is only a token limit.
-_MAX_IDLE_TRIPS = 1 << 16
+_MAX_IDLE_ITERATIONS = 1 << 16
 
 
 def _flat_where_not_finite(function: Callable[..., jax.Array]) -> Callable[..., jax.Array]:
@@ -78,11 +78,11 @@ class _Differentiable(GraphTracer):
     def _trace_scan(self, node: Node, operands: Arrays, status: Status) -> tuple[Arrays, Status]:
         length, count = sizes.evaluate(node.attrs["length"], self._sizes), node.attrs["carries"]
         is_bounded, reverse = node.attrs["bounded"], node.attrs["reverse"]
-        if length <= 0 or (is_bounded and length > _MAX_IDLE_TRIPS):
+        if length <= 0 or (is_bounded and length > _MAX_IDLE_ITERATIONS):
             return super()._trace_scan(node, operands, status)
         given = operands[is_bounded:]
 
-        def trip(state: Any, rows: Any) -> Any:
+        def iterate(state: Any, rows: Any) -> Any:
             (carries, status), (index, xs) = state, rows
 
             def work() -> Any:
@@ -98,7 +98,7 @@ class _Differentiable(GraphTracer):
             return lax.cond((length - 1 - index if reverse else index) < operands[0], work, idle)
 
         rows = jnp.arange(length), given[count:]
-        (carries, status), ys = lax.scan(trip, (given[:count], status), rows, reverse=reverse)
+        (carries, status), ys = lax.scan(iterate, (given[:count], status), rows, reverse=reverse)
         return [*carries, *ys], status
 
 

@@ -21,7 +21,9 @@ def while_positive(b, x):
 
 def counted(b, x):
     trips = b.cast(x, "int64")
-    return b.scan(1 << 60, [x], [], lambda _, now, __: ([b.mul(now[0], 0.0)], []), trips=trips)[0]
+    return b.scan(
+        1 << 60, [x], [], lambda _, now, __: ([b.mul(now[0], 0.0)], []), iterations=trips
+    )[0]
 
 
 @pytest.mark.parametrize("load", [compiled, interpreted])

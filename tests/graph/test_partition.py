@@ -1,5 +1,6 @@
 import numpy as np
 import pytest
+from threadpoolctl import threadpool_info, threadpool_limits
 
 from cellmill.backends.reference.interpreter import Interpreter
 from cellmill.base.errors import CellmillError, ModelError
@@ -101,3 +102,16 @@ def test_an_illegal_node_is_named():
         validate(Graph((x,), (Node("tanh", (x,), (y,)),), (y,)))
     with pytest.raises(CellmillError, match="not in scope"):
         validate(Graph((), (Node("reshape", (x,), (y,)),), (y,)))
+
+
+def test_products_on_the_host_obey_the_limit_on_threads():
+    def threads():
+        return {each["num_threads"] for each in threadpool_info() if each["user_api"] == "blas"}
+
+    b, seen = Builder(), set()
+    x = b.input("float32", [2, 2])
+    cell = b.finish([b.matmul(x, x)])
+    with threadpool_limits(2):
+        interpreter = Interpreter(cell, {}.get, lambda *_: seen.update(threads()), threads=1)
+        interpreter.run([np.eye(2, dtype="float32")], {})
+        assert (seen, threads()) == ({1}, {2})

@@ -95,7 +95,9 @@ def test_slopes_at_corners_and_beside_overflows():
 def test_a_loop_that_ends_early_is_differentiated_as_far_as_it_ran():
     def cubed(b, x):
         trips = b.constant(2, "int64")
-        return b.scan(5, [x], [], lambda _, now, __: ([b.mul(now[0], x)], []), trips=trips)[0][0]
+        return b.scan(5, [x], [], lambda _, now, __: ([b.mul(now[0], x)], []), iterations=trips)[0][
+            0
+        ]
 
     assert slope(cubed, [2]).tolist() == [12]
 

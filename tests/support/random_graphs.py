@@ -398,7 +398,7 @@ class RandomCell:
 
         trips = self.indices([]) if self.chance(0.3) else None
         results = self.builder.scan(
-            x.shape[0], carries, [x], body, reverse=self.chance(0.3), trips=trips
+            x.shape[0], carries, [x], body, reverse=self.chance(0.3), iterations=trips
         )
         return [*results[0], *results[1]]
 

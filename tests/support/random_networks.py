@@ -101,6 +101,6 @@ class RandomNetwork(RandomCell):
         start = build.full([x.shape[1], width], 0, x.dtype)
         trips = self.indices([]) if self.chance(0.2) else None
         (last,), (every,) = build.scan(
-            x.shape[0], [start], [x], body, reverse=self.chance(0.3), trips=trips
+            x.shape[0], [start], [x], body, reverse=self.chance(0.3), iterations=trips
         )
         return [last] if self.chance(0.4) else [build.transpose(every, [1, 0, 2])]

@@ -11,9 +11,8 @@ from ....graph.ir import SIZES_DO_NOT_FIT, Value
 from ....graph.loops import branches
 from ....graph.nn.complex_numbers import Complex
 from .. import lists
-from ..items import Item, Missing, TensorList
+from ..items import Item, Missing, TensorList, leaves, with_leaves
 from ..tracer import Tracer
-from ..values import leaves, with_leaves
 
 
 def truth(b: Builder, x: Value) -> Value:

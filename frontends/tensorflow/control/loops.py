@@ -22,9 +22,8 @@ from ....graph.rewrite import prune
 from ....graph.sizes import Dim, Size
 from ...op_table import Refusal
 from .. import lists
-from ..items import Item, Missing, TensorList
+from ..items import Item, Missing, TensorList, leaves, with_leaves
 from ..tracer import UNUSED, Tracer
-from ..values import leaves, with_leaves
 from .branches import branch, misfit_among
 
 # From the loop's values to whether it goes on, or to the next values.

@@ -54,7 +54,7 @@ def _lstm(op: Op) -> Result:
 
     states = [op.ranked(2, 2), op.ranked(3, 2)]
     return dict(
-        zip(_LSTM_OUTPUTS, b.scan(x.shape[0], states, [x], step, trips=steps)[1], strict=True)
+        zip(_LSTM_OUTPUTS, b.scan(x.shape[0], states, [x], step, iterations=steps)[1], strict=True)
     )
 
 

@@ -7,6 +7,7 @@ from collections import defaultdict
 from collections.abc import Collection, Iterable, Mapping, Sequence
 
 from ....base.errors import ConfigError, ModelError, printable
+from ....base.graphs import reachable
 from ....formats.saved_model.reader import node_name
 from ....formats.saved_model.signatures import flatten_tensors
 from ....protos import tensorflow_pb2 as pb
@@ -113,12 +114,7 @@ def _downstream(nodes: Nodes, names: Iterable[str], fed: Collection[Ref] = ()) -
         for text in node.input:
             if not text.startswith("^") and parse_ref(text) not in fed:
                 readers[node_name(text)].append(node.name)
-    found, pending = set(), list(names)
-    while pending:
-        if (name := pending.pop()) not in found:
-            found.add(name)
-            pending += readers[name]
-    return found
+    return set(reachable(names, readers.__getitem__))
 
 
 def _is_optional_input(nodes: Nodes, node: pb.NodeDef) -> bool:

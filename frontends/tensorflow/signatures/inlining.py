@@ -8,6 +8,7 @@ from __future__ import annotations
 from collections.abc import Iterable
 
 from ....base.errors import ModelError, printable
+from ....base.graphs import reachable
 from ....formats.saved_model.reader import node_name
 from ....protos import tensorflow_pb2 as pb
 from ..library import CALLS, MAX_INLINED_NODES
@@ -28,18 +29,15 @@ class _Inliner:
         self._ops |= {name: function.signature for name, function in self._functions.items()}
 
     def run(self, tensors: Iterable[str]) -> None:
-        pending, seen = sorted(map(node_name, tensors)), set()
-        while pending:
-            name = pending.pop()
-            if name in seen or name not in self._nodes:
-                continue
-            seen.add(name)
-            node = self._nodes[name]
-            function = self._functions.get(node.attr["f"].func.name) if node.op in CALLS else None
-            # Some ops mean something else under jit_compile, so such a call stays a call.
-            if function and not any(_is_jit_compiled(each) for each in (node, function)):
-                self._inline(node, function)
-            pending += map(node_name, node.input)
+        def inputs(name: str) -> Iterable[str]:
+            return map(node_name, self._nodes[name].input) if name in self._nodes else ()
+
+        for name in reachable(sorted(map(node_name, tensors)), inputs):
+            if (node := self._nodes.get(name)) and node.op in CALLS:
+                function = self._functions.get(node.attr["f"].func.name)
+                # Some ops mean something else under jit_compile, so such a call stays a call.
+                if function and not any(_is_jit_compiled(each) for each in (node, function)):
+                    self._inline(node, function)
 
     def _free_name(self, wanted: str) -> str:
         name, count = wanted, 0

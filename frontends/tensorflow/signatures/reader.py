@@ -53,6 +53,8 @@ def read_signature(
         # A signature that was written by hand may say less than its placeholder.
         if node and is_placeholder and (shape is None or not info.HasField("tensor_shape")):
             shape = placeholder_shape(node, producer)
+        elif node and not info.HasField("tensor_shape"):
+            shape, likely_rank = recorded_shape(node, ref.place), 0
         elif node and shape == () and is_ambiguous(node, producer):
             shape, likely_rank = None, 0
         # An inner tensor's shape comes from the ops before it, which are cut off.

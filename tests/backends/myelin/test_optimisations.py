@@ -80,7 +80,7 @@ def test_the_input_part_of_a_joined_product_is_batched_over_trips(reverse, bound
     def project(row, state):
         return b.matmul(b.concat([state, b.unary("neg", row)], 1), weights)
 
-    outputs = recurrence(b, b.x("t", "n", 10), project, reverse=reverse, trips=trips)
+    outputs = recurrence(b, b.x("t", "n", 10), project, reverse=reverse, iterations=trips)
     inward, around = products(b.steps(*outputs))
     assert inward.endswith(", n, 24] over [10]")
     assert around.startswith("product [n, 24] over [24]")
@@ -104,7 +104,7 @@ def test_folded_and_merged_projections_are_batched_too():
 def test_a_sequence_is_written_in_the_order_that_it_is_wanted_in(trips):
     b = Sketch()
     limit = None if trips is None else b.constant(trips, "int64")
-    every = b.transpose(recurrence(b, b.x("t", "n", 24), b.add, trips=limit)[1], [1, 0, 2])
+    every = b.transpose(recurrence(b, b.x("t", "n", 24), b.add, iterations=limit)[1], [1, 0, 2])
     assert not b.steps(every)[-1].startswith("copy")
     b.agrees([every], {"t": 5, "n": 3})
 

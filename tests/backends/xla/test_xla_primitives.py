@@ -185,7 +185,9 @@ def test_scans(tmp_path):
 
     outputs = []
     for reverse, bound in itertools.product([False, True], [None, trips]):
-        outputs += itertools.chain(*b.scan(N, [start], [x], body, reverse=reverse, trips=bound))
+        outputs += itertools.chain(
+            *b.scan(N, [start], [x], body, reverse=reverse, iterations=bound)
+        )
     twins = Twins(b, outputs, tmp_path)
     for n, bound in [(4, -1), (4, 2), (4, 9), (0, 3)]:
         twins.agree([sample("float32", n, 3), np.array(bound, np.int32)], n=n, m=3)

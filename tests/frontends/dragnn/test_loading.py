@@ -160,6 +160,8 @@ def test_the_package_of_2017_ignores_the_direction_of_characters(tmp_path, produ
     types = types_of(random_weights({"c/fixed_embedding_matrix_0": (26, 3)}))
     spec, _ = load_dragnn(write_spec(tmp_path, text), types, graph, [])
     assert spec.component[0].transition_system.parameters["left_to_right"] == forward
+    with pytest.raises(ModelError, match="no graph to tell whether training read left_to_right"):
+        load_dragnn(write_spec(tmp_path, text), types, None, [])
 
 
 def test_ordinary_variants_of_a_spec_read_alike(tmp_path):

@@ -131,3 +131,16 @@ def test_a_signature_that_declares_the_wrong_type_is_left_out(tmp_path):
     assert model.warnings == [f"the signature 'regress' was left out: {problem}"]
     with pytest.raises(ModelError, match=problem):
         Imported(tmp_path, signatures=("regress",))
+
+
+def test_an_inner_tensor_without_a_declared_shape_has_the_one_that_the_graph_records(tmp_path):
+    """As the input of half_plus_three, which follows its parser."""
+    graph = dense_graph(WEIGHTS)
+    inner = graph.math("Identity", "x")
+    noted = graph.meta.graph_def.node[-1].attr["_output_shapes"].list.shape.add()
+    noted.dim.add(size=-1), noted.dim.add(size=6)
+    graph.signature(["x"], {"y": graph.math("Tanh", inner)})
+    info = graph.meta.signature_def["serving_default"].inputs["x"]
+    info.name = f"{inner}:0"
+    info.ClearField("tensor_shape")
+    assert Imported(graph.save(tmp_path)).shapes() == {"x": [None, 6]}
