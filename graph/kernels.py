@@ -174,6 +174,9 @@ def _through_floats(product: Callable[..., Array], depth: int, a: Array, b: Arra
 
 
 def _product(a: Array, b: Array) -> Any:
+    if a.ndim > 2 and b.ndim == 2:  # NumPy would make a product of each matrix, and pack b for each
+        rows = a.reshape(math.prod(a.shape[:-1]), a.shape[-1])
+        return _product(rows, b).reshape(*a.shape[:-1], b.shape[1])
     if (sums := _through_floats(np.matmul, a.shape[-1], a, b)) is not None:
         return sums
     # The threads of a BLAS library keep their own mode, so the result is flushed by this one.

@@ -2,6 +2,7 @@
 
 import importlib
 import os
+import runpy
 from contextlib import suppress
 from typing import Any
 
@@ -52,6 +53,7 @@ def _session(runtime: Any, settings: Any) -> Any:
     options.log_severity_level = 4
     options.graph_optimization_level = runtime.GraphOptimizationLevel.ORT_DISABLE_ALL
     options.add_session_config_entry("session.intra_op.allow_spinning", "0")
+    options.add_session_config_entry("session.disable_prepacking", "1")  # a copy of the weights
     model = settings["path"]
     if settings["nodes"] is not None or not _EDITED.isdisjoint(settings["ops"]):
         key = "session.model_external_initializers_file_folder_path"
@@ -70,7 +72,8 @@ def _evaluator(settings: Any) -> Any:
                 file.seek(place.offset or 0)
                 tensor.raw_data = file.read(place.length)
             tensor.ClearField("data_location")
-    return importlib.import_module("onnx.reference").ReferenceEvaluator(model)
+    fixes = runpy.run_path(os.path.join(os.path.dirname(__file__), "reference_fixes.py"))["FIXES"]
+    return importlib.import_module("onnx.reference").ReferenceEvaluator(model, new_ops=fixes)
 
 
 def _strings(array: Any, change: Any) -> Any:
@@ -83,9 +86,7 @@ def _strings(array: Any, change: Any) -> Any:
 def open_model(settings: Any) -> Any:
     runtime, session = warm_up(), None
     if runtime:
-        errors = runtime.capi.onnxruntime_pybind11_state
-        # It may lack the opset, or an op for these types.
-        with suppress(errors.Fail, errors.NotImplemented, errors.InvalidGraph):
+        with suppress(Exception):  # it may lack the opset, or an op for these types
             title, session = f"ONNX Runtime {runtime.__version__}", _session(runtime, settings)
     if session is None:
         title = f"onnx.reference {importlib.import_module('onnx').__version__}"

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import re
+from importlib.util import find_spec
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -15,6 +16,7 @@ if TYPE_CHECKING:
 
 # A model begins with its IR version, and then its producer or its graph.
 _START = re.compile(rb"\x08[\x03-\x20][\x12\x3a]")
+_ORACLE = "ONNX Runtime" if find_spec("onnxruntime") else "onnx.reference"
 
 
 def _open(path: Path) -> OnnxFile:
@@ -32,7 +34,7 @@ class OnnxSource(FileSource):
     libraries = (*FileSource.libraries, "onnx")
     role = "weights"
     takes = (*TENSOR_KEYS, "inputs", "outputs")
-    oracle = Oracle("ONNX Runtime", Path(__file__).with_name("oracle.py"), ("onnxruntime", "onnx"))
+    oracle = Oracle(_ORACLE, Path(__file__).with_name("oracle.py"), ("onnxruntime", "onnx"))
 
     def __init__(self, options: SourceOptions) -> None:
         super().__init__(options)

@@ -22,6 +22,7 @@ from ...graph.sizes import Dim, Size
 _MAX_ELEMENTS = 16
 _MAX_STEPS = 200
 _MAX_DENOMINATOR = 1 << 12
+_LARGE_SIZE = 1 << 20
 _MOVES = ("reshape", "broadcast", "concat", "slice")
 
 
@@ -71,10 +72,18 @@ _ARITHMETIC: dict[str, Callable[..., _Ratio]] = {
 }
 
 
-def truncated(above: Dim, below: Dim) -> Dim:
-    """A quotient by a positive size, rounded towards zero."""
-    if below == 1:
-        return above
+def truncated(b: Builder, above: Dim, below: Dim) -> Dim:
+    """A quotient by a positive size, rounded towards zero.
+
+    A size that grows with the inputs is guessed not to be negative. The quotient is then written
+    as a convolution's size is, and does not double in length with each division.
+    """
+    if below == 1 or sizes.is_nonnegative(above):
+        return above // below
+    if sizes.evaluate(above, dict.fromkeys(sizes.symbols([above]), _LARGE_SIZE)) > 0:
+        b.guess(above, ">=", 0, "dividing a size")
+        if not b.choices.general:
+            return above // below
     return sizes.maximum(above, 0) // below - sizes.maximum(-above, 0) // below
 
 
@@ -129,7 +138,7 @@ def float_sizes(b: Builder, x: Value, *, whole: bool = False) -> Array | None:
             return None
         for side in (digits, -digits):
             b.require(1 << 24, ">=", side, "arithmetic on sizes in float32")
-    return _each(lambda each: truncated(each.above, each.below), ratios)
+    return _each(lambda each: truncated(b, each.above, each.below), ratios)
 
 
 def to_integer(b: Builder, x: Value, dtype: str) -> Value:

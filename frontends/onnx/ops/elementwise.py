@@ -79,13 +79,10 @@ def _divide(op: OnnxOp) -> Value:
     above, below = b.known_sizes(x), b.known_sizes(y)
     if above is None or below is None or below.size != 1 or None in [*above.flat, *below.flat]:
         return quotient
-    if (
-        sizes.is_static(above.flat)
-        or not sizes.at_most(1, below.item())
-        or b.may_have_wrapped(x, y)
-    ):
+    divisor = below.item()
+    if sizes.is_static(above.flat) or not sizes.at_most(1, divisor) or b.may_have_wrapped(x, y):
         return quotient
-    dims = np.array([truncated(dim, below.item()) for dim in above.flat], object)
+    dims = np.array([truncated(b, dim, divisor) for dim in above.flat], object)
     return b.from_sizes(dims.reshape(quotient.fixed_shape), x.dtype)
 
 
@@ -152,7 +149,12 @@ def _gelu(op: OnnxOp) -> Value:
     return _widened_gelu(op.b, op.value(0), op.attrs["approximate"] == "tanh")
 
 
-_widened_gelu = arithmetic.widened(activations.gelu)
+@arithmetic.widened
+def _widened_gelu(b: Builder, x: Value, approximate: bool) -> Value:
+    """ONNX defines it by erf, which is cheaper than the erfc of other frameworks."""
+    if approximate:
+        return activations.gelu(b, x, approximate=True)
+    return b.mul(b.mul(x, 0.5), b.add(b.unary("erf", b.mul(x, math.sqrt(0.5))), 1))
 
 
 @register("com.microsoft.BiasGelu com.microsoft.FastGelu")

@@ -169,6 +169,8 @@ def _bounds(op: OnnxOp, name: str, index: int) -> Sequence[Dim | Value]:
     if name in op.attrs:
         return tuple(op.attrs[name])
     b, vector = op.b, op.ranked(index, 1)
+    if not sizes.is_static(vector.shape):  # it is itself a slice, at places that the data sets
+        vector = b.coerce(vector, op.value(3).shape if op.has(3) else [1], f"a slice's {name}")
     known = b.known_sizes(vector)
     if known is None:
         op.refuse(f"its {name} must have a fixed length")
