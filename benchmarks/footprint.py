@@ -9,6 +9,7 @@ from cellmill.pipeline import convert
 from .contestants import cellmill_command, remove_output
 from .harness import Bench, figure, mebibytes, print_table, progress
 from .large import STEP, chosen, int8_bundle, large_model
+from .onnx_models import onnx_model
 
 
 def _size(folder: Path) -> int:
@@ -45,3 +46,16 @@ def run(bench: Bench) -> None:
         step = large_model(bench, STEP)
         share = _size(int8_bundle(bench, step)) / _size(step.source / "variables")
         bench.judge("A slim bundle in int8", "0.35 times the weights", figure(share), share <= 0.35)
+
+
+def run_onnx(bench: Bench) -> None:
+    """A default conversion, with every process that it starts: JAX's and ONNX Runtime's too."""
+    source, output = onnx_model(bench, "bert_ner").source, bench.scratch / "output"
+    weights = sum(path.stat().st_size for path in source.parent.glob("model.onnx*"))
+    cost = bench.cost(cellmill_command(source, output), private=True)
+    remove_output(output)
+    share, work = cost.private / weights, "Converting `bert_ner`"
+    row = [mebibytes(weights), figure(cost.cpu), figure(cost.wall), mebibytes(cost.private)]
+    print_table(work, ["Weights, MiB", "CPU seconds", "Seconds", "Private memory, MiB"], [row])
+    bench.judge(work, "under 30 s of CPU", figure(cost.cpu), cost.cpu < 30)
+    bench.judge(work, "private memory under 1.5 times the weights", figure(share), share < 1.5)
