@@ -21,6 +21,7 @@ class WeightFinder:
     def __init__(self, variables: TensorTypes, graph: GraphDef | None) -> None:
         self.types, self.graph = variables, graph
         self.used: dict[str, Variable] = {}
+        self.raw: set[str] = set()  # variables whose averages are known to go unread
         self.nodes: dict[str, NodeDef] = {node.name: node for node in graph.node} if graph else {}
 
     @cached_property
@@ -40,7 +41,7 @@ class WeightFinder:
         for key in (name + AVERAGE, name):
             if key in self.inference:
                 return key
-        return name + AVERAGE if name + AVERAGE in self.types else name
+        return name + AVERAGE if name + AVERAGE in self.types and name not in self.raw else name
 
     def shape(self, name: str) -> tuple[int, ...] | None:
         found = self.types.get(self.key(name))

@@ -9,8 +9,7 @@ from ...formats.saved_model.reader import node_name
 from ...graph.ir import Value
 from ..attributes import Attributes
 from ..network import Network, Unit, register_unit
-
-_EDITIONS = ("2017", "2018")
+from .editions import NO_EDITION, edition_of
 
 
 def _ends(net: Network) -> tuple[Value, Value]:
@@ -31,9 +30,7 @@ class BiaffineDigraph(Unit):
     bulk = True
 
     def __init__(self, attributes: Attributes) -> None:
-        self._edition = attributes.text("edition", "")
-        if self._edition not in ("", *_EDITIONS):
-            raise ModelError(f"the parameter 'edition' must be 2017 or 2018, not {self._edition!r}")
+        self._edition = edition_of(attributes)
 
     def _is_old(self, net: Network) -> bool:
         if self._edition:
@@ -43,10 +40,7 @@ class BiaffineDigraph(Unit):
         if diagonals:
             transposes = (node for node in nodes.values() if node.op == "Transpose" and node.input)
             return not any(node_name(node.input[0]) in diagonals for node in transposes)
-        net.faults.warn(
-            "the source has no graph to tell which of Google's two formulas it was trained with, "
-            'so that of 2018 is used. Set the parameter "edition" to "2017" or "2018" to say which'
-        )
+        net.faults.add(NO_EDITION.format("which formula it was trained with"))
         return False
 
     def build(self, net: Network) -> Mapping[str, Value]:

@@ -11,6 +11,8 @@ from ...graph.ir import Value
 from ...graph.nn import recurrent, shapes
 from ..attributes import Attributes
 from ..network import Network, Unit, register_unit
+from ..weights import AVERAGE
+from .editions import NO_EDITION, edition_of
 from .feed_forward import TRAINING
 
 _BASIC_CELL = "layer_norm_basic_lstm_cell"
@@ -38,6 +40,7 @@ class Lstm(Unit):
         attributes.ignore(["use_bfloat16_matrices"])
         self._omit_logits = attributes.flag("omit_logits")
         self._factor = attributes.integer("factored_hidden_dim", -1)
+        self._edition = edition_of(attributes)
         self.widths = dict.fromkeys(("lstm_h", "lstm_c", "layer_0"), self._size)
 
     def _product(self, net: Network, name: str, x: Value) -> Value:
@@ -59,7 +62,17 @@ class Lstm(Unit):
             net.b, gates, c, order="ico", peepholes=peepholes, coupled=True
         )
         layers = {"lstm_h": h, "lstm_c": c, "layer_0": h}
-        return layers if self._omit_logits else layers | net.logits(h)
+        return layers if self._omit_logits else layers | self._logits(net, h)
+
+    def _logits(self, net: Network, h: Value) -> Mapping[str, Value]:
+        """The package of 2017 computes them from raw weights, even if all else is averaged."""
+        names = [f"{net.spec.name}/{name}_softmax" for name in ("weights", "bias")]
+        has_choice = net.spec.num_actions > 1 and names[0] + AVERAGE in net.weights.types
+        if self._edition == "2017":
+            net.weights.raw.update(names)
+        elif has_choice and not self._edition and net.weights.graph is None:
+            net.faults.add(NO_EDITION.format("whether its logits come from averaged weights"))
+        return net.logits(h)
 
 
 def _kernel(net: Network, scope: str) -> tuple[str, str]:

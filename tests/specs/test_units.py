@@ -7,6 +7,7 @@ import numpy as np
 import pytest
 from dragnn_models import (
     ANNOTATOR,
+    AVERAGE,
     EXTRACTOR,
     IDS,
     component,
@@ -152,7 +153,7 @@ def test_reverse_char_finds_a_words_last_character(tmp_path):
     backward = 'transition_system { registered_name: "char-shift-only" '
     chars = component(
         "x", "IdentityNetwork", fixed("c", "char-input.text-char"), system="char-shift-only"
-    ).replace(backward, backward + 'parameters { key: "left_to_right" value: "false" } ')
+    ).replace(backward, backward + 'parameters { key: "left-to-right" value: "false" } ')
     last = link("last", "x", "input_embeddings", "input.last-char-focus", "reverse-char")
     spec = write_spec(tmp_path, chars + component("c", "IdentityNetwork", last))
     terms = [line.split()[0] for line in (tmp_path / "char-map").read_text().splitlines()[1:]]
@@ -203,7 +204,10 @@ def test_pairwise_convolution_of_sources_and_targets(run):
     close(layers["conv_output"], expected.reshape(STEPS, -1))
 
 
-DIGRAPH = component("c", "BiaffineDigraphNetwork", SOURCES, TARGETS, builder=EXTRACTOR)
+UNDATED = component("c", "BiaffineDigraphNetwork", SOURCES, TARGETS, builder=EXTRACTOR)
+DIGRAPH = component(
+    "c", "BiaffineDigraphNetwork", SOURCES, TARGETS, builder=EXTRACTOR, edition=2018
+)
 DIGRAPH_SHAPES = {"weights_arc": (3, 3), "weights_source": (3,), "root": (3,)}
 
 
@@ -214,6 +218,24 @@ def adjacency(x, w):
     return np.array(
         [[score(w["root"] if s == t else x[s], x[t]) for s in range(STEPS)] for t in range(STEPS)]
     )
+
+
+def test_an_lstms_logits_need_the_edition_if_no_graph_tells(run, tmp_path):
+    def spec(**edition):
+        return component("c", "LSTMNetwork", X, system="tagger", hidden_layer_sizes=2, **edition)
+
+    write_spec(tmp_path, "")
+    tags = int((tmp_path / "tag-map").read_text().split()[0])
+    shapes = {f"x2{gate}": (3, 2) for gate in "ico"} | {f"b{gate}": (2,) for gate in "ico"}
+    shapes |= dict.fromkeys(["h2i", "h2c", "h2o", "c2i", "c2o"], (2, 2))
+    for suffix in ("", AVERAGE):
+        shapes |= {f"weights_softmax{suffix}": (2, tags), f"bias_softmax{suffix}": (tags,)}
+    with pytest.raises(ModelError, match="whether its logits come from averaged weights"):
+        run(spec(), shapes)
+    for edition, suffix in ((2017, ""), (2018, AVERAGE)):
+        layers, w, *_ = run(spec(edition=edition), shapes)
+        logits = layers["lstm_h"] @ w[f"weights_softmax{suffix}"] + w[f"bias_softmax{suffix}"]
+        close(layers["logits"], logits)
 
 
 def heads_by(unit, **parameters):
@@ -244,7 +266,7 @@ def test_the_graph_tells_which_biaffine_formula_was_trained(run, transposed):
     graph = GraphDef()
     graph.node.add(name="diagonal", op="MatrixSetDiag")
     graph.node.add(name="after", op="Transpose" if transposed else "Reshape", input=["diagonal:0"])
-    layers, w, x, _ = run(DIGRAPH, DIGRAPH_SHAPES, graph)
+    layers, w, x, _ = run(UNDATED, DIGRAPH_SHAPES, graph)
     older = adjacency(x, w).T - np.eye(STEPS) * (w["root"] @ w["weights_source"])
     close(layers["adjacency"], adjacency(x, w) if transposed else older)
 
@@ -262,6 +284,7 @@ def test_the_graph_tells_which_biaffine_formula_was_trained(run, transposed):
         (component("c", "IdentityNetwork", X, system="tagger"), "width 3 cannot choose among"),
         (component("c", "IdentityNetwork"), "has no input"),
         (component("c", "Mystery", X), "register_unit"),
+        (UNDATED, 'no graph to tell which formula.*"edition"'),
         (DIGRAPH + component("d", "IdentityNetwork", link("a", "c", "adjacency")), "only a bulk"),
     ],
 )
