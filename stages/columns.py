@@ -24,7 +24,7 @@ def _from_header(
     from ..runtime.tables.rows import folded
 
     known = {folded(name) for name in (*labels, *LABELS, *plan.inputs)}
-    batches = Reader(lambda name: folded(name) in known).table(table.path)
+    batches = Reader(lambda name: folded(name) in known, reads_all=True).table(table.path)
     rows = next(filter(len, batches), None)
     if rows is None or not any(map(rows.find, [table.label] if table.label else LABELS)):
         return {}  # then the first row may be data

@@ -3,6 +3,7 @@
 from importlib.util import find_spec
 
 from ...base.errors import ConfigError
+from ...base.failures import missing_package
 
 if find_spec("pyarrow") is None:
-    raise ConfigError("reading and writing tables needs PyArrow: run 'pip install pyarrow'")
+    raise ConfigError(missing_package("pyarrow"))

@@ -131,8 +131,8 @@ def holds_numbers(cells: Any) -> bool:
         cells = cells.flatten()
     if not is_text(cells):
         return is_kind(cells, "integer", "floating", "decimal", "boolean", "null")
-    sample = cells[:1000].cast(pa.string())
-    return 2 * len(Notation(marks={"."}).parse(sample, [pa.float64()])[1]) <= len(sample)
+    sample = cells[:1000].drop_null().cast(pa.string())
+    return 2 * len(Notation(marks={"."}).parse(sample, [pa.float64()])[1]) < len(sample)
 
 
 def _whole(text: str) -> float:

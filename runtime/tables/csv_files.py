@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import csv
 import io
+import re
 from collections.abc import Callable, Iterator
 from itertools import chain, islice
 from typing import Any, NamedTuple
@@ -20,6 +21,8 @@ MAX_ROW = 1 << 26  # characters
 _HEAD_LINES = 100
 _SEPARATORS = ",;\t|"
 _NO_SEPARATOR = "\x1f"  # for a file of one column, whose commas are text or decimal marks
+# What may stand between a cell's quotes: in RFC 4180, and as Spark writes by default.
+_DOUBLED, _ESCAPED = r'(?:[^"\r\n]|"")*', r'(?:[^"\\\r\n]|\\.)*'
 
 
 class _Layout(NamedTuple):
@@ -74,13 +77,31 @@ def _layout(head: list[str], place: str, separators: str, knows: Knows) -> _Layo
     return _Layout(separator, names, index + 1, line, is_spaced, is_padded)
 
 
+def _rows_pattern(separator: str, quoted: str) -> str:
+    """Matches text in which each line is one well-formed row."""
+    mark = re.escape(separator)
+    cell = rf'(?:"{quoted}"|[^"{mark}\r\n]*)'
+    return rf"^(?:{cell}[{mark}\r\n])*{cell}$"
+
+
+def _with_doubled_quotes(line: str, separator: str) -> str:
+    """Rewrites a line that is well-formed only if a backslash escapes a quote."""
+
+    def fits(quoted: str) -> bool:
+        return bool(re.match(_rows_pattern(separator, quoted), line))
+
+    def doubled(cell: re.Match[str]) -> str:
+        return "\\".join(part.replace('\\"', '""') for part in cell[0].split("\\\\"))
+
+    is_escaped = '\\"' in line and fits(_ESCAPED) and not fits(_DOUBLED)
+    return re.sub(f'"{_ESCAPED}"', doubled, line) if is_escaped else line
+
+
 def _by_arrow(text: str, layout: _Layout) -> Any:
     """The table, if each line is one well-formed row. Arrow is fast, but lets a quote run on."""
     if layout.is_spaced or len(layout.names) == 1 or not layout.separator.isascii():
         return None
-    mark = f"\\x{ord(layout.separator):02x}"
-    cell = rf'("([^"\r\n]|"")*"|[^"{mark}\r\n][^{mark}\r\n]*)?'
-    rows = rf"^({cell}[{mark}\r\n])*{cell}$"
+    rows = _rows_pattern(layout.separator, _DOUBLED)
     if text[0] == "\ufeff" or ('"' in text and not pc.match_substring_regex(text, rows).as_py()):
         return None
     data, keys = text.encode(), [str(index) for index in range(len(layout.names))]
@@ -100,8 +121,8 @@ def _by_python(
     text: str, rest: Iterator[str], layout: _Layout, first: int, place: str
 ) -> tuple[list[list[str]], list[int], Faults, int]:
     """The rows that begin in `text`, their numbers, their faults, and the next row's number."""
-    lines, width = list(io.StringIO(text, newline="")), len(layout.names)
-    named = max(at + 1 for at, name in enumerate(layout.names) if name)
+    lines = [_with_doubled_quotes(x, layout.separator) for x in io.StringIO(text, newline="")]
+    width, named = len(layout.names), max(at + 1 for at, name in enumerate(layout.names) if name)
     style = {"delimiter": layout.separator, "skipinitialspace": layout.is_spaced}
     reader: Any = csv.reader(chain(lines, rest), strict=True, **style)  # type: ignore[arg-type]
     rows, numbers, faults, number = list[list[str]](), list[int](), Faults(), first - 1
@@ -114,7 +135,7 @@ def _by_python(
             if reader.line_num > at + 1:  # where the next row begins is unknown
                 raise InputError(f"{place}: row {number}: {faults[len(rows)]}") from cause
             row = lines[at].rstrip("\r\n").split(layout.separator)
-        if len(row) < 2 and lines[at].isspace():
+        if len(row) < min(2, width) and lines[at].isspace():
             continue
         if not named <= len(row) <= width and _filled(row):
             faults.setdefault(len(rows), f"has {len(row)} cells, and the header has {width}")

@@ -57,12 +57,8 @@ class Feed:
         self.faults: Faults = dict(rows.faults)
         self.gaps: dict[str, Array] = {}  # by column: the rows that have one
         self.tally = Tally(len(rows))
-        numeric = [
-            c
-            for n, cs in match.columns.items()
-            if self._plan.inputs[n].dtype != "string"
-            for c in cs
-        ]
+        dtype = {name: value.dtype for name, value in self._plan.inputs.items()}
+        numeric = [c for n, each in match.columns.items() if dtype[n] != "string" for c in each]
         for name, features in match.features.items():
             kinds = self._traits.features[name]
             numeric += [c for key, cs in features.items() if kinds[key] != "string" for c in cs]

@@ -9,7 +9,7 @@ from dataclasses import dataclass
 from functools import cache
 from itertools import chain
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 import pyarrow as pa
@@ -45,27 +45,26 @@ class Request:
 
 class _Result(NamedTuple):
     scores: Batch
-    rejects: dict[str, list[str | None]]
+    rejects: dict[str, list[Any]]
     tally: Tally
     share: float  # of the table, that ends with this batch
 
 
-def _rejected(scored: Scored) -> dict[str, list[str | None]]:
-    """The rows at fault as text, each with its place and the reason."""
+def _rejected(scored: Scored) -> dict[str, list[Any]]:
+    """The rows at fault as text, each with its place and, last, the reason."""
     rows, places = scored.rows, sorted(scored.faults)
-    columns: dict[str, list[str | None]] = {
+    columns: dict[str, list[Any]] = {
         name: [*map(as_text, rows.cells(name).take(places).to_pylist())] if places else []
         for name in rows.names
     }
-    own = {
-        "file": [rows.place] * len(places),
-        "row": [str(rows.numbers[at]) for at in places],
-        "reason": [scored.faults[at] for at in places],
-    }
-    for name, cells in own.items():
-        columns[
-            next(n for i in range(len(columns) + 1) if (n := "_" * i + name) not in columns)
-        ] = [*cells]
+    for name, cells in (
+        ("file", [rows.place] * len(places)),
+        ("row", [str(rows.numbers[at]) for at in places]),
+        ("reason", [scored.faults[at] for at in places]),
+    ):
+        while name in columns:
+            name = f"_{name}"
+        columns[name] = cells
     return columns
 
 
@@ -135,20 +134,13 @@ def score_table(version: Version, request: Request, progress: Callable[[float], 
         kept, names = list[str](), list[str]()  # as the first part has them: a file has one header
         for result in stack.enter_context(contextlib.closing(_results(version, request))):
             kept = kept or [*result.scores.kept]
-            write(
-                result.scores._replace(
-                    kept=dict(zip(kept, result.scores.kept.values(), strict=True))
-                )
-            )
+            renamed = dict(zip(kept, result.scores.kept.values(), strict=True))
+            write(result.scores._replace(kept=renamed))
             if rejects:
                 *_, reasons = result.rejects.values()
-                names, first = names or [*result.rejects], first or next(filter(None, reasons), "")
-                cells = [result.rejects.get(name, [None] * len(reasons)) for name in names]
-                write_rejects[0](
-                    Batch(
-                        {n: pa.array(x, pa.string()) for n, x in zip(names, cells, strict=True)}, {}
-                    )
-                )
+                names, first = names or [*result.rejects], first or "".join(reasons[:1])
+                cells = {name: result.rejects.get(name, [None] * len(reasons)) for name in names}
+                write_rejects[0](Batch({n: pa.array(x, pa.string()) for n, x in cells.items()}, {}))
             tally += result.tally
             progress(min(result.share, 1))
         if tally.rows and tally.rejected == tally.rows:

@@ -143,8 +143,8 @@ class Matcher:
             if name not in plan.inputs:
                 raise InputError(f"there is no input {name!r} in {describe(signature, plan)}")
             check_names(name, plan.inputs[name], columns, "the list of columns")
-            before, now = ([*map(folded, each)] for each in (stored.get(name, columns), columns))
-            if before != now and sorted(before) == sorted(now):
+            places = {folded(each): at for at, each in enumerate(stored.get(name, ()))}
+            if any(places.get(folded(each), at) != at for at, each in enumerate(columns)):
                 raise InputError(f"the bundle has these columns of {name!r} in another order")
             match.columns[name] = [rows.require(each, f"for {name!r}") for each in columns]
             match.features.pop(name, None)
@@ -155,10 +155,12 @@ class Matcher:
             raise InputError(
                 f"{rows.place}: {problem}\nThe signature is {describe(signature, plan)}"
             )
+        absent = [name for name in plan.inputs if name not in fed]
         for name, features in traits_of(self.bundle, signature).features.items():
             # The model itself refuses a record that lacks a feature that it requires.
-            if absent := [key for key in features if key not in match.features.get(name, features)]:
-                _note("no column gives these features: %s", ", ".join(map(repr, absent)))
+            absent += [key for key in features if key not in match.features.get(name, features)]
+        if absent and signature != _TEXT:
+            _note("no column gives these, so their defaults apply: %s", repr(absent)[1:-1])
         return match
 
     def _lack(self, rows: Rows, match: Match, lacking: list[str]) -> str:

@@ -93,11 +93,8 @@ def _lookups(bundle: Bundle, graph: Graph, names: Iterable[str]) -> Iterator[tup
     def known(value: Value) -> Any:
         if value in traced:
             return traced[value]
-        return (
-            makers[value]["value"]
-            if "value" in makers[value]
-            else bundle.variable(makers[value]["name"])
-        )
+        attrs = makers[value]
+        return attrs["value"] if "value" in attrs else bundle.variable(attrs["name"])
 
     for node in graph.nodes:
         if node.attrs.get("function") == "tables.find":

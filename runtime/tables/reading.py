@@ -42,11 +42,10 @@ class Reader:
             raise ConfigError(f"{place}: is no folder, and no .csv, .parquet or .jsonl file")
         if (self.separator and kind != "csv") or (self.encoding and kind == "parquet"):
             raise ConfigError(f"{place}: --separator is only for CSV, and --encoding for text")
+        batches = self._parquet if kind == "parquet" else self._text
         with readable(part.file) as path:
             try:
-                for rows, share in (self._parquet if kind == "parquet" else self._text)(
-                    path, place
-                ):
+                for rows, share in batches(path, place):
                     yield _with_keys(rows, part), share
             except UnicodeError as cause:
                 advice = "Save it as UTF-8, or give 'cellmill run' --encoding, such as cp1252"

@@ -14,6 +14,7 @@ import numpy as np
 from ...base.errors import InputError
 from ...graph import dtypes
 from ...graph.dtypes import Array
+from ...graph.ir import Value
 from ..model import Version
 from .cells import Faults, any_in_row
 from .feeding import Feed, Tally
@@ -51,6 +52,11 @@ def joined(parts: list[Array]) -> Array:
         whole[start:][tuple(map(slice, part.shape))] = part
         start += len(part)
     return whole
+
+
+def _no_rows(value: Value) -> Array:
+    shape = [size if isinstance(size, int) else 1 for size in value.shape[1:]]
+    return np.empty((0, *shape), dtypes.to_numpy(value.dtype))
 
 
 class Scorer:
@@ -96,24 +102,12 @@ class Scorer:
         ]
         good = np.delete(np.arange(len(rows)), [*feed.faults])
         outputs = {
-            name: joined([part[name] for part in parts])
-            if parts
-            else np.empty(
-                (0, *(n if isinstance(n, int) else 1 for n in v.shape[1:])),
-                dtypes.to_numpy(v.dtype),
-            )
-            for name, v in self._plan.outputs.items()
+            name: joined([part[name] for part in parts] or [_no_rows(value)])
+            for name, value in self._plan.outputs.items()
         }
         self._refuse_mixing(good, outputs)
-        lost = (
-            {}
-            if self._nan
-            else {
-                at: n
-                for n, x in outputs.items()
-                for at in np.flatnonzero(any_in_row(x != x)).tolist()
-            }
-        )
+        is_nan = {} if self._nan else {name: any_in_row(x != x) for name, x in outputs.items()}
+        lost = {int(at): name for name, flags in is_nan.items() for at in np.flatnonzero(flags)}
         for at, name in lost.items():
             empty = [repr(column) for column, gaps in feed.gaps.items() if gaps[good[at]]]
             cause = f", and has no value for {', '.join(empty[:10])}" if empty else ""
@@ -172,7 +166,7 @@ class Scorer:
         return outputs
 
     def _refuse_mixing(self, good: Array, outputs: Arrays) -> None:
-        """Unless the program proves the rows independent, some are scored again on their own.
+        """Unless the program proves the rows independent, some are scored again in other company.
 
         The proof fails for many sound models, such as those that split text into words.
         """
@@ -186,13 +180,16 @@ class Scorer:
         ]
         spaced = np.linspace(0, len(good) - 1, _PROBED_ROWS, dtype=int)
         chosen = np.unique([*spaced, *gaps[:_PROBED_ROWS], *ends[:_PROBED_ROWS]])
+        together = chosen[: self._fixed]  # in a sorted table, each call's rows may be all alike
         try:  # each row twice, since some models squeeze a batch of one
             alone = [self._as_rows(self._call(good[[at, at]]), 2) for at in chosen]
+            mixed = self._as_rows(self._call(good[together]), len(together))
         except InputError as error:
             raise InputError(_MIXES.format("")) from error
         rtol = max(1e-4, bundle.manifest.verification["rtol"])
         for name, array in outputs.items():
-            first, again = np.split(joined([array[chosen], *(x[name][:1] for x in alone)]), 2)
+            parts = [array[[*together, *chosen]], mixed[name], *(x[name][:1] for x in alone)]
+            first, again = np.split(joined(parts), 2)
             if array.dtype.kind in "iubO":
                 differs = not np.array_equal(first, again)
             else:

@@ -47,11 +47,9 @@ def writer(path: Path) -> Iterator[Write]:
         def write(batch: Batch) -> None:
             nonlocal started, last
             last = batch
+            arrays = [*batch.kept.values(), *batch.outputs.values()]
             # An empty batch knows neither its types nor its free sizes.
-            if (
-                any(map(len, [*batch.kept.values(), *batch.outputs.values()]))
-                or batch.scored is not None
-            ):
+            if any(map(len, arrays)) or batch.scored is not None:
                 started = True
                 put(batch)
 
@@ -176,14 +174,9 @@ def _parquet(file: IO[bytes], _: object, stack: contextlib.ExitStack) -> Write:
 
 def _json_lines(file: IO[bytes], *_: object) -> Write:
     def other(value: Any) -> Any:
-        is_whole = isinstance(value, Decimal) and value.as_tuple().exponent == 0
-        return (
-            int(value)
-            if is_whole
-            else value.decode(errors="backslashreplace")
-            if isinstance(value, bytes)
-            else str(value)
-        )
+        if isinstance(value, Decimal) and value.as_tuple().exponent == 0:
+            return int(value)
+        return value.decode(errors="backslashreplace") if isinstance(value, bytes) else str(value)
 
     strict = json.JSONEncoder(ensure_ascii=False, allow_nan=False, default=other).encode
 

@@ -5,6 +5,7 @@ import gzip
 import json
 import os
 import shlex
+import sys
 
 import fsspec
 import numpy as np
@@ -159,6 +160,26 @@ def test_a_fault_names_its_place_and_writes_nothing(named, tmp_path, content, ca
     assert cause in run(named, tmp_path, content, code=2)
 
 
+def test_only_numeric_columns_of_parquet_are_offered(bundle, tmp_path):
+    FRAME.rename(columns={"id": "name"}).to_parquet(tmp_path / "in.parquet")
+    assert "--columns a,b,c,d,e,f\n" in run(bundle, tmp_path, None, source="in.parquet", code=2)
+
+
+def test_a_single_column_loses_only_its_empty_lines(tmp_path):
+    model = FlatModel()
+    model.signature([model.input("x", [None])], {"y": model.math("Neg", "x")})
+    bundle = bundle_of(model.save(tmp_path / "model"), tmp_path / "out")
+    rows = run(bundle, tmp_path, 'x\n1\n\n \n""\n2,5\n', "--rejects", tmp_path / "bad.csv")
+    assert rows == [["y"], ["-1"], [""], [""], ["-2.5"]]
+
+
+def test_without_pyarrow_the_error_names_the_extra(bundle, tmp_path, monkeypatch):
+    monkeypatch.setitem(sys.modules, "pyarrow", None)
+    for name in [name for name in sys.modules if name.startswith("cellmill.runtime.tables")]:
+        monkeypatch.delitem(sys.modules, name)
+    assert "cellmill[tables]" in run(bundle, tmp_path, CLEAN, code=2)
+
+
 def test_columns_are_never_guessed_and_the_error_has_the_flag(bundle, tmp_path):
     frame = FRAME.rename(columns={"a": "it's, a"}).assign(id=range(5), label=1)
     error = run(bundle, tmp_path, frame.to_csv(), code=2)
@@ -176,6 +197,7 @@ def test_columns_are_never_guessed_and_the_error_has_the_flag(bundle, tmp_path):
         ("a,b,c", "names 3 columns"),
         ("a,a,c,d,e,f", "'a' twice"),
         ("x=b,a,c,d,e,f", "in another order"),
+        ("b,a,c,d,e,id", "in another order"),
         ("a,b,c,d,e,z", "no column 'z'"),
     ],
 )
@@ -192,6 +214,11 @@ def test_a_wrong_list_of_columns_is_refused(named, tmp_path, columns, cause):
         ("s   | x | n\nab  | 1 | 2\n", [], [(1, 2, "ab")]),
         ('x,n,s\n1,2," a"\n1,2,5" disk\n', [], [(1, 2, " a"), (1, 2, '5" disk')]),
         ("x;n;s\n1.032,5;1 032;a\n0,5;1.000.000;b\n", [], [(1032.5, 1032, "a"), (0.5, 10**6, "b")]),
+        (
+            'x,n,s\n1,2,"5\\", \\\\ \\"a\\""\n1,2,"C:\\"\n1,2,a\\b\n',  # as Spark escapes, and not
+            [],
+            [(1, 2, '5", \\ "a"'), (1, 2, "C:\\"), (1, 2, "a\\b")],
+        ),
         ("x;n;s\n1.032;1;a\n0.5;2;b\n", [], [(1.032, 1, "a"), (0.5, 2, "b")]),
         ("x,n,s\n+1E2,9007199254740993,007\n−2,3.0,\n", [], [(100, 2**53 + 1, "007"), (-2, 3, "")]),
         (
@@ -297,7 +324,7 @@ def test_rows_that_affect_each_other_are_refused(tmp_path, op, batch):
     x, axis = model.input("x", [batch]), model.constant(np.int32(0))
     model.signature([x], {"y": model.math("Sub", x, model.op(op, x, axis, T=np.float32))})
     bundle = bundle_of(model.save(tmp_path / "model"), tmp_path / "out")
-    frame = pd.DataFrame({"x": np.repeat([1, 2], 1024) + np.arange(2048) % 2})
+    frame = pd.DataFrame({"x": np.repeat([1, 2], 1024)})
     assert "rows affect each other" in run(bundle, tmp_path, frame.to_csv(), code=2)
     with pytest.raises(InputError, match="rows affect each other"):
         load(bundle).run(frame)
@@ -499,6 +526,18 @@ def test_a_key_that_first_appears_late_in_json_lines_is_fed(tmp_path, monkeypatc
     lines = '{"x": 1}\n{"x": 1, "shift": 5}\n'
     written = run(bundle, tmp_path, lines, source="in.jsonl", target="out.npz")
     assert np.load(written)["y"].tolist() == [1, 6]
+
+
+def test_an_input_that_keeps_its_default_is_named(tmp_path):
+    model = FlatModel()
+    x, offset = model.input("x", [None]), model.input("offset", [None])
+    model.signature([x, offset], {"y": model.math("Add", x, offset)})
+    default = model.meta.signature_def["serving_default"].defaults["offset"]
+    default.ParseFromString(encode_tensor(np.float32([0])))
+    bundle = bundle_of(model.save(tmp_path / "model"), tmp_path / "out")
+    (tmp_path / "in.csv").write_text("x,ofset\n1,5\n")
+    done = invoke("run", bundle, "--input", tmp_path / "in.csv", "--output", tmp_path / "o.csv")
+    assert "their defaults apply: 'offset'" in done.stderr
 
 
 @needs_shared
