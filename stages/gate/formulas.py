@@ -13,6 +13,8 @@ import numpy as np
 from ...graph.dtypes import Array
 from ..options import MetricOptions
 
+_ROUNDING = 1e-5  # by which a probability may leave [0, 1], as a forest's sum of votes does
+
 
 def _paired(found: Array, wanted: Array) -> tuple[Array, Array]:
     if found.squeeze().shape != wanted.squeeze().shape:
@@ -51,8 +53,8 @@ def _indicators(scores: Array, labels: Array) -> tuple[Array, Array]:
 
 def _probabilities(scores: Array, one_class: bool) -> Array:
     """Scores are probabilities only if all lie in [0, 1]. Otherwise they are logits."""
-    if not ((scores < 0) | (scores > 1)).any():
-        return scores
+    if (abs(scores - 0.5) <= 0.5 + _ROUNDING).all():
+        return scores.clip(0, 1)
     with np.errstate(invalid="ignore"):
         if one_class:
             return np.asarray(np.exp(scores - np.logaddexp.reduce(scores, -1, keepdims=True)))

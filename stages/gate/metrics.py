@@ -102,7 +102,9 @@ def _from_npz(model: Model, metric: MetricOptions) -> Score:
         )
     if wanted.dtype.kind == "f" and np.isnan(wanted).any():
         raise ConfigError(f"{metric.data}: some labels are NaN")
-    return _judged(metric, outputs[name], wanted, lambda at: f"at index {at}")
+    return _judged(
+        metric, outputs[name], wanted, _has_nan(outputs, name), lambda at: f"at index {at}"
+    )
 
 
 def _from_table(model: Model, metric: MetricOptions, names: Names) -> Score:
@@ -116,12 +118,14 @@ def _from_table(model: Model, metric: MetricOptions, names: Names) -> Score:
 
     version, wanted = live_version(model), [metric.label] if metric.label else LABELS
     matcher = Matcher(version.bundle, metric.signature, names, wanted, offer)
-    scorer, tally, found, batches = Scorer(version, matcher, nan=True), Tally(), [], []
+    scorer, tally = Scorer(version, matcher, nan=True), Tally()
+    found, is_nan, batches = [], [], []
     for rows in filter(len, Reader(matcher.knows).table(metric.data)):
         label = next(filter(None, map(rows.find, wanted)), wanted[0])
         rows.require(label, "for the labels; name it in the metric's label")
         for _, outputs, _, counts in scorer.score(rows):
-            found.append(outputs[_scored_output(metric, outputs, [label])])
+            found.append(outputs[name := _scored_output(metric, outputs, [label])])
+            is_nan.append(_has_nan(outputs, name))
             tally += counts
         rows.notation.observe(rows.cells(label))
         batches.append(rows.only(label))
@@ -131,15 +135,20 @@ def _from_table(model: Model, metric: MetricOptions, names: Names) -> Score:
     def where(at: int) -> str:
         return f"row {[number for rows in batches for number in rows.numbers][at]}"
 
-    scores = joined(found)
-    result = _judged(metric, scores, table_labels(batches, metric, scores), where)
+    labels = table_labels(batches, metric, scores := joined(found))
+    result = _judged(metric, scores, labels, joined(is_nan), where)
     return result._replace(notes=[f"{metric.data.name}: {line}" for line in tally.lines()])
 
 
+def _has_nan(outputs: Mapping[str, Array], scored: str) -> Array:
+    """For each row of the scored output, whether that or any other output is NaN."""
+    arrays = (x for x in outputs.values() if x.shape[:1] == outputs[scored].shape[:1])
+    return np.atleast_1d(np.any([(x != x).any(tuple(range(1, x.ndim))) for x in arrays], 0))
+
+
 def _judged(
-    metric: MetricOptions, found: Array, wanted: Array, where: Callable[[int], str]
+    metric: MetricOptions, found: Array, wanted: Array, is_nan: Array, where: Callable[[int], str]
 ) -> Score:
-    is_nan = np.atleast_1d((found != found).any(tuple(range(1, found.ndim))))
     if is_nan.any():
         share, first = f"{is_nan.sum():,} of the {is_nan.size:,} rows", where(int(is_nan.argmax()))
         return Score(

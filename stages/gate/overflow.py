@@ -1,7 +1,4 @@
-"""Finds a model whose training diverged, though its weights stayed finite.
-
-Verification scales its inputs down to suit the weights, so it never sees such a model overflow.
-"""
+"""Finds a model whose training diverged, whether or not its weights stayed finite."""
 
 from __future__ import annotations
 
@@ -17,8 +14,23 @@ from ...graph import dtypes
 from ...graph.dtypes import Array
 from ...graph.ir import Value
 
-_HUGE = 1e6
+_CHUNK = 1 << 22
+_HUGE = 1e4
 _FREE_SIZE = 8
+
+
+def nonfinite_weights(bundle: Bundle) -> Iterator[str]:
+    slim = is_slim(bundle.manifest)  # then some weights are there only in their packed form
+    for name, entry in bundle.manifest.variables.items():
+        inexact = entry.dtype in dtypes.FLOATS or entry.dtype.startswith("complex")
+        if (entry.origin == "packed" and not slim) or not inexact:
+            continue
+        # Graphs use infinite constants on purpose, as masks and open-ended bounds.
+        is_bad = np.isnan if entry.origin == "constant" else lambda x: ~np.isfinite(x)
+        flat = bundle.variable(name).reshape(-1)
+        count = sum(int(is_bad(flat[i : i + _CHUNK]).sum()) for i in range(0, flat.size, _CHUNK))
+        if count:
+            yield f"{entry.source or name!r} has {count} NaN or infinite values of {flat.size}"
 
 
 def _ordinary(value: Value) -> Array:
@@ -30,7 +42,10 @@ def _ordinary(value: Value) -> Array:
 
 
 def overflowing_outputs(bundle: Bundle) -> Iterator[str]:
-    """A sound model may answer NaN for made-up inputs, so it also takes a huge weight matrix."""
+    """Verification scales its inputs down to suit the weights, so it never sees an overflow.
+
+    A sound model may answer NaN for made-up inputs, so it also takes a huge weight matrix.
+    """
     from ...runtime.model import Version
 
     slim = is_slim(bundle.manifest)
@@ -48,5 +63,6 @@ def overflowing_outputs(bundle: Bundle) -> Iterator[str]:
         inputs = {n: _ordinary(x) for n, x in plan.inputs.items() if n not in plan.defaults}
         with contextlib.suppress(InputError):
             for name, array in version.callers[signature].run(inputs).items():
-                if 2 * np.count_nonzero(array != array) > array.size:
-                    yield f"{name!r} is NaN for ordinary inputs, and the weights are huge"
+                lost = (array != array) | (array.dtype.kind == "f" and np.isinf(array))
+                if 2 * np.count_nonzero(lost) > array.size:
+                    yield f"{name!r} is NaN or infinite for ordinary inputs, with huge weights"

@@ -1,6 +1,7 @@
 """The gate on a table: the names of its columns and classes, and what it refuses."""
 
 import json
+from pathlib import Path
 
 import numpy as np
 import pandas as pd
@@ -10,6 +11,8 @@ from shared_data import SHARED, needs_shared
 
 from cellmill.base.errors import ConfigError, GateError, InputError
 from cellmill.runtime import load
+from cellmill.stages.gate.formulas import FORMULAS
+from cellmill.stages.options import MetricOptions
 
 WEIGHTS = dense_weights(outputs=3)
 X = np.random.default_rng(0).normal(size=(60, 6)).round(3) * 0.2
@@ -115,15 +118,41 @@ def test_a_model_that_answers_only_nan_is_refused_without_a_metric(tmp_path, out
         convert_model(model.save(tmp_path / "model"), out)
 
 
-def test_finite_weights_that_overflow_are_refused_without_a_metric(tmp_path, out):
+def test_nan_in_an_output_that_is_not_scored_is_refused(tmp_path, out):
+    model = FlatModel()
+    x = model.input("x", [None])
+    model.signature([x], {"y": model.math("Neg", x), "root": model.math("Sqrt", x)})
+    (tmp_path / "dev.csv").write_text("x,label\n1,-1\n-4,4\n")
+    metric = {"name": "rmse", "output": "y", "data": str(tmp_path / "dev.csv")}
+    with pytest.raises(GateError, match="NaN for 1 of the 2 rows"):
+        convert_model(model.save(tmp_path / "model"), out, gate={"metrics": [metric]})
+
+
+def test_a_parquet_header_names_the_columns_too(tmp_path, out):
+    FRAME.assign(name="n").to_parquet(tmp_path / "dev.parquet")
+    metric = {"name": "accuracy", "data": str(tmp_path / "dev.parquet"), "floor": 1}
+    convert_model(dense_model(tmp_path / "model", WEIGHTS), out, gate={"metrics": [metric]})
+    np.testing.assert_allclose(load(out).run(FRAME.iloc[:, ::-1])["y"], Y, atol=1e-5)
+
+
+def test_a_probability_that_rounding_took_past_one_is_no_logit():
+    found, metric = np.float32([1.0000001, 0.2, -1e-7]), MetricOptions("accuracy", Path())
+    assert FORMULAS["accuracy"](found, np.array([1, 0, 0]), metric) == 1
+
+
+@pytest.mark.parametrize(("scale", "depth", "last"), [(1e24, 2, "Softmax"), (1e5, 9, "Neg")])
+@pytest.mark.parametrize("has_metric", [False, True])
+def test_finite_weights_that_overflow_are_refused(tmp_path, out, scale, depth, last, has_metric):
+    """Also beside a user's metric, which may not notice."""
     model = FlatModel()
     value = model.input("x", [None, 6])
-    for name, size in (("first", 6), ("second", 3)):
-        kernel = dense_weights(size, outputs=size)["kernel"] * np.float32(1e24)
-        value = model.math("MatMul", value, model.variable(name, kernel))
-    model.signature(["x"], {"y": model.math("Softmax", value)})
-    with pytest.raises(GateError, match="finite_outputs: 'y' is NaN for ordinary inputs"):
-        convert_model(model.save(tmp_path / "model"), out)
+    for layer in range(depth):
+        kernel = (dense_weights(layer, outputs=6)["kernel"] * scale).astype(np.float32)
+        value = model.math("MatMul", value, model.variable(f"w{layer}", kernel))
+    model.signature(["x"], {"y": model.math(last, value)})
+    metrics = [{"name": "operator:is_not", "data": __file__, "floor": 0}] * has_metric
+    with pytest.raises(GateError, match="finite_outputs: 'y' is NaN or infinite for ordinary"):
+        convert_model(model.save(tmp_path / "model"), out, gate={"metrics": metrics})
 
 
 @needs_shared
