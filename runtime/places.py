@@ -58,7 +58,7 @@ def writable(place: Place) -> Iterator[Path]:
             raise ConfigError(f"{place}: is a folder. Name the file to write")
         yield place
         return
-    if place.url.startswith(("http://", "https://")):
+    if place.is_web:
         raise ConfigError(f"{place}: a web server cannot be written to. Use a store such as S3")
     place.file_system()  # a missing package is found before the work
     with tempfile.TemporaryDirectory(prefix="cellmill-") as scratch:

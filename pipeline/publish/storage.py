@@ -214,7 +214,6 @@ def _remove_version(version: RemotePath) -> None:
     """Deletes the manifest first, so that the rest is no version, and the provenance last."""
     for name in (MANIFEST, *(version.sizes().keys() - {MANIFEST, PROVENANCE}), PROVENANCE):
         (version / name).unlink()
-    version.remove_empty_folders()
 
 
 def _withdraw(upload: RemotePath) -> None:

@@ -17,8 +17,8 @@ from typing import Any
 from ...base.errors import ConfigError, FormatError
 from ...base.files import json_bytes
 from ...base.urls import redacted
-from ...bundle.location import CURRENT, number_in
 from ...bundle.manifest import MANIFEST, PROVENANCE
+from ...formats.bundles import CURRENT, number_in
 from .storage import open_store
 
 STATE_FILE = "cellmill-state.json"

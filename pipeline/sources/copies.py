@@ -10,15 +10,12 @@ from pathlib import Path
 
 from ...base.digests import link_file, remembered_digest
 from ...base.errors import CellmillError, SourceNotReadyError
-from ...base.urls import is_url
 from ...formats.archive import SUFFIXES, unpack
+from ...runtime.places import Place
+from ...runtime.places import place_of as place_of
 from ...runtime.remote import RemotePath, cached, download_all
 from . import exports, hub
-from .exports import TEXT_FILE, Place
-
-
-def place_of(location: str) -> Place:
-    return RemotePath(location) if is_url(location) else Path(location)
+from .exports import TEXT_FILE
 
 
 def is_archive(place: Place) -> bool:

@@ -12,12 +12,11 @@ from ...base.errors import ConfigError, FormatError, SourceNotReadyError
 from ...formats import archive
 from ...frontends import table
 from ...frontends.table import front_end_of
+from ...runtime.places import Place
 from ...runtime.remote import RemotePath
 
 if TYPE_CHECKING:
     from .names import ExportOrder
-
-Place = Path | RemotePath
 
 CHECKPOINT_PART = re.compile(r"(\.index|\.meta|(\.data)?-\d+-of-\d+)$")
 # A tokenizer, and the small files of transformers and sentence-transformers that go with it.
@@ -106,6 +105,7 @@ def exports_in(folder: Place) -> tuple[list[str], list[str]]:
         return [], []
     if names and all(name.startswith(("temp-", "tmp")) for name in names):
         raise SourceNotReadyError(f"{folder}: {min(names)} is still being written")
+    temporary = [name for name in names if is_temporary(name) and re.search(r"\d", name)]
     names = [name for name in names if not is_temporary(name)]
     numbered = (name for name in names if "/" not in name and re.search(r"\d", stem_of(name)))
     found = [name for name in numbered if stem_of(name) != name or (folder / name).is_dir()]
@@ -120,7 +120,9 @@ def exports_in(folder: Place) -> tuple[list[str], list[str]]:
         # It may be one model, with its modules, logs or test data beside it.
         found *= any(_holds_model(folder / name) for name in found)
     aside = [name for name in found if _SET_ASIDE.search(name)]
-    return [name for name in found if name not in aside], [*aside, *unnumbered]
+    folders = (folder / n for n in names if found and n not in (*found, *unnumbered))
+    unnumbered += [x.name for x in folders if x.is_dir() and names_in(x) and _holds_model(x)]
+    return [name for name in found if name not in aside], [*temporary, *aside, *unnumbered]
 
 
 def _holds_model(export: Place) -> bool:

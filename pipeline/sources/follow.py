@@ -15,9 +15,10 @@ from ...formats.recognise import explain_foreign
 from ...frontends.interface import Source
 from ...frontends.options import CaseRanks, SourceOptions, TextOptions
 from ...frontends.table import MARKERS, front_end_of, locate
+from ...runtime.places import Place, place_of
 from . import exports
-from .copies import Copies, is_archive, naming, place_of
-from .exports import CHECKPOINT_PART, Place
+from .copies import Copies, is_archive, naming
+from .exports import CHECKPOINT_PART
 from .hub import is_hub
 
 if TYPE_CHECKING:  # a serving-only install has no pydantic
@@ -33,7 +34,7 @@ class Choice:
     folder: str
     name: str
     others: tuple[str, ...] = ()
-    unfinished: tuple[str, ...] = ()  # those that were skipped, or have temporary names
+    unfinished: tuple[str, ...] = ()  # those that may be newer, but were skipped or passed over
 
     def is_behind(self, source: str) -> bool:
         """Whether the source of some version is an export that may be newer than this one."""
@@ -124,7 +125,7 @@ class Follower:
         names, passed_over = exports.exports_in(place) if place.is_dir() else ([], [])
         if names:
             self._note([f"passed over {self.location}/{name}, by its name" for name in passed_over])
-            return self._newest(place, names)
+            return self._newest(place, names, passed_over)
         local = self._local(place)
         problem = exports.missing_part(local, needs_weights=not self.has_checkpoint)
         if problem and exports.was_begun(local) and not explain_foreign(local):
@@ -151,7 +152,7 @@ class Follower:
             return f"is incomplete or damaged ({error})"
         return local
 
-    def _newest(self, folder: Place, names: list[str]) -> Path:
+    def _newest(self, folder: Place, names: list[str], passed_over: list[str]) -> Path:
         order, left = exports.order_of(names), set(names)
         models: dict[str, Path] = {}
         skipped: dict[str, str] = {}
@@ -176,9 +177,9 @@ class Follower:
                 "all exports in one way, such as 2026-01-31T0300, or give one export as the source"
             )
         self._note([f"skipped {reason}" for reason in skipped.values()])
-        temporary = filter(exports.is_temporary, exports.names_in(folder))
-        being_written = (name for name in temporary if any(map(str.isdigit, name)))
-        self.choice = Choice(self.location, name, tuple(names), (*skipped, *being_written))
+        numbered = (each for each in passed_over if any(map(str.isdigit, each)))
+        later = (x for x in numbered if exports.order_of({name, x}).newest({name, x}) != [name])
+        self.choice = Choice(self.location, name, tuple(names), (*skipped, *later))
         self.location += f"/{name}"
         return models[name]
 

@@ -9,8 +9,8 @@ from __future__ import annotations
 from pathlib import Path
 
 from ...base.errors import FormatError
-from ...bundle.location import entrance
 from ...bundle.manifest import MANIFEST, PROVENANCE, Manifest, check_files
+from ...formats.bundles import entrance
 from .cache import cache_root, cached, download_all
 from .path import RemotePath
 

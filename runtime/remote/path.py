@@ -210,17 +210,6 @@ class RemotePath:
         with contextlib.suppress(FileNotFoundError):
             self._ask(lambda system, path: system.rm_file(path))
 
-    def remove_empty_folders(self) -> None:
-        """Removes this folder and those below it, where the store has folders."""
-
-        def remove(system: Any, path: str) -> None:
-            if not system.async_impl:
-                for folder in sorted({path, *system.find(path, withdirs=True)}, reverse=True):
-                    with contextlib.suppress(OSError):
-                        system.rmdir(folder)
-
-        self._ask(remove)
-
 
 def _shown(cause: Exception) -> Exception | None:
     """A storage client's exception, unless its traceback would show a URL's secret."""

@@ -243,7 +243,7 @@ def test_a_slow_run_does_not_replace_a_newer_export(tmp_path):
     assert convert(config)["published"] and seed_of(output) == 9
 
 
-@pytest.mark.parametrize("rewriting", ["cut short", "emptied", "under a temporary name"])
+@pytest.mark.parametrize("rewriting", ["cut short", "emptied", ".tmp", ".old"])
 def test_a_skipped_export_never_moves_production_back(tmp_path, out, rewriting):
     config, live = write_config(tmp_path, source="exports"), tmp_path / "exports" / "01-12-2026"
     export(tmp_path / "exports" / "30-11-2026", 1), export(live, 2)
@@ -257,7 +257,7 @@ def test_a_skipped_export_never_moves_production_back(tmp_path, out, rewriting):
     elif rewriting == "emptied":
         shutil.rmtree(live), live.mkdir()
     else:
-        live.rename(f"{live}.tmp")
+        live.rename(f"{live}{rewriting}")
     with pytest.raises(SourceNotReadyError, match="Version 1 stays current"):
         convert(config)
     assert (seed_of(out), numbers(out)) == (2, [1])

@@ -42,13 +42,14 @@ def test_the_newest_export_is_found_by_its_name(tmp_path, names):
 
 
 def test_what_is_passed_over_is_named(tmp_path):
-    for name in ("7", "8_old"):
+    for name in ("7", "8_old", "9-staging", "final"):
         export(tmp_path / name, seed=1)
     (tmp_path / "best.keras").touch()
     (tmp_path / "7_logs").mkdir()
     found = followed(tmp_path)
     assert found.source.options.model.name == "7"
-    assert all(name in " ".join(found.notes) for name in ("8_old", "best.keras", "7_logs"))
+    names = ("8_old", "9-staging", "final", "best.keras", "7_logs")
+    assert all(name in " ".join(found.notes) for name in names)
 
 
 @pytest.mark.parametrize("names", [("2026-01-02", "7"), ("01-02-2026", "02-01-2026")])
