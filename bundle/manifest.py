@@ -13,6 +13,7 @@ from ..base.digests import remembered_digest
 from ..base.errors import FormatError, listed
 from ..base.files import json_digest, read_json
 from ..base.text import encoding_of
+from .quantization import Quantization
 
 # Version 2 adds primitives, host functions and keys to version 1, and changes none.
 FORMAT_VERSION = 2
@@ -86,6 +87,7 @@ class Manifest(NamedTuple):
     verification: Verification
     files: dict[str, str]  # the SHA-256 of every other file
     store_blake3: str | None = None  # of `STORE`, as a quicker check. Older bundles have none.
+    quantization: Quantization | None = None
 
     @classmethod
     def read(cls, folder: Path) -> Manifest:

@@ -36,6 +36,7 @@ _COLOURS = {"published": "green", "withheld": "yellow", "refused": "red", "faile
     help="Signatures (DRAGNN: components) for native code: all, none or a,b.",
 )
 @click.option("--xla", metavar="LIST", help="The same for StableHLO.")
+@click.option("--quantize", metavar="FILE", help="Use integers, tuned and judged on these inputs.")
 @click.option("--set", "changes", multiple=True, metavar="KEY=VALUE", help="Change a config key.")
 @click.option("--workers", type=click.IntRange(min=1), default=1, help="Tasks to run at once.")
 @click.option("--scheduler-url", metavar="URL", help="Share the work through this luigid.")
@@ -48,6 +49,7 @@ def command(
     output: str | None,
     myelin: str | None,
     xla: str | None,
+    quantize: str | None,
     changes: tuple[str, ...],
     workers: int,
     scheduler_url: str | None,
@@ -73,6 +75,7 @@ def command(
         package = f"{str(__package__).rpartition('.')[0]}.configs"
         configs, output = [str(resources.files(package) / "tagger.yaml")], output or "build/tagger"
     flags = {"output": output, "myelin.components": myelin, "xla.components": xla}
+    flags["quantize.data"] = quantize
     overrides = [as_override(key, value) for key, value in flags.items() if value is not None]
     results = convert_all(
         configs,

@@ -15,6 +15,7 @@ FLOATS = HALVES | {"float32", "float64"}
 SIGNED = frozenset({"int8", "int16", "int32", "int64"})
 UNSIGNED = frozenset({"uint8", "uint16", "uint32", "uint64"})
 INTEGERS = SIGNED | UNSIGNED
+SMALL = frozenset({"int8", "uint8", "int16", "uint16"})  # what quantised values are held in
 # What the compilers take. Values of any other type exist only on the host.
 COMPILED = FLOATS | INTEGERS | {"bool"}
 # "object" is an opaque value that one host op makes for another.

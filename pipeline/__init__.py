@@ -17,6 +17,7 @@ if TYPE_CHECKING:
         CompileXla,
         ConvertVariables,
         LoadMasterSpec,
+        Quantize,
         TransformComponents,
         Verify,
     )
@@ -27,6 +28,7 @@ __all__ = [
     "Convert",
     "ConvertVariables",
     "LoadMasterSpec",
+    "Quantize",
     "Result",
     "TransformComponents",
     "Verify",

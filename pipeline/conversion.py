@@ -14,6 +14,7 @@ from ..base.failures import as_cellmill_error
 from ..base.files import read_json
 from ..base.isolation import ProcessDied
 from ..bundle.verified import verified_in
+from ..stages.catalog import QUANTIZATION_FILE, SPEED_FILE
 from .building import Builder, stage_result
 from .job import Job
 from .journal import Ending, Journal
@@ -151,6 +152,9 @@ class Conversion:
         result["stages"] = [read(n) or stage_result(job, n, each, None) for n, each in done.items()]
         result["notes"] = [*notes_of(job, done), *(gate or {}).get("notes", ())]
         result["metrics"] = gate and gate["metrics"]
+        if "quantize" in done:
+            files = (done["quantize"].path / name for name in (QUANTIZATION_FILE, SPEED_FILE))
+            result["quantized"], result["speed_up"] = map(read_json, files)
         if "verify" in done:
             result["verified"] = verified_in(read_json(done["verify"].path / "report.json"))
 

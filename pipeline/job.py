@@ -20,9 +20,10 @@ from ..backends.table import COMPILERS, XLA
 from ..base.digests import remembered_digest, stamp
 from ..base.errors import SourceNotReadyError
 from ..base.files import json_digest
-from ..base.urls import is_url
+from ..base.urls import is_url, redacted
 from ..formats.case_ranks import case_ranks
 from ..frontends.interface import Source
+from ..runtime.places import place_of
 from ..stages import options as stage_options
 from ..stages.catalog import RUNNING, STAGES, code_digest, environment
 from .config.extensions import Plugin, Problems, check_plugin, code_of, files_at, find_code
@@ -31,7 +32,7 @@ from .config.keys import METRICS, TENSOR_METRICS, Config
 from .config.reader import RawConfig
 from .publish.storage import work_folder
 from .publish.versions import Versions
-from .sources.copies import Copies, place_of
+from .sources.copies import Copies
 from .sources.follow import Choice, follow
 
 _CASE_SUFFIXES = (".npz", ".conllu")
@@ -62,7 +63,8 @@ class Job:
 
     @property
     def stage_names(self) -> list[str]:
-        return [*STAGES, *self.user_stages]
+        built_in = (name for name in STAGES if name != "quantize" or self.options.quantize)
+        return [*built_in, *self.user_stages]
 
     @cached_property
     def source_digest(self) -> str:
@@ -139,6 +141,7 @@ def resolve_job(raw: RawConfig, *, publish: bool = True, as_of: str = "") -> Job
     user_stages = _user_stages(config, problems)
     copies = Copies()
     gate, gate_code, gate_files = _gate(config, copies, problems)
+    quantize = _quantize(config, copies, _examples(gate), cases, problems)
     if not is_url(config.output) and Path(config.output).is_file():
         problems.append((("output",), f"{config.output} is a file; expected a folder"))
     raw.refuse(problems)
@@ -155,6 +158,8 @@ def resolve_job(raw: RawConfig, *, publish: bool = True, as_of: str = "") -> Job
         problem = f"{work} lies in the model's assets, which all enter the bundle; choose another"
         raw.refuse([(("work" if config.work else "output",), problem)])
     files = [*source.files.values(), *cases, *gate_files.values()]
+    for each in quantize.data if quantize else ():
+        files += dict(files_at(each.path, "")).values()
     for plugin in [*transformers, *user_stages.values()]:
         files += plugin.files.values()
     try:
@@ -168,6 +173,7 @@ def resolve_job(raw: RawConfig, *, publish: bool = True, as_of: str = "") -> Job
         _compile_options(config),
         stage_options.TransformOptions(tuple(plugin.use for plugin in transformers)),
         stage_options.VerifyOptions(cases, verify.rtol, verify.atol, python, _examples(gate)),
+        quantize,
     )
     return Job(
         name=config.name,
@@ -179,7 +185,12 @@ def resolve_job(raw: RawConfig, *, publish: bool = True, as_of: str = "") -> Job
         gate=gate,
         gate_key=json_digest(as_json([dataclasses.asdict(gate), gate_code, gate_data])),
         user_stages=user_stages,
-        plugins={"load": modules, "transform": transformers, "verify": modules},
+        plugins={
+            "load": modules,
+            "quantize": modules,
+            "transform": transformers,
+            "verify": modules,
+        },
         inputs=inputs,
         output=config.output,
         work=work,
@@ -213,6 +224,39 @@ def _examples(gate: stage_options.GateOptions) -> tuple[stage_options.Examples, 
     return tuple(
         dict.fromkeys(stage_options.Examples(m.signature, m.data, m.label) for m in scored)
     )
+
+
+def _quantize(
+    config: Config,
+    copies: Copies,
+    examples: tuple[stage_options.Examples, ...],
+    cases: tuple[Path, ...],
+    problems: Problems,
+) -> stage_options.QuantizeOptions | None:
+    section = config.quantize
+    if section.data is False:
+        return None
+    if section.data is True:
+        tagged = [_fetched(copies, m.data) for m in config.gate.metrics if m.name in METRICS]
+        paths = [path for path in tagged if path and path.exists()] or list(cases)
+        data = examples or tuple(stage_options.Examples(None, path, None) for path in paths)
+        problem = (
+            "needs real inputs, to tune on and to measure the error. Give an .npz with an array "
+            "in/<name> for each input, or a table: --quantize FILE, or quantize.data"
+        )
+    else:
+        path, problem = _fetched(copies, section.data), f"{redacted(section.data)} does not exist"
+        label = next((each.label for each in examples if each.label), None)
+        data = (stage_options.Examples(None, path, label),) if path and path.exists() else ()
+    if not data:
+        problems.append((("quantize", "data"), problem))
+    return stage_options.QuantizeOptions(data, section.max_error, section.min_agreement)
+
+
+def _fetched(copies: Copies, location: str) -> Path | None:
+    with contextlib.suppress(FileNotFoundError):
+        return copies.whole(place_of(location))
+    return None
 
 
 def _case_files(config: Config, problems: Problems) -> tuple[Path, ...]:
@@ -275,9 +319,7 @@ def _gate(
             if advice and ":" not in metric.name:
                 advice = [((*at, "name"), f"unknown metric; {nearest(metric.name, METRICS)}")]
             problems += advice
-        data = None
-        with contextlib.suppress(FileNotFoundError):
-            data = copies.whole(place_of(metric.data))
+        data = _fetched(copies, metric.data)
         if data is None or not data.exists():
             problems.append(((*at, "data"), f"{metric.data} does not exist"))
             continue

@@ -6,6 +6,7 @@ from collections.abc import Mapping
 from typing import Any, Literal, TypedDict
 
 from ..base.errors import CellmillError, GateError, VerificationError, printable
+from ..bundle.quantization import Quantization, loss_text, plan_text
 from ..bundle.verified import Verified, verified_text
 
 Status = Literal["published", "unchanged", "withheld", "planned", "refused", "failed"]
@@ -40,6 +41,8 @@ class Result(TypedDict):
     stages: list[StageResult]
     notes: list[str]
     verified: Verified | None
+    quantized: Quantization | None
+    speed_up: float | None  # of the quantised model over float32, when it was quantised
     metrics: list[dict[str, Any]] | None  # as in the gate's report, if the gate was reached
 
 
@@ -52,6 +55,8 @@ def summary(result: Result) -> list[str]:
     rows = [(stage["name"], _stage_text(stage, result["status"])) for stage in result["stages"]]
     if verified := result["verified"]:
         rows += [("compared", verified_text(verified)), ("original", verified["original"] or "")]
+    if found := result["quantized"]:
+        rows += [("quantized", plan_text(found, result["speed_up"])), ("loss", loss_text(found))]
     rows += [("gate", _metric_text(metric)) for metric in result["metrics"] or ()]
     if result["metrics"] == []:
         rows.append(("gate", "quality was not checked: the config has no gate.metrics"))
@@ -90,6 +95,8 @@ def new_result(name: str, status: Status) -> Result:
         stages=[],
         notes=[],
         verified=None,
+        quantized=None,
+        speed_up=None,
         metrics=None,
     )
 

@@ -18,7 +18,7 @@ from ..base.files import files_under, json_digest, read_json, write_json
 from ..base.options import create
 from ..base.plugins import plugin_error
 from ..base.registrations import are_registered
-from ..stages.catalog import REGISTERED_FILE, STAGES, Reads, code_digest
+from ..stages.catalog import PREVIOUS, REGISTERED_FILE, STAGES, Reads, code_digest
 from ..stages.options import PluginUse
 from .config.extensions import Plugin
 from .job import Job, as_json
@@ -179,7 +179,9 @@ def build(job: Job, stage: StageDirectory, done: Completed) -> None:
 def _run(job: Job, name: str, done: Completed, out: Path) -> None:
     with naming(job.originals), job.unchanged():
         if name in STAGES:
-            STAGES[name].run(job.options, job.source, _paths(done), out)
+            last = _built_last(Workspace(job.work).stages / name)
+            paths = {**_paths(done), **({PREVIOUS: last} if last else {})}
+            STAGES[name].run(job.options, job.source, paths, out)
         else:
             _run_user_stage(job.user_stages[name].use, done["verify"].path / "bundle", out)
 
@@ -230,6 +232,13 @@ def _run_user_stage(use: PluginUse, bundle: Path, out: Path) -> None:
         raise CellmillError(f"the stage {use.use} wrote {STAGE_FILE}; that name is cellmill's")
 
 
+def _built_last(folder: Path) -> Path | None:
+    """The newest of the directories of one stage."""
+    with contextlib.suppress(ValueError, FileNotFoundError):
+        return max(folder.glob(f"*/{STAGE_FILE}"), key=lambda p: p.stat().st_mtime_ns).parent
+    return None
+
+
 def why_it_runs(stage: StageDirectory) -> str:
     """How a stage differs from the one of its name that was built last."""
     if stage.path.exists():
@@ -237,9 +246,8 @@ def why_it_runs(stage: StageDirectory) -> str:
             if stage.ran_other_code():
                 return "a registered op, layer or unit changed"
         return TRIMMED if stage.trimmed() else "its directory is damaged"
-    others = sorted(stage.path.parent.glob(f"*/{STAGE_FILE}"), key=lambda p: p.stat().st_mtime_ns)
-    with contextlib.suppress(IndexError, FormatError, KeyError, TypeError):
-        last = read_json(others[-1])
+    with contextlib.suppress(FormatError, KeyError, TypeError):
+        last = read_json((_built_last(stage.path.parent) or stage.path) / STAGE_FILE)
         reasons = ["code changed"] if last["code"] != stage.recipe["code"] else []
         for part in ("options", "libraries", "inputs"):
             old, new = last[part], stage.recipe[part]

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from dataclasses import dataclass
+from typing import NamedTuple
 
 import numpy as np
 
@@ -20,6 +21,14 @@ class Difference:
     absolute: float = 0.0
     relative: float = 0.0
     problem: str | None = None  # None where the arrays match
+    wrong: int = 0  # the elements that are beyond the tolerance
+
+
+class Leeway(NamedTuple):
+    """What values that round to the next level may do to an output of a quantised model."""
+
+    absolute: float  # the largest difference
+    share: float  # of the elements that may be beyond the tolerance, besides one
 
 
 def _matches(
@@ -42,7 +51,9 @@ def _matches(
     return close, absolute, share
 
 
-def compare(actual: Array, expected: Array, rtol: float, atol: float) -> Difference:
+def compare(
+    actual: Array, expected: Array, rtol: float, atol: float, leeway: Leeway | None = None
+) -> Difference:
     """An element matches within `atol + rtol * |expected|`, or as the same NaN or infinity."""
     types = [f"{dtypes.name_of(x.dtype)}{list(x.shape)}" for x in (actual, expected)]
     if types[0] != types[1]:
@@ -60,9 +71,11 @@ def compare(actual: Array, expected: Array, rtol: float, atol: float) -> Differe
             place = [int(i) for i in np.unravel_index(first, actual.shape)]
             example = f"at {place} it is {ours[first]}, not {theirs[first]}"
         wrong += int(close.size - np.count_nonzero(close))
-    if not wrong:
+    if not wrong or (
+        leeway and absolute <= leeway.absolute and wrong <= 1 + leeway.share * ours.size
+    ):
         return Difference(absolute, relative)
     is_text = expected.dtype == object
     worst_text = f", by up to {absolute:.3g}" if 0 < absolute < UNBOUNDED and not is_text else ""
     problem = f"differs in {wrong} of {ours.size} elements{worst_text}: {example}"
-    return Difference(absolute, relative, problem)
+    return Difference(absolute, relative, problem, wrong)

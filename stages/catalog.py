@@ -16,11 +16,14 @@ from ..backends.table import COMPILERS, MYELIN, XLA
 from ..base.errors import ConfigError
 from ..base.files import file_digest, files_under, json_digest, read_json
 from ..frontends.interface import Source
-from .options import Options
+from .options import Examples, Options
 
 Done = Mapping[str, Path]  # the directories of the stages that are complete
 REGISTERED_FILE = "registered.json"  # the users' code that load ran, and that no key holds
 UNCONFIRMED_FILE = "needs_comparison.json"
+QUANTIZATION_FILE = "quantization.json"
+SPEED_FILE = "speed_up.json"  # a measurement, so it is in no key and no bundle
+PREVIOUS = "previous"  # in `Done`: the running stage's directory from its last run, in no key
 
 # The source that stages run, as folders and modules. A test traces them to check these lists.
 _EVERY_STAGE = ("base", "stages.catalog", "stages.options", "backends.interface")
@@ -150,7 +153,7 @@ def _outputs(done: Done, stages: Iterable[str], *prefixes: str) -> dict[str, Pat
         f"{stage}/{name}": path
         for stage in stages
         for name, path in files_under(done[stage]).items()
-        if name != "stage.json" and name.startswith(prefixes or "")
+        if name not in ("stage.json", SPEED_FILE) and name.startswith(prefixes or "")
     }
 
 
@@ -158,11 +161,33 @@ def _load_reads(options: Options, source: Source, done: Done) -> Reads:
     return Reads(options.source.settings(), source.files, _versions(source.libraries))
 
 
+def _example_files(examples: Iterable[Examples]) -> dict[str, Path]:
+    return {
+        f"examples/{index}/{name}": path
+        for index, (_, place, _) in enumerate(examples)
+        for name, path in (files_under(place) if place.is_dir() else {"": place}).items()
+    }
+
+
+def _quantize_reads(options: Options, source: Source, done: Done) -> Reads:
+    budget = options.quantize
+    assert budget
+    settings = {
+        **asdict(budget),
+        "data": [(each.signature, each.path.name, each.label) for each in budget.data],
+        "columns": options.source.columns,
+        "weights": options.of(MYELIN).weights,
+    }
+    files = _outputs(done, ["load"]) | source.files_in("weights")
+    files |= _example_files([*budget.data, *options.verify.examples])  # the gate's name the columns
+    return Reads(settings, files, _versions(["numpy", *MYELIN.libraries]))
+
+
 def _compile_reads(compiler: Compiler[Any], options: Options, source: Source, done: Done) -> Reads:
     cells = cells_to_compile(compiler, options, done["load"])
     if not cells:
         return Reads({}, {}, {})
-    files = {f"{cell}.json": done["load"] / "cells" / f"{cell}.json" for cell in cells}
+    files = {f"{cell}.json": done[options.model_stage] / "cells" / f"{cell}.json" for cell in cells}
     return Reads(compiler.settings(options.of(compiler)), files, _versions(compiler.libraries))
 
 
@@ -177,19 +202,17 @@ def _transform_reads(options: Options, source: Source, done: Done) -> Reads:
 
 
 def _convert_reads(options: Options, source: Source, done: Done) -> Reads:
-    files = _outputs(done, ["load"], "variables.json", "constants/")
+    files = _outputs(done, [options.model_stage], "variables.json", "constants/")
     files |= _outputs(done, COMPILERS, "requests.json") | source.files_in("weights")
     return Reads({}, files, _versions(["numpy"]))
 
 
 def _verify_reads(options: Options, source: Source, done: Done) -> Reads:
     verify = options.verify
-    files = source.files | _outputs(done, ["load", *COMPILERS, "transform", "convert"])
+    stages = ["load", options.model_stage, *COMPILERS, "transform", "convert"]
+    files = source.files | _outputs(done, stages) | _example_files(verify.examples)
     for index, case in enumerate(verify.cases_in_order):
         files[f"cases/{index}/{case.name}"] = case
-    for index, each in enumerate(verify.examples):
-        parts = files_under(each.path) if each.path.is_dir() else {"": each.path}
-        files |= {f"examples/{index}/{name}": path for name, path in parts.items()}
     # Asking a back end that needs its own process would bring its library into this one.
     asked = [each for each in _switched_on(options) if not each.needs_own_process]
     settings: dict[str, Any] = {
@@ -217,6 +240,18 @@ def compile_stage(compiler: Compiler[Any]) -> Stage:
 
 STAGES: dict[str, Stage] = {
     "load": Stage("load", "load", _load_reads, (*_READING, "stages.load")),
+    "quantize": Stage(
+        "quantization.stage",
+        "quantize",
+        _quantize_reads,
+        (
+            *RUNNING,
+            "stages.columns",
+            "stages.convert",
+            "stages.verification",
+            "stages.quantization",
+        ),
+    ),
     **{name: compile_stage(compiler) for name, compiler in COMPILERS.items()},
     "transform": Stage(
         "transform",

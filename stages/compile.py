@@ -1,4 +1,4 @@
-"""The stage of each compiler: the load stage's cells become code. It sees no weight."""
+"""The stage of each compiler: the model's cells become code. It sees no weight."""
 
 from __future__ import annotations
 
@@ -34,7 +34,7 @@ def compile_cells(
     compiler: Compiler[Any], options: Options, source: Source, done: Done, out: Path
 ) -> None:
     names = cells_to_compile(compiler, options, done["load"])
-    arguments = compiler, options.of(compiler), done["load"], names, out
+    arguments = compiler, options.of(compiler), done[options.model_stage], names, out
     if names and compiler.needs_own_process:
         built, refused = call_isolated(_compile_each, *arguments)
     else:

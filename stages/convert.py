@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
@@ -25,8 +26,10 @@ def read_requests(done: Done) -> list[tuple[Compiler[Any], Request]]:
     ]
 
 
-def convert(options: Options, source: Source, done: Done, out: Path) -> None:
-    weights, requests = RawWeights(source, done["load"]), read_requests(done)
+def write_store(
+    weights: RawWeights, requests: Sequence[tuple[Compiler[Any], Request]], out: Path
+) -> dict[str, Any]:
+    """Gives the manifest's entry for each variable."""
     with ArrayVariableStoreWriter(out, align=64) as writer:
         for name, entry in weights.entries.items():
             writer.add(name, weights.chunks(name), entry["dtype"], tuple(entry["shape"]))
@@ -42,4 +45,9 @@ def convert(options: Options, source: Source, done: Done, out: Path) -> None:
         key = weights.entries[name]["key"] if name in weights.entries else None
         origin = "packed" if name not in weights.entries else "checkpoint" if key else "constant"
         table[name] = {**entry, "origin": origin, "source": key}
-    write_json(out / "variables.json", table)
+    return table
+
+
+def convert(options: Options, source: Source, done: Done, out: Path) -> None:
+    weights = RawWeights(source, done[options.model_stage])
+    write_json(out / "variables.json", write_store(weights, read_requests(done), out))

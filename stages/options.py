@@ -26,7 +26,7 @@ class TransformOptions:
 
 
 class Examples(NamedTuple):
-    """A file of the gate's data, from which verification takes real inputs."""
+    """A file of real inputs, such as the gate's data."""
 
     signature: str | None
     path: Path
@@ -41,11 +41,23 @@ class VerifyOptions:
     # A Python that has the source's framework. `auto` is this one, if it has.
     tensorflow: Path | Literal["auto"] | None = "auto"
     examples: tuple[Examples, ...] = ()
+    is_quantized: bool = False  # then the cases' results are those of another model
+
+    @property
+    def cases_have_results(self) -> bool:
+        return bool(self.cases) and not self.is_quantized
 
     @property
     def cases_in_order(self) -> list[Path]:
         """The order in which they run, which matters to a model with state."""
         return sorted(self.cases, key=lambda path: natural_order(str(path)))
+
+
+@dataclass(frozen=True)
+class QuantizeOptions:
+    data: tuple[Examples, ...]
+    max_error: float = 0.02
+    min_agreement: float = 0.98
 
 
 @dataclass(frozen=True)
@@ -88,6 +100,12 @@ class Options:
     compilers: Mapping[str, CompileOptions]  # by back end
     transform: TransformOptions = TransformOptions()
     verify: VerifyOptions = VerifyOptions()
+    quantize: QuantizeOptions | None = None
+
+    @property
+    def model_stage(self) -> str:
+        """The stage whose cells and variables go into the bundle."""
+        return "quantize" if self.quantize else "load"
 
     def of(self, compiler: Compiler[Own]) -> Own:
         return cast(Own, self.compilers[compiler.name])

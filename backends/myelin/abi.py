@@ -30,6 +30,11 @@ TOO_LARGE = 1 << 48
 PANEL = 16
 # Weights of 4 bits are packed this many depths at a time: four words, a scale and an offset.
 BLOCK, BLOCK_WORDS = 32, 6
+# x86 sums two products of bytes in an int16, which weights up to this size cannot overflow.
+BYTE_WEIGHT = 64
+# A chain is this many words of four bytes. Its sums fit too if, among the eight weights of each, the
+# positive ones add up to no more than the headroom, and so do the negative ones.
+CHAIN, HEADROOM = 4, 128
 # What packed weights can be stored as.
 WeightType = Literal["float32", "float16", "bfloat16", "int8"]
 WEIGHT_TYPES: tuple[str, ...] = get_args(WeightType)

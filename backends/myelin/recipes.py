@@ -11,6 +11,7 @@ matrix, whose columns are its last axis:
 - `stack`: [*batch, panels, depth, 16], for a result that is a batch of matrices.
 - `winograd`: [16, panels, depth, 16], the matrices of `schedule.winograd`, for 3 by 3 filters.
 - `words`: [panels, depth / groups, 16], where an element holds that many integers of a column.
+  It is flat, and ends with 16 more elements that are 1 if all the columns have headroom.
 - `blocks`: [panels, depth / 32, 6, 16]: 32 levels of 4 bits in four words, their scale and their
   offset. The result stacks the levels, then a scale for each `groups` of them, then an offset.
 - `scales`: for each column, its largest magnitude divided by 127.
@@ -33,7 +34,7 @@ from ...graph.dtypes import Array
 from ...graph.ir import Node, Value
 from ...graph.serialize import cell_from_json
 from ..interface import Variables
-from .abi import BLOCK, BLOCK_WORDS, PANEL
+from .abi import BLOCK, BLOCK_WORDS, CHAIN, HEADROOM, PANEL
 
 # The most elements that are computed at once.
 CHUNK = 1 << 22
@@ -83,7 +84,7 @@ def shape_of(shape: tuple[int, ...], layout: str, groups: int) -> tuple[int, ...
         return shape_of((len(_WINOGRAD) ** 2, *shape[-2:]), "stack", 1)
     depth, columns = math.prod(shape[:-1]), shape[-1]
     if layout == "words":
-        return -(-columns // PANEL), depth // groups, PANEL
+        return ((-(-columns // PANEL) * (depth // groups) + 1) * PANEL,)
     if layout == "blocks":
         return -(-columns // PANEL), depth // (groups + 2) * groups // BLOCK, BLOCK_WORDS, PANEL
     if layout == "panels":
@@ -197,6 +198,15 @@ def _scales(recipe: _Recipe, columns: range) -> Array:
     return np.where(largest == 0, 1, largest / _INT8_LIMIT).astype(np.float32)
 
 
+def rounded(matrix: Array, dtype: str) -> Array:
+    """Float32 weights as they are once packed in this type."""
+    with np.errstate(all="ignore"):
+        if dtype != "int8":
+            return matrix.astype(dtypes.to_numpy(dtype)).astype(np.float32)
+        step = np.abs(matrix).max(0) / _INT8_LIMIT
+        return np.asarray(np.nan_to_num(np.rint(matrix / step)) * step)
+
+
 def _in_panels(rows: Array) -> Array:
     if missing := -rows.shape[1] % PANEL:
         rows = np.pad(rows, [(0, 0), (0, missing)])
@@ -227,6 +237,19 @@ def _words(matrix: Array, group: int) -> Array:
     return columns.view(f"<i{group * matrix.itemsize}").T
 
 
+def chains(matrix: Array) -> Array:
+    """[depth, columns] as [chain, word, 2, byte, columns]. An int16 sums over words and bytes."""
+    return matrix.reshape(-1, CHAIN, 2, 2, matrix.shape[1])
+
+
+def has_headroom(matrix: Array) -> bool:
+    """Whether no bytes can make these int8 weights overflow the int16 sum of a chain."""
+    if len(matrix) % (4 * CHAIN):
+        return False
+    sides = (chains(side(matrix, 0)).sum((1, 3), np.int16) for side in (np.maximum, np.minimum))
+    return all(np.abs(sums).max(initial=0) <= HEADROOM for sums in sides)
+
+
 def _blocks_of_nibbles(stack: Array, block: int) -> Array:
     count, columns = len(stack) // (block + 2), stack.shape[1]
     levels = stack[: -2 * count].astype(np.uint8)
@@ -248,8 +271,13 @@ def _chunks(request: Request, recipe: _Recipe) -> Iterator[Array]:
     if layout in ("words", "blocks"):
         pack, depth = _words if layout == "words" else _blocks_of_nibbles, recipe.shape[:-1]
         width = max(1, CHUNK // math.prod(depth) // PANEL) * PANEL
+        has_room = layout == "words" and groups == 4
         for columns in _blocks(0, recipe.shape[-1], width):
-            yield _in_panels(pack(np.concatenate([*recipe.matrix(columns)]), groups))
+            matrix = np.concatenate([*recipe.matrix(columns)])
+            has_room = has_room and has_headroom(matrix)
+            yield _in_panels(pack(matrix, groups))
+        if layout == "words":
+            yield np.full(PANEL, has_room, request.dtype)
         return
     if layout != "stack":
         yield from _by_columns(request, recipe, layout, groups)

@@ -134,6 +134,11 @@ def _tokenizer(value: Any) -> str | None:
     return "none" if word in ("none", *FALSE) else None if word in TRUE else _location(value)
 
 
+def _switch_or_location(value: Any) -> bool | str:
+    word = str(value).strip().lower()
+    return word in TRUE if word in (*TRUE, *FALSE, "none") else _location(value)
+
+
 def _python(value: Any) -> bool | Path | Literal["auto"]:
     if (word := str(value).lower()) == "auto":
         return "auto"
@@ -152,6 +157,9 @@ Columns = Annotated[
 ]
 Tokenizer = Annotated[
     str | None, PlainValidator(_tokenizer), WithJsonSchema({"type": ["boolean", "string"]})
+]
+SwitchOrLocation = Annotated[
+    bool | str, PlainValidator(_switch_or_location), WithJsonSchema({"type": ["boolean", "string"]})
 ]
 Components = Annotated[
     Literal["all"] | tuple[str, ...], PlainValidator(_components), WithJsonSchema(_TEXT_LIST)

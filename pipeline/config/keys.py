@@ -147,6 +147,22 @@ class XlaConfig(Section):
     ] = Field(("cpu",), description="The platforms to export for.")
 
 
+class QuantizeConfig(Section):
+    """Integer arithmetic in the layers where the error budget allows it."""
+
+    shorthand = "data"
+
+    data: fields.SwitchOrLocation = Field(
+        True, description="Real inputs: an .npz or a table. Default: the gate's data, or the cases."
+    )
+    max_error: Annotated[float, Field(gt=0, lt=1)] = Field(
+        0.02, description="The largest error of a float output, relative to how much it varies."
+    )
+    min_agreement: Annotated[float, Field(gt=0, le=1)] = Field(
+        0.98, description="The share of integer and string results that must stay the same."
+    )
+
+
 class PluginConfig(Section):
     """A user's code."""
 
@@ -259,6 +275,9 @@ class Config(Section):
 
     name: Name = Field(description="Default: the file's stem.")
     source: SourceConfig
+    quantize: QuantizeConfig = Field(
+        default_factory=lambda: QuantizeConfig.model_construct(data=False)
+    )
     myelin: MyelinConfig = Field(default_factory=MyelinConfig.model_construct)
     xla: XlaConfig = Field(default_factory=XlaConfig.model_construct)
     transform: TransformConfig = Field(default_factory=TransformConfig.model_construct)

@@ -11,14 +11,15 @@ import jinja2
 
 from ...base.errors import printable_lines
 from ...bundle.describe import FREE_SIZE
+from ...bundle.quantization import loss_text, plan_text
 from ...bundle.verified import verified_text
 from ...formats.saved_model.signatures import tensor_text
 from ...runtime.remote import cache_root
 from ..result import headline
 
 _TONES = {
-    **dict.fromkeys(["published", "unchanged", "passed", "executed"], "good"),
-    **dict.fromkeys(["withheld", "waived", "not gated", "not executed"], "warn"),
+    **dict.fromkeys(["published", "unchanged", "passed", "executed", "int8"], "good"),
+    **dict.fromkeys(["withheld", "waived", "not gated", "not executed", "int16"], "warn"),
     **dict.fromkeys(["refused", "failed"], "bad"),
 }
 
@@ -72,6 +73,8 @@ def templates() -> jinja2.Environment:
     )
     environment.filters.update(
         verified=verified_text,
+        loss=loss_text,
+        plan=plan_text,
         number=_number,
         size=_size,
         tensor=tensor_text,

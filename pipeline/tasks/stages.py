@@ -19,13 +19,13 @@ from ...backends.table import MYELIN, XLA
 from ...base.errors import CellmillError, ConfigError, SourceNotReadyError
 from ...base.failures import as_cellmill_error
 from ...base.isolation import cause_of_death
+from ...runtime.places import place_of
 from ...stages.catalog import STAGES
 from ..config.fields import nearest
 from ..config.reader import RawConfig, read_configs
 from ..conversion import Conversion
 from ..job import resolve_job
 from ..result import Result, failed_result
-from ..sources.copies import place_of
 from ..stage_directory import completed
 from .command import Overrides, announce, set_exit_codes
 
@@ -149,7 +149,7 @@ class StageTask(JobTask):
 
     def requires(self) -> Any:
         names = self.conversion.job.stage_names
-        position = names.index(self.stage)
+        position = names.index(self.stage) if self.stage in names else 0
         return self._stage_task(names[position - 1]) if position else []
 
     def complete(self) -> bool:
@@ -162,7 +162,9 @@ class StageTask(JobTask):
         return FolderTarget(str(stage.path) if stage else None)
 
     def run(self) -> None:
-        self._show_progress(self.stage, self.conversion.job.stage_names.index(self.stage))
+        if self.stage not in (names := self.conversion.job.stage_names):
+            raise ConfigError(f"{self.config}: has no {self.stage}; add it, or use --overrides")
+        self._show_progress(self.stage, names.index(self.stage))
         self.conversion.build(self.stage)
 
 
@@ -170,6 +172,12 @@ class LoadMasterSpec(StageTask):
     """Reads and checks the source, and writes its spec and cells."""
 
     stage = "load"
+
+
+class Quantize(StageTask):
+    """Gives each layer the fewest bits that the config's error budget allows."""
+
+    stage = "quantize"
 
 
 class CompileMyelin(StageTask):
@@ -212,6 +220,7 @@ _BUILT_IN: dict[str, type[StageTask]] = {
     task.stage: task
     for task in (
         LoadMasterSpec,
+        Quantize,
         CompileMyelin,
         CompileXla,
         TransformComponents,

@@ -18,7 +18,7 @@ from ...runtime.callers import AssignedVariables
 from ...runtime.executables import load_stored, recompile
 from ...runtime.function import FunctionRunner
 from ..options import Options
-from .findings import Findings
+from .findings import Findings, Leeways
 from .samples import Sample
 from .truth import Trial
 
@@ -35,6 +35,7 @@ class Exam:
     options: Options
     trials: Sequence[Trial]
     samples: Sequence[Sample]  # calls of whole signatures
+    leeways: Leeways
 
 
 @dataclass
@@ -59,7 +60,7 @@ def compiled_cells(bundle: Bundle, backend: str | None = None) -> list[str]:
     return list(dict.fromkeys(cells))
 
 
-def _output_names(bundle: Bundle, cell: str) -> tuple[str, list[str]]:
+def output_names(bundle: Bundle, cell: str) -> tuple[str, list[str]]:
     """How to speak of a cell and its outputs: by its function's names, where it has them."""
     name, plan = next(
         (name, plan)
@@ -89,7 +90,7 @@ def run_trials(
     for index, trial in enumerate(trials):
         if trial.cell not in cells:
             continue
-        subject, names = _output_names(bundle, trial.cell)
+        subject, names = output_names(bundle, trial.cell)
         try:
             results = cells[trial.cell].run(trial.call.inputs, trial.call.sizes)
         except InputError as error:
@@ -121,7 +122,7 @@ def _run_samples(
         )
         for function, plan in bundle.functions.items()
     }
-    if bundle.manifest.takes_sentences and exam.options.verify.cases:
+    if bundle.manifest.takes_sentences and exam.options.verify.cases_have_results:
         from .annotations import check_annotations
 
         check_annotations(bundle, runners, name, exam.options.verify.cases, findings)
@@ -151,12 +152,16 @@ def _builds(bundle: Bundle, exam: Exam, outcome: ExamResult) -> dict[str, dict[s
     if not isinstance(backend, Compiler):
         return {backend.name: {}}
     names, builds = compiled_cells(bundle, backend.name), {}
-    for target in backend.targets(exam.options.of(backend)):
+    chosen = backend.targets(exam.options.of(backend))
+    # Native code that multiplies integers has further targets, with their own instructions.
+    stored = {c: bundle.artifact(backend.name, c).info.get("objects", chosen) for c in names}
+    for target in sorted({*chosen}.union(*stored.values())):
         here = backend.runs_here(target)
         outcome.artifacts[target] = "executed" if here else "not executed"
         if here:
             options = LoadOptions(target=target, few_calls=True)
-            cells = {cell: load_stored(bundle, backend, cell, options) for cell in names}
+            own = (cell for cell in names if target in stored[cell])
+            cells = {cell: load_stored(bundle, backend, cell, options) for cell in own}
             builds[f"{backend.name} ({target})"] = cells
     if builds:
         return builds
@@ -167,7 +172,7 @@ def _builds(bundle: Bundle, exam: Exam, outcome: ExamResult) -> dict[str, dict[s
 def execute(exam: Exam) -> ExamResult:
     import_plugins(exam.options.source.plugins)
     bundle = Bundle(exam.folder, check=False)
-    outcome = ExamResult(Findings(exam.options.verify.rtol, exam.options.verify.atol))
+    outcome = ExamResult(Findings(exam.options.verify.rtol, exam.options.verify.atol, exam.leeways))
     for name, cells in _builds(bundle, exam, outcome).items():
         run_trials(bundle, name, cells, exam.trials, outcome)
         if exam.samples or exam.options.verify.cases:

@@ -7,13 +7,16 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from ...graph.dtypes import Array
-from ...runtime.comparison import compare
+from ...runtime.comparison import Leeway, compare
+
+Leeways = dict[tuple[str, str], Leeway | None]  # by subject and output
 
 
 @dataclass
 class Findings:
     rtol: float
     atol: float
+    leeways: Leeways = field(default_factory=dict)
     problems: list[str] = field(default_factory=list)
     # Keyed by what was run, on which back end, and what it was compared with.
     rows: dict[tuple[str, str, str], dict[str, Any]] = field(default_factory=dict)
@@ -35,15 +38,20 @@ class Findings:
         row["calls"] += 1
         wrong = []
         for name, wanted in expected.items():
-            difference = compare(actual[name], wanted, self.rtol, self.atol)
+            leeway = self.leeways.get((subject, name))
+            difference = compare(actual[name], wanted, self.rtol, self.atol, leeway)
             worst = row["outputs"].setdefault(name, {"max_abs_error": 0.0, "max_rel_error": 0.0})
             worst["max_abs_error"] = max(worst["max_abs_error"], difference.absolute)
             worst["max_rel_error"] = max(worst["max_rel_error"], difference.relative)
             if difference.problem:
                 wrong.append(name)
+                # An output may repeat a cell of the gate's table, which no report holds.
+                is_private = label.startswith("the gate's")
+                problem = (
+                    difference.problem.partition(": at ")[0] if is_private else difference.problem
+                )
                 self.problems.append(
-                    f"{subject} on {backend} against {against}, for {label}: "
-                    f"{name!r} {difference.problem}"
+                    f"{subject} on {backend} against {against}, for {label}: {name!r} {problem}"
                 )
         return wrong
 

@@ -11,16 +11,15 @@ from typing import NamedTuple
 
 import numpy as np
 
+from ...backends.myelin.recipes import rounded
 from ...backends.table import MYELIN
 from ...bundle.artifacts import Request
 from ...bundle.reader import Bundle
-from ...graph import dtypes
-from ...graph.dtypes import Array
 from ...graph.serialize import cell_from_json
 from ..options import VerifyOptions
 from .strength.coverage import Coverage
 
-_INT8_LIMIT = 127
+_EXACT = 1e-6  # the error of weights that were rounded before
 _MOST_MEASURED = 1 << 20  # elements of each tensor
 
 
@@ -32,13 +31,6 @@ class NarrowTensor(NamedTuple):
     overflows: bool
 
 
-def _rounded(matrix: Array, dtype: str) -> Array:
-    if dtype != "int8":
-        return matrix.astype(dtypes.to_numpy(dtype)).astype(np.float64)
-    step = np.abs(matrix).max(0) / _INT8_LIMIT
-    return np.asarray(np.nan_to_num(np.rint(matrix / step)) * step)
-
-
 def _measured(bundle: Bundle, request: Request) -> NarrowTensor:
     cell = cell_from_json(request.recipe["cell"])
     shape = cell.graph.outputs[0].fixed_shape
@@ -46,16 +38,18 @@ def _measured(bundle: Bundle, request: Request) -> NarrowTensor:
     error, overflows = None, False
     for chunk in MYELIN.evaluate(plain, bundle.variable):
         largest = np.abs(chunk[np.isfinite(chunk)]).max(initial=0, keepdims=True)
-        overflows |= not np.isfinite(_rounded(largest[None], request.dtype)).all()
+        overflows |= not np.isfinite(rounded(largest[None], request.dtype)).all()
         if error is None:
             width = min(chunk.size, shape[-1])
             rows = max(1, min(chunk.size, _MOST_MEASURED) // width)
             matrix = chunk[: rows * width].reshape(rows, width).astype(np.float64)
             power = np.square(matrix).sum()
-            loss = np.square(_rounded(matrix, request.dtype) - matrix).sum()
+            loss = np.square(rounded(matrix, request.dtype) - matrix).sum()
             error = float(np.sqrt(loss / power)) if power else 0.0
     matrices = [name for name, value in cell.variables.items() if value.rank > 1]
-    return NarrowTensor(matrices or list(cell.variables), error or 0.0, overflows)
+    return NarrowTensor(
+        matrices or list(cell.variables), error if error and error > _EXACT else 0.0, overflows
+    )
 
 
 def narrow_tensors(bundle: Bundle, requests: Sequence[Request]) -> list[NarrowTensor]:

@@ -25,6 +25,7 @@ from .original import Original
 from .randomness import drawn_results, refuse_drawn
 from .samples import Sample, case_samples, gate_samples, warmup_samples
 from .scores import compare_scores
+from .ties import Ties
 from .truth import Trial, Truth
 
 # For a back end that compiles anew for each shape, though all shapes run the same program.
@@ -88,7 +89,8 @@ class Round:
         self._floats_differ = False
         with fixed_draws(0):
             self._gather(Search(self.truth, screened, styles, original.is_asked), screened)
-        drawn = self._drawn()
+        drawn, self.ties = self._drawn(), Ties(self.truth)
+        self.findings.leeways = self.ties.measure()
         samples = [
             replace(each, expected={n: x for n, x in each.expected.items() if n not in unsure})
             for each, unsure in zip(self.truth.samples, drawn, strict=True)
@@ -101,6 +103,8 @@ class Round:
         if not self.findings.problems:
             compilers = [each for each in COMPILERS.values() if compiled_cells(bundle, each.name)]
             self._examine(compilers, samples, original)
+        if not self.findings.problems and not narrow:
+            self.ties.compare_cut(self.findings)
         if not self.findings.problems and not narrow:  # whose scores may well be off
             compare_scores(self.truth, self.findings)
         if asked:
@@ -112,7 +116,8 @@ class Round:
         if bundle.manifest.takes_sentences:
             search.add_annotations()
         else:
-            truth.add(case_samples(bundle, verify.cases_in_order, aliases))
+            cases = case_samples(bundle, verify.cases_in_order, aliases)
+            truth.add([x if verify.cases_have_results else replace(x, expected={}) for x in cases])
             truth.add(gate_samples(bundle, verify.examples))
             if self._source.warmup:
                 truth.add(warmup_samples(bundle, self._source.warmup, aliases, self.notes))
@@ -164,7 +169,8 @@ class Round:
             whole = (
                 samples if original.is_asked and backend is not REFERENCE and is_cheap else cases
             )
-            exams.append(Exam(self._bundle.folder, backend, self._options, trials, whole))
+            given = trials, whole, self.findings.leeways
+            exams.append(Exam(self._bundle.folder, backend, self._options, *given))
         for exam, outcome in zip(exams, _outcomes(exams), strict=True):
             self.findings.merge(outcome.findings)
             self._results = {**outcome.results, **self._results}

@@ -1,8 +1,7 @@
 """Tests a cell that ends in classes or tokens on the scores that it chooses them from.
 
 A wrong weight seldom changes an argmax, so such outputs exercise few weights. The cell is compiled
-again as a probe, whose outputs are the floats that go into each argmax or sort. The probe reads the
-bundle's own packed weights.
+again as a probe, whose outputs are the floats that go into each argmax or sort.
 """
 
 from __future__ import annotations
@@ -10,27 +9,22 @@ from __future__ import annotations
 import math
 from collections.abc import Collection, Iterable, Sequence
 from dataclasses import replace
-from pathlib import Path
 from typing import Any
 
 import numpy as np
 
-from ...backends.interface import Compiler, LoadOptions
-from ...backends.table import COMPILERS
 from ...base.errors import InputError
-from ...base.isolation import call_isolated
-from ...bundle.reader import Bundle
 from ...graph import dtypes
-from ...graph.dtypes import Array
 from ...graph.ir import Cell, Graph, Node, Value
 from ...graph.rewrite import prune, rewrite
-from ...runtime.executables import recompile
 from ...runtime.vectors import CellCall
-from .execution import NUMPY_REFERENCE, compiled_cells
+from .execution import compiled_cells
 from .findings import Findings
+from .probes import Probe, compare_probe
 from .strength.pullbacks import Scrutiny
 from .strength.tape import Dependence
 from .strength.witness import Conditions, Log, Witness
+from .ties import call_leeways, roundings
 from .truth import Truth
 
 # A probe's `while` loops end after this many iterations. Later ones use the same weights.
@@ -122,16 +116,6 @@ def probe_of(cell: Cell) -> Cell | None:
     return Cell(rewrite(prune(replace(graph, outputs=tuple(scores)))), cell.constraints)
 
 
-def _run_probe(
-    folder: Path, compiler: Compiler[Any], name: str, calls: Sequence[CellCall]
-) -> list[list[Array]]:
-    bundle = Bundle(folder, check=False)
-    probe = probe_of(bundle.cell(name))
-    assert probe is not None
-    executable = recompile(bundle, compiler, probe, LoadOptions(few_calls=True))
-    return [executable.run(call.inputs, call.sizes) for call in calls]
-
-
 def _telling_calls(truth: Truth, name: str, probe: Cell) -> list[CellCall]:
     """Calls of the probe on the reference, each of which exercises further weights."""
     log, calls = Log(), []
@@ -145,7 +129,9 @@ def _telling_calls(truth: Truth, name: str, probe: Cell) -> list[CellCall]:
         except InputError:  # a check that expects the loop to have run to its end
             continue
         ((_, call, effects),) = log.calls
-        if truth.coverage.gain(name, effects) and truth.is_stable(probe, call):
+        if truth.coverage.gain(name, effects) and (
+            roundings(probe) or truth.is_stable(probe, call)
+        ):
             truth.coverage.add(name, effects, is_real=False)
             calls.append(call)
         if not truth.coverage.untested[name]:
@@ -158,20 +144,7 @@ def compare_scores(truth: Truth, findings: Findings) -> None:
     bundle = truth.bundle
     for name in compiled_cells(bundle):
         probe = probe_of(bundle.cell(name)) if truth.coverage.untested[name] else None
-        if probe is None or not (calls := _telling_calls(truth, name, probe)):
-            continue
-        for compiler in COMPILERS.values():
-            if name not in compiled_cells(bundle, compiler.name):
-                continue
-            work = bundle.folder, compiler, name, calls
-            is_apart = compiler.needs_own_process
-            results = call_isolated(_run_probe, *work) if is_apart else _run_probe(*work)
-            for call, result in zip(calls, results, strict=True):
-                ours, theirs = (
-                    {f"scores {index}": x for index, x in enumerate(arrays)}
-                    for arrays in (result, call.outputs)
-                )
-                label = "the inputs of its other calls"
-                findings.record(
-                    f"the scores in {name}", compiler.name, NUMPY_REFERENCE, label, ours, theirs
-                )
+        if probe and (calls := _telling_calls(truth, name, probe)):
+            tolerance = findings.rtol, findings.atol
+            leeways = call_leeways(probe, bundle.variable, roundings(probe), calls, *tolerance)
+            compare_probe(bundle, Probe("scores", name, probe_of, calls, leeways), findings)

@@ -3,10 +3,12 @@
 from __future__ import annotations
 
 import tempfile
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
+from dataclasses import replace
 from functools import partial
 from pathlib import Path
 
+from ...backends.reference.blas import blas_threads
 from ...backends.table import COMPILERS, MYELIN, REFERENCE
 from ...base.errors import ModelError, VerificationError, listed, printable
 from ...base.files import read_json, write_json
@@ -19,11 +21,11 @@ from ...runtime.vectors import write_vector
 from ..catalog import UNCONFIRMED_FILE, Done
 from ..convert import read_requests
 from ..options import Options
-from .assembly import assemble, write_manifest
+from .assembly import assemble, empty_report, float_bundle, write_manifest
 from .execution import CASES, NUMPY_REFERENCE, compiled_cells
 from .inputs.search import UnstableError
 from .inputs.styles import FIRST, MILD, reseeded
-from .narrow import narrow_tensors, overflows, unproven
+from .narrow import NarrowTensor, narrow_tensors, overflows, unproven
 from .oracle_process import oracle_process
 from .original import Original
 from .rounds import Round
@@ -57,8 +59,9 @@ _MISREAD = (
 _OVERFLOW = "\nNo tolerance helps. Set myelin.weights to bfloat16 or float32, whose range is wider"
 _UNPROVEN = "\nGive real inputs that reach these layers in verify.cases, or keep float32 weights"
 _LOSSY = (
-    "\n{} weights lose precision: set verify.rtol and verify.atol to the error that you accept, "
-    "and give real inputs in verify.cases"
+    "\n{} weights lose precision. Give real inputs in quantize.data, and the loss that you accept "
+    "in quantize.max_error and quantize.min_agreement; or give them in verify.cases, with "
+    "verify.rtol and verify.atol, if no class or token may change"
 )
 
 
@@ -98,13 +101,14 @@ def _untested_note(layers: list[str]) -> str:
     )
 
 
-def _unexecuted(artifacts: dict[str, dict[str, str]]) -> list[str]:
+def _unexecuted(options: Options, artifacts: dict[str, dict[str, str]]) -> list[str]:
     """Notes on the targets that the config added. Nobody can act on the default ones."""
     return [
         f"the {name} code for {target} was not executed: this machine cannot run it"
-        for name, states in artifacts.items()
-        for target, state in states.items()
-        if state != "executed" and target not in COMPILERS[name].targets(COMPILERS[name].options())
+        for name, compiler in COMPILERS.items()
+        for target in compiler.targets(options.of(compiler))
+        if artifacts.get(name, {}).get(target, "executed") != "executed"
+        and target not in compiler.targets(compiler.options())
     ]
 
 
@@ -146,15 +150,12 @@ def _judge(
     bundle: Bundle,
     options: Options,
     source: Source,
-    done: Done,
+    narrow: Sequence[NarrowTensor],
     original: Original,
     report: Verification,
 ) -> Round:
     """The round that the bundle passed."""
-    requests, weights = read_requests(done), options.of(MYELIN).weights
-    if faults := store_faults(bundle, RawWeights(source, done["load"]), requests):
-        raise _refuse(faults, report)
-    narrow = narrow_tensors(bundle, [request for by, request in requests if by is MYELIN])
+    weights = options.of(MYELIN).weights
     kernels = {name for tensor in narrow if tensor.error for name in tensor.kernels}
     new_round = partial(Round, bundle, options, source, original, kernels)
     result, advice = _last_round(new_round, weights)
@@ -164,43 +165,85 @@ def _judge(
     problems, coverage = result.findings.problems, result.truth.coverage
     causes = list(dict.fromkeys(overflows(bundle, narrow, coverage)))
     if problems or causes:
-        advice += _OVERFLOW if causes else _LOSSY.format(weights) if narrow else ""
+        advice += _OVERFLOW if causes else _LOSSY.format(weights) if kernels else ""
         advice = advice or _MISREAD * original.verdict.startswith("differs")
         raise _refuse(
             [*filter(None, [*causes, result.first_difference()]), *problems], report, advice
         )
     if doubts := list(unproven(narrow, coverage, options.verify, weights)):
         raise _refuse(doubts, report, _UNPROVEN)
-    if not original.confirms and CASES not in report["compared_with"]:
-        _refuse_unconfirmed(source, done, original)
     return result
 
 
-def verify(options: Options, source: Source, done: Done, out: Path) -> None:
-    import_plugins(options.source.plugins)
-    folder, (rtol, atol) = out / "bundle", (options.verify.rtol, options.verify.atol)
-    assemble(done, folder)
-    report = Verification(passed=True, rtol=rtol, atol=atol, artifacts={}, comparisons=[])
-    write_manifest(options, source, done, folder, report)
-    bundle = Bundle(folder, check=False)
+def _judge_reading(
+    bundle: Bundle,
+    options: Options,
+    source: Source,
+    done: Done,
+    narrow: Sequence[NarrowTensor],
+    report: Verification,
+) -> tuple[Round, list[str]]:
+    """Also holds the bundle to the original and the cases. Gives the original's notes too."""
     with (
         oracle_process(options.verify, source) as process,
         tempfile.TemporaryDirectory(prefix="cellmill-") as scratch,
     ):
         original = Original(process, bundle, options.verify, source, Path(scratch))
-        result = _judge(bundle, options, source, done, original, report)
+        result = _judge(bundle, options, source, narrow, original, report)
+    if not original.confirms and CASES not in report["compared_with"]:
+        _refuse_unconfirmed(source, done, original)
+    return result, original.notes
+
+
+def _judge_quantized(
+    bundle: Bundle,
+    options: Options,
+    source: Source,
+    done: Done,
+    narrow: Sequence[NarrowTensor],
+    report: Verification,
+) -> tuple[Round, list[str]]:
+    """The original and the cases judge the float32 model, whose distance was measured before."""
+    exact = empty_report(options)
+    with tempfile.TemporaryDirectory(prefix="cellmill-", dir=bundle.folder.parents[1]) as scratch:
+        model = float_bundle(options, source, done, Path(scratch))
+        _, notes = _judge_reading(model, options, source, done, [], exact)
+    alone = replace(options.verify, tensorflow=None, examples=(), is_quantized=True)
+    nobody = Original(None, bundle, alone, source, Path())
+    result = _judge(bundle, replace(options, verify=alone), source, narrow, nobody, report)
+    rows = [{**row, "subject": f"{row['subject']} in float32"} for row in exact["comparisons"]]
+    report["comparisons"] += rows
+    report["compared_with"] += exact["compared_with"]
+    if "original" in exact:
+        report["original"] = exact["original"].replace("matches", "before quantising, matches", 1)
+    return result, notes
+
+
+def verify(options: Options, source: Source, done: Done, out: Path) -> None:
+    import_plugins(options.source.plugins)
+    folder, report = out / "bundle", empty_report(options)
+    assemble(options, done, folder)
+    write_manifest(options, source, done, folder, report)
+    bundle, requests = Bundle(folder, check=False), read_requests(done)
+    if faults := store_faults(bundle, RawWeights(source, done[options.model_stage]), requests):
+        raise _refuse(faults, report)
+    narrow = narrow_tensors(bundle, [request for by, request in requests if by is MYELIN])
+    judge = _judge_quantized if options.quantize else _judge_reading
+    with blas_threads(1):  # other processes have the other cores, and idle threads spin
+        result, original_notes = judge(bundle, options, source, done, narrow, report)
 
     if report["untested"] and report["compared_with"]:
         result.notes.append(_untested_note(report["untested"]))
     for cell in compiled_cells(bundle):
         if trial := result.vector(cell):
-            write_vector(folder, cell, trial.call, rtol, atol)
+            leeways = result.ties.by_cell.get(cell, ())
+            write_vector(folder, cell, trial.call, report["rtol"], report["atol"], leeways)
         else:
             result.notes.append(
                 f"{cell} took only your own inputs, which are not stored, so it has no test "
                 "vector: only code that was executed here can be loaded"
             )
-    notes = [*result.notes, *original.notes, *_unexecuted(result.artifacts)]
+    notes = [*result.notes, *original_notes, *_unexecuted(options, result.artifacts)]
     if result.notes:
         report["notes"] = result.notes
     write_manifest(options, source, done, folder, report)

@@ -8,10 +8,11 @@ from dataclasses import replace
 from typing import Any
 
 from ....graph import dtypes, sizes
-from ..abi import PANEL
+from ..abi import CHAIN, PANEL
 from ..schedule.expressions import Load
 from ..schedule.steps import Product, Step, Store, WinogradProduct
 from ..writer import SCALARS, Index, Vector, i64
+from .dots import sums_in_int16
 from .kernel import TURN, Axis, Kernel, Point, is_multiple, is_repeatable, merge_axes, views_of
 from .tiles import (
     BLOCK_COLUMNS,
@@ -130,7 +131,18 @@ class Blocks:
         form = Form(self.step.right.dtype, stride, pieces, self.streams, self.step.group)
 
         def call(width: int, arguments: Operands) -> None:
-            call_block(kernel, form, width, arguments, count, piece)
+            if not (sums_in_int16(kernel, form.group) and is_multiple(self.step.depth[-1], CHAIN)):
+                call_block(kernel, form, width, arguments, count, piece)
+                return
+            right = self.step.right  # the layout `words` ends with whether it has headroom
+            end = kernel.element(
+                right, kernel.dim(sizes.ceildiv(columns, PANEL) * right.strides[-1])
+            )
+            for room in (False, True):
+                with kernel.when(kernel.pure(f"icmp eq {kernel.read(end, 'int32')}, {int(room)}")):
+                    call_block(
+                        kernel, form._replace(has_headroom=room), width, arguments, count, piece
+                    )
 
         if not isinstance(columns, int):
             width = kernel.minimum(kernel.sub(kernel.dim(columns), column), BLOCK_COLUMNS)

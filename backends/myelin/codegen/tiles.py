@@ -12,7 +12,7 @@ from functools import partial, reduce
 from typing import NamedTuple
 
 from ....graph import dtypes
-from ..abi import BLOCK, PANEL
+from ..abi import BLOCK, CHAIN, PANEL
 from ..writer import SCALARS, Function, Index, Module, Vector
 from . import dots
 from .arithmetic import Arithmetic
@@ -65,6 +65,7 @@ class Form(NamedTuple):
     # its use. This needs `pieces`.
     streams: bool = False
     group: int = 1  # the integers in each word of a row, or 1 for a float
+    has_headroom: bool = False  # the bytes of `CHAIN` words are summed in int16
 
     @property
     def has_nibbles(self) -> bool:
@@ -111,6 +112,8 @@ class _Tile(Arithmetic):
         self._unroll = _UNROLL if height * columns * _UNROLL <= _CHAINS * module.lanes else 1
         if form.has_nibbles:
             self._stride, self._unroll = BLOCK, 1
+        if form.has_headroom:
+            self._stride, self._unroll = CHAIN, 1
 
     def _panels(self, depth: Index) -> list[str]:
         element = SCALARS[self._dtype]
@@ -156,6 +159,16 @@ class _Tile(Arithmetic):
                     results.append(dots.add_dots(self, group, total, spread, weight))
         return results
 
+    def _multiply_chain(self, sums: list[Vector], left: Index, depth: Index) -> list[Vector]:
+        weights, results = [self._weights(depth, turn) for turn in range(CHAIN)], list[Vector]()
+        for row in self._rows:
+            places = (self.address(row, self.add(left, turn), "float") for turn in range(CHAIN))
+            factors = [self.splat(self.read(place, "int32"), self._lanes) for place in places]
+            for column in zip(*weights, strict=True):
+                words = zip(factors, column, strict=True)
+                results.append(dots.add_bytes(self, sums[len(results)], words))
+        return results
+
     def _fetch(self, depth: Index, count: int) -> None:
         """Asks for weights that later trips need, in a trip over `count` depths."""
         for turn in range(0, count, 4 // self._bytes) if self._height == 1 else [0]:
@@ -175,7 +188,10 @@ class _Tile(Arithmetic):
             if self._ahead:
                 # Amid the arithmetic, these would make LLVM move its sums about.
                 self._fetch(self.add(first, loop.index), step)
-            for turn in range(step):
+            if self._form.has_headroom:
+                left, depth = self.add(offset, loop.index), self.add(first, loop.index)
+                loop.values = self._multiply_chain(loop.values, left, depth)
+            for turn in range(0 if self._form.has_headroom else step):
                 at, own = self.add(loop.index, turn), turn % unroll * count
                 weights = self._weights(self.add(first, loop.index), turn)
                 loop.values[own : own + count] = self._multiply(

@@ -25,10 +25,9 @@ from ....graph.ir import Graph, Node, Value
 from ....graph.passes import merge_duplicates
 from ....graph.recognise.views import Axis, View, Walker, arranged, finest, new_axis
 from ....graph.rewrite import MOVES, Editor, prune
-from ..abi import BLOCK, PANEL
+from ..abi import BLOCK, BYTE_WEIGHT, PANEL
 from ..weights import Weights
 
-_BYTE_WEIGHT = 64  # two products of 255 and this fit the int16 that x86 sums them in
 _FEWEST_COLUMNS = PANEL // 2
 
 
@@ -168,7 +167,7 @@ class _Narrowing(Editor):
     def _in_integers(self, node: Node, left: Value, right: Value) -> Value | None:
         """The int32 product of two int32 operands."""
         weights = self._bounds(right)
-        if weights.size <= _BYTE_WEIGHT and (found := self._as_bytes(left)):
+        if weights.size <= BYTE_WEIGHT and (found := self._as_bytes(left)):
             return self._in_bytes(node, *found, right)
         if not (self._bounds(left).fit("int16") and weights.fit("int16")):
             return None

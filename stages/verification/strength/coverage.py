@@ -7,10 +7,9 @@ from collections.abc import Iterable, Mapping
 from functools import cached_property
 
 from ....bundle.reader import Bundle
-from ....graph import dtypes
 from ....graph.ir import Node
 from .pullbacks import NOTICED
-from .tape import Dependence
+from .tape import Dependence, holds_weights
 
 # Real inputs show the real error, however little a tensor matters to them. It must only matter.
 _REACHED = 0.01
@@ -30,9 +29,9 @@ class Coverage:
         self.unreached = {cell: set(names) for cell, names in self._weights.items()}
 
     def _is_weight(self, name: str) -> bool:
-        """Whether it holds learned floats. A constant that repeats one number is no weight."""
+        """Whether it holds learned numbers. A constant that repeats one number is no weight."""
         stored = self._bundle.manifest.variables[name]
-        if stored.dtype not in dtypes.FLOATS or not stored.size:
+        if not holds_weights(stored.dtype, stored.shape) or not stored.size:
             return False
         if stored.origin == "checkpoint":
             return True

@@ -51,7 +51,8 @@ def real(array: Array) -> Any:
 
 def _elementwise(step: NodeRun, index: int) -> Pullback | None:
     op, result = step.node.op, step.node.output
-    decides = op == "cast" and result.dtype not in dtypes.FLOATS
+    is_exact = op == "cast" and step.node.inputs[0].dtype in dtypes.SMALL
+    decides = op == "cast" and result.dtype not in dtypes.FLOATS | dtypes.SMALL and not is_exact
     if decides and not step.scrutiny.decisions:
         return None
     slope = SLOPES[op][index](*map(real, (step.result, *step.operands)))
@@ -227,6 +228,8 @@ def _cumulate(step: NodeRun, _: int) -> Pullback:
 
 def _matmul(step: NodeRun, index: int) -> Pullback:
     other, is_shared = step.operands[1 - index], step.operands[1].ndim == 2
+    if index == 0 and is_shared:  # NumPy would make a product of each matrix
+        return lambda g: (g.reshape(-1, g.shape[-1]) @ real(other).T).reshape(*g.shape[:-1], -1)
     if index == 0:
         return lambda g: g @ real(other).swapaxes(-1, -2)
     if is_shared:
@@ -234,7 +237,7 @@ def _matmul(step: NodeRun, index: int) -> Pullback:
     return lambda g: real(other).swapaxes(-1, -2) @ g
 
 
-class _Windows:
+class Windows:
     """The places in a padded input that each tap of a convolution or a pool reads."""
 
     def __init__(self, step: NodeRun, window: Sequence[int]) -> None:
@@ -260,7 +263,7 @@ class _Windows:
 def _conv(step: NodeRun, index: int) -> Pullback:
     other, groups = step.operands[1 - index], step.node.attrs["groups"]
     *window, depth, width = step.operands[1].shape
-    windows, each = _Windows(step, window), width // groups
+    windows, each = Windows(step, window), width // groups
 
     def grouped(array: Array) -> Array:
         return array.reshape(-1, groups, array.shape[-1] // groups).swapaxes(0, 1)
@@ -284,7 +287,7 @@ def _conv(step: NodeRun, index: int) -> Pullback:
 
 
 def _pool(step: NodeRun, _: int) -> Pullback:
-    windows, x, y = _Windows(step, step.node.attrs["window"]), step.operands[0], step.result
+    windows, x, y = Windows(step, step.node.attrs["window"]), step.operands[0], step.result
     is_sum = step.node.attrs["kind"] == "add"
 
     def pullback(g: Array) -> Array:

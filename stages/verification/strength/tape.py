@@ -30,12 +30,17 @@ _MAX_ELEMENTS = 1 << 30
 Gradients = list[Array | None]
 
 
+def holds_weights(dtype: str, shape: Sequence[object]) -> bool:
+    """Whether a variable has floats, or is a quantised matrix."""
+    return dtype in dtypes.FLOATS or (dtype in dtypes.SMALL and len(shape) > 1)
+
+
 class Dependence:
     """What a cell's values depend on."""
 
     def __init__(self, cell: Cell) -> None:
         self.fixed: dict[Value, frozenset[str]] = {}  # on no input, and on these variables
-        self.weighted: set[Value] = set()  # on some float variable, perhaps
+        self.weighted: set[Value] = set()  # on some weights, perhaps
         for node in cell.graph.walk():
             is_variable = node.op == "variable"
             if is_variable or (
@@ -44,7 +49,7 @@ class Dependence:
                 own = [node.attrs["name"]] if is_variable else []
                 names = frozenset(own).union(*(self.fixed[v] for v in node.inputs))
                 self.fixed.update(dict.fromkeys(node.outputs, names))
-            is_weight = is_variable and node.output.dtype in dtypes.FLOATS
+            is_weight = is_variable and holds_weights(node.output.dtype, node.output.shape)
             if is_weight or node.graphs or not self.weighted.isdisjoint(node.inputs):
                 self.weighted.update(node.outputs, *(graph.inputs for graph in node.graphs))
 
@@ -117,11 +122,14 @@ class Tape:
         step = NodeRun(node, operands, results[0], self._sizes, self._scrutiny)
         self._steps[node].append(
             [
-                (value, (_noise_effect if value in self._fixed else pullback_of)(step, index))
+                (value, (self.weight_effect if value in self._fixed else pullback_of)(step, index))
                 for index, value in enumerate(node.inputs)
                 if value in self._weighted
             ]
         )
+
+    def weight_effect(self, step: NodeRun, index: int) -> Pullback | None:
+        return _noise_effect(step, index)
 
     def _is_recorded(self, node: Node) -> bool:
         return any(v in self._weighted and v not in self._fixed for v in node.outputs[:1])
@@ -138,12 +146,16 @@ class Tape:
 
     def effects(self, outputs: Sequence[Array]) -> dict[str, float]:
         """By variable, in tolerances. Those that are absent have none."""
-        if self._is_full:
-            return {}
         random = np.random.default_rng(0)
         with np.errstate(all="ignore"):
-            self._back(self._graph, [self._seed(output, random) for output in outputs])
+            self.go_back([self._seed(output, random) for output in outputs])
         return {name: math.sqrt(total) for name, total in self._squared.items()}
+
+    def go_back(self, seeds: Gradients) -> None:
+        """Carries these gradients of the outputs to every `weight_effect`."""
+        if not self._is_full:
+            with np.errstate(all="ignore"):
+                self._back(self._graph, seeds)
 
     def _seed(self, output: Array, random: np.random.Generator) -> Array | None:
         signs = random.integers(0, 2, output.shape, np.int8).astype(np.float32) * 2 - 1

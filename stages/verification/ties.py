@@ -1,0 +1,232 @@
+"""Tests a cell that rounds its values to a few levels, as a quantised model does.
+
+A value that is almost midway between two levels goes either way, by the last bit of the floats
+before it. So two right programs differ, and in a deep model by as much as quantising costs. Whole
+calls therefore get a leeway, which is measured by tipping such values on the reference. The tight
+test is of a probe: the cell cut before each rounding, with the reference's values put in there.
+"""
+
+from __future__ import annotations
+
+import itertools
+import math
+from collections.abc import Callable, Collection, Iterable, Sequence
+from dataclasses import replace
+from functools import cache, partial
+
+import numpy as np
+
+from ...backends.interface import Sizes, Variables
+from ...backends.reference.interpreter import Interpreter
+from ...base.errors import InputError
+from ...bundle.program import FunctionPlan
+from ...graph import dtypes, primitives
+from ...graph.dtypes import Array
+from ...graph.host.random import fixed_draws
+from ...graph.ir import Cell, Graph, Node, Value
+from ...graph.kernels import Kernel
+from ...graph.rewrite import MOVES, rewrite
+from ...runtime.callers import AssignedVariables
+from ...runtime.comparison import UNBOUNDED, Leeway, compare
+from ...runtime.function import FunctionRunner
+from ...runtime.vectors import CellCall
+from .execution import compiled_cells, output_names
+from .findings import Findings, Leeways
+from .probes import Probe, compare_probe
+from .strength.tape import Dependence
+from .truth import Truth
+
+# Values are moved by these shares of the largest of their tensor: some hundred times their rounding.
+NUDGES = (2e-5, -2e-5, 5e-5, -5e-5)
+_ENOUGH_ELEMENTS = 256  # after two nudges, if each output has had this many
+_SAFETY = 4
+
+
+def roundings(cell: Cell) -> set[Node]:
+    """The nodes that round computed floats, for a product or a small integer type."""
+    nodes, dependence = list(cell.graph.walk())[::-1], Dependence(cell)
+
+    def feeding(wanted: set[Value]) -> set[Node]:
+        found = set()
+        for node in nodes:
+            if node.op in (*primitives.ELEMENTWISE, *MOVES, "pad") and node.output in wanted:
+                is_learned = node.op == "floor" and node.output in dependence.weighted
+                if (is_learned or node.op == "round") and node.output not in dependence.fixed:
+                    found.add(node)
+                wanted.update(node.inputs)
+        return found
+
+    uses = {
+        node.inputs[0]
+        for node in nodes
+        if node.op in primitives.PRODUCTS
+        or (node.op == "cast" and node.output.dtype in dtypes.SMALL)
+    }
+    return feeding({*uses, *cell.graph.outputs}) if feeding({*uses}) else set()
+
+
+def _largest(x: Array) -> float:
+    return float(np.abs(x[np.isfinite(x)]).max(initial=0))
+
+
+def _tipped(kernel: Kernel, by: float, xs: Sequence[Array], sizes: Sizes) -> list[Array]:
+    nudge = np.clip(by * max(255, _largest(xs[0])), -0.25, 0.25)
+    return kernel([xs[0] + xs[0].dtype.type(nudge)], sizes)
+
+
+class Nudged(Interpreter):
+    """Rounds as if the values were a little larger or smaller. It remembers its results."""
+
+    def __init__(self, cell: Cell, variables: Variables, nodes: Iterable[Node], by: float) -> None:
+        super().__init__(cell, variables)
+        self._known: dict[tuple[bytes, ...], list[Array]] = {}
+        self._kernels |= {node: partial(_tipped, self._kernels[node], by) for node in nodes}
+
+    def run(self, inputs: Sequence[Array], sizes: Sizes) -> list[Array]:
+        key = tuple(repr(x.shape).encode() + x.tobytes() for x in inputs)
+        if key not in self._known:
+            self._known[key] = super().run(inputs, sizes)
+        return self._known[key]
+
+
+def leeways(
+    expected: Sequence[Sequence[Array]],
+    nudged: Callable[[float], Iterable[Sequence[Array]]],
+    rtol: float,
+    atol: float,
+) -> list[Leeway]:
+    """For each output. `expected` has the results of some calls, and `nudged` repeats them."""
+    outputs = list(zip(*expected, strict=True))
+    absolute, share = [0.0] * len(outputs), [0.0] * len(outputs)
+    are_many = all(sum(x.size for x in each) >= _ENOUGH_ELEMENTS for each in outputs)
+    for by in NUDGES[:2] if are_many else NUDGES:
+        try:
+            pairs = list(zip(nudged(by), expected, strict=True))
+        except InputError:
+            continue
+        for results, wanted in pairs:
+            for place, (x, y) in enumerate(zip(results, wanted, strict=True)):
+                if (found := compare(x, y, rtol, atol)).wrong and found.absolute < UNBOUNDED:
+                    absolute[place] = max(absolute[place], _SAFETY * found.absolute)
+                    share[place] = max(share[place], _SAFETY * found.wrong / y.size)
+    are_amounts = [dtypes.name_of(x[0].dtype) in dtypes.FLOATS | dtypes.SMALL for x in outputs]
+    return [
+        Leeway(most, min(1, some)) if is_amount else Leeway(UNBOUNDED, min(0.5, some))
+        for is_amount, most, some in zip(are_amounts, absolute, share, strict=True)
+    ]
+
+
+def call_leeways(
+    cell: Cell,
+    variables: Variables,
+    nodes: Collection[Node],
+    calls: Sequence[CellCall],
+    rtol: float,
+    atol: float,
+) -> list[Leeway | None]:
+    """Those of a probe's outputs, if any of its `nodes` round."""
+
+    def nudged(by: float) -> Iterable[Sequence[Array]]:
+        interpreter = Nudged(cell, variables, nodes, by)
+        return (interpreter.run(call.inputs, call.sizes) for call in calls)
+
+    if not nodes:
+        return [None] * len(cell.graph.outputs)
+    return [*leeways([call.outputs for call in calls], nudged, rtol, atol)]
+
+
+def _outer_roundings(cell: Cell) -> list[Node]:
+    return [*filter(roundings(cell).__contains__, cell.graph.nodes)]
+
+
+def cut_probe(cell: Cell) -> Cell:
+    """What goes into each rounding outside a loop is a further output, and comes in as an input."""
+    graph, cut = cell.graph, _outer_roundings(cell)
+    given = {node: Value(node.output.dtype, node.output.shape) for node in cut}
+    nodes = [replace(n, inputs=(given[n],)) if n in given else n for n in graph.nodes]
+    outputs = (*graph.outputs, *(node.inputs[0] for node in cut))
+    probe = Graph((*graph.inputs, *given.values()), tuple(nodes), outputs)
+    return Cell(rewrite(probe), cell.constraints)
+
+
+def _cut_call(cell: Cell, variables: Variables, call: CellCall) -> CellCall:
+    """A call of the cell as one of its `cut_probe`."""
+    cut = dict.fromkeys(_outer_roundings(cell), np.empty(0))
+
+    def watch(node: Node, operands: list[Array], _: list[Array]) -> None:
+        if node in cut:
+            cut[node] = np.array(operands[0], order="C")
+
+    Interpreter(cell, variables, watch).run(call.inputs, call.sizes)
+    return CellCall([*call.inputs, *cut.values()], call.sizes, [*call.outputs, *cut.values()])
+
+
+class Ties:
+    """The roundings in a model's compiled cells, and the tests that they need."""
+
+    def __init__(self, truth: Truth) -> None:
+        self._truth, self._bundle = truth, truth.bundle
+        self._tolerance = truth.options.rtol, truth.options.atol
+        found = {name: roundings(self._bundle.cell(name)) for name in truth.witnesses}
+        self._nodes = {name: nodes for name, nodes in found.items() if nodes}
+        self._nudged = cache(self._interpreter)
+        self.by_cell: dict[str, list[Leeway]] = {}
+
+    def _interpreter(self, name: str, by: float) -> Interpreter:
+        nodes = self._nodes.get(name)
+        kind = partial(Nudged, nodes=nodes, by=by) if nodes else Interpreter
+        return kind(self._bundle.cell(name), self._bundle.variable)
+
+    def _calls(self, name: str) -> list[CellCall]:
+        return [trial.call for trial in self._truth.trials if trial.cell == name]
+
+    def _of_cell(self, name: str) -> list[Leeway]:
+        def nudged(by: float) -> Iterable[Sequence[Array]]:
+            return (self._nudged(name, by).run(x.inputs, x.sizes) for x in self._calls(name))
+
+        return leeways([call.outputs for call in self._calls(name)], nudged, *self._tolerance)
+
+    def _of_function(self, plan: FunctionPlan) -> list[Leeway]:
+        samples = [each for each in self._truth.samples if each.function == plan.name]
+
+        def nudged(by: float) -> Iterable[Sequence[Array]]:
+            cells = [self._nudged(each.cell, by) for each in plan.all_segments]
+            runner = FunctionRunner(plan, cells, "")
+            for _, group in itertools.groupby(samples, lambda each: each.kind):
+                state = AssignedVariables(self._bundle.variable)
+                with fixed_draws(0):
+                    yield from [state.call(runner, each.inputs) for each in group]
+
+        return leeways([[*each.results.values()] for each in samples], nudged, *self._tolerance)
+
+    def measure(self) -> Leeways:
+        found: Leeways = {}
+        for name in filter(self._calls, self._nodes):
+            self.by_cell[name] = self._of_cell(name)
+            subject, outputs = output_names(self._bundle, name)
+            found |= {(subject, n): x for n, x in zip(outputs, self.by_cell[name], strict=True)}
+        for name, plan in self._bundle.functions.items():
+            if any(each.cell in self._nodes for each in plan.all_segments):
+                pairs = zip(plan.outputs, self._of_function(plan), strict=False)
+                found |= {(f"signature {name!r}", output): x for output, x in pairs}
+        self._nudged.cache_clear()
+        return found
+
+    def compare_cut(self, findings: Findings) -> None:
+        """The tight test, on each cell's largest generated call."""
+        for name in filter(self._nodes.get, compiled_cells(self._bundle)):
+            cell, variables = self._bundle.cell(name), self._bundle.variable
+            trials = [trial for trial in self._truth.trials if trial.cell == name]
+            trial = max(trials, key=lambda x: (x.generated, math.prod(x.call.sizes.values())))
+            call, probe = _cut_call(cell, variables, trial.call), cut_probe(cell)
+            inner = roundings(probe) - {*probe.graph.nodes}
+            found = call_leeways(probe, variables, inner, [call], *self._tolerance)
+            for place in range(len(cell.graph.outputs), len(found)):  # these count levels
+                most = findings.atol * _largest(call.outputs[place])
+                found[place] = Leeway(max(most, (found[place] or Leeway(0, 0)).absolute), 1)
+            if len(found) > len(cell.graph.outputs):
+                compare_probe(
+                    self._bundle,
+                    Probe("unrounded values", name, cut_probe, [call], found),
+                    findings,
+                )
