@@ -32,7 +32,7 @@ PANEL = 16
 BLOCK, BLOCK_WORDS = 32, 6
 # x86 sums two products of bytes in an int16, which weights up to this size cannot overflow.
 BYTE_WEIGHT = 64
-# A chain is this many words of four bytes. Its sums fit too if, among the eight weights of each, the
+# A chain is this many words of four bytes. Its sums fit too if, among the eight weights in one, the
 # positive ones add up to no more than the headroom, and so do the negative ones.
 CHAIN, HEADROOM = 4, 128
 # What packed weights can be stored as.

@@ -54,7 +54,7 @@ def _differing(ours: Array, theirs: Array) -> tuple[float, float]:
     """Of sequences whose lengths differ, the longer one's end counts as different."""
     both = tuple(slice(min(sizes)) for sizes in zip(ours.shape, theirs.shape, strict=True))
     size = max(ours.size, theirs.size)
-    return size - np.count_nonzero(ours[both] == theirs[both]), size
+    return size - int(np.count_nonzero(ours[both] == theirs[both])), size
 
 
 class Loss:
@@ -81,7 +81,7 @@ class Loss:
         limits = [(budget.max_error, self._squared, 0.5)]
         limits += [(1 - budget.min_agreement + 1e-12, self._differing, 1)]
         return max(
-            (each.value + doubt * each.error) ** power / limit
+            math.pow(each.value + doubt * each.error, power) / limit
             for limit, shares, power in limits
             for each in (Share(0, 0), *shares.values())
         )

@@ -36,7 +36,7 @@ from .probes import Probe, compare_probe
 from .strength.tape import Dependence
 from .truth import Truth
 
-# Values are moved by these shares of the largest of their tensor: some hundred times their rounding.
+# Values are moved by these shares of their range, which is some hundred times their rounding error.
 NUDGES = (2e-5, -2e-5, 5e-5, -5e-5)
 _ENOUGH_ELEMENTS = 256  # after two nudges, if each output has had this many
 _SAFETY = 4
