@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from collections import Counter
 from collections.abc import Iterator
 from dataclasses import dataclass, field
@@ -19,6 +20,8 @@ from .matching import LABELS, Match, Matcher, row_size
 from .program import Vocabulary, traits_of
 from .reading import Reader
 from .rows import Rows
+
+_TOTAL = re.compile(r"(?i)\s*(grand |sub-?)?(totals?|sum|summe|gesamt)\W*")
 
 
 @dataclass
@@ -66,6 +69,15 @@ class Feed:
             rows.notation.observe(rows.cells(column))
         self.inputs = {name: self._array(name, each) for name, each in match.columns.items()}
         self.inputs |= {name: self._records(name, each) for name, each in match.features.items()}
+        if rows.notation.separator and len(rows) > 2 and self._ends_in_totals():
+            self.faults[len(rows) - 1] = "holds the totals of the rows above. Remove it"
+
+    def _ends_in_totals(self) -> bool:
+        """Whether the last row is called a total, and some number in it is as large as one."""
+        if not _TOTAL.fullmatch(self._rows.read(0)[-1].as_py() or ""):
+            return False
+        arrays = (x.astype(float) for x in self.inputs.values() if x.dtype.kind in "iuf")
+        return any((abs(x[-1]) > 0.99 * abs(np.nansum(x[:-1], 0))).any() for x in arrays)
 
     def _array(self, name: str, columns: list[str]) -> Array:
         rows, value, default = self._rows, self._plan.inputs[name], self._plan.defaults.get(name)
@@ -143,16 +155,17 @@ class Feed:
 
 
 def table_inputs(
-    bundle: Bundle, signature: str, path: Path, count: int, label: str | None = None
-) -> dict[str, Array]:
-    """A signature's inputs from the readable ones among the first `count` rows of a table."""
+    bundle: Bundle, signature: str | None, path: Path, count: int, label: str | None = None
+) -> tuple[str, dict[str, Array]]:
+    """The signature that a table feeds, and the readable ones of its first `count` rows."""
     matcher, feeds = Matcher(bundle, signature, others=[label] if label else LABELS), []
     for rows in filter(len, Reader(matcher.knows).table(path)):
-        feed = Feed(bundle, matcher.match(rows), rows.slice(0, count))
+        feed = Feed(bundle, match := matcher.match(rows), rows.slice(0, count))
         feeds.append({name: np.delete(x, [*feed.faults], 0) for name, x in feed.inputs.items()})
         if (count := count - len(rows)) <= 0:
             break
     try:
-        return {name: np.concatenate([each[name] for each in feeds]) for name in feeds[0]}
+        inputs = {name: np.concatenate([each[name] for each in feeds]) for name in feeds[0]}
     except (LookupError, ValueError) as cause:
         raise InputError(f"{path}: has no rows, or rows of different sizes") from cause
+    return match.signature, inputs

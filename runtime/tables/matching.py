@@ -28,7 +28,7 @@ Offer = Callable[[str, list[str]], str]  # how a user gives these columns to thi
 LABELS = ("label", "labels")
 _TEXT = "text"  # the signature of a model that has a tokenizer
 # Row numbers and keys, under the names that pandas and people give them.
-_NO_FEATURE = re.compile(r"(index|row|key|(.*[_ ])?id|unnamed: \d+|__index_level_\d+__)?")
+_NO_FEATURE = re.compile(r"(index|row|key|(.*_)?id|unnamed:_\d+|__index_level_\d+__)?")
 
 # Each note is logged once, though a conversion reads the gate's table several times.
 _note = lru_cache(maxsize=64)(logging.getLogger("cellmill").info)

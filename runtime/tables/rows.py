@@ -20,8 +20,8 @@ Knows = Callable[[str], bool]  # whether a name is that of a column which the jo
 
 
 def folded(name: str) -> str:
-    """A column's name without what people vary: letter case, and spaces around it."""
-    return unicodedata.normalize("NFC", name).strip().casefold()
+    """A column's name without what people vary: letter case, padding, and a space for `_`."""
+    return unicodedata.normalize("NFC", name).strip().casefold().replace(" ", "_")
 
 
 def as_text(value: Any) -> str | None:

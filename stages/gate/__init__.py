@@ -23,6 +23,8 @@ from .overflow import nonfinite_weights, overflowing_outputs
 if TYPE_CHECKING:
     from .metrics import Names, Score
 
+_log = logging.getLogger("cellmill")
+
 
 @dataclass
 class GateResult:
@@ -84,7 +86,7 @@ def _current_value(
         names = {name: each for name, each in named_inputs(new).items() if name in bare}
         return _scores(current, [metric], plugins, names)[0].value
     except CellmillError as error:  # which may quote the data, so it stays out of the report
-        logging.getLogger("cellmill").warning("the current version cannot be scored: %s", error)
+        _log.warning("the current version cannot be scored: %s", error)
         return None
 
 
@@ -99,9 +101,10 @@ def _add_metrics(
     scores: Sequence[Score | None]
     try:
         scores = _scores(candidate, options.metrics, plugins, {})
-    except (ConfigError, InputError):
+    except (ConfigError, InputError) as error:
         if result.passed:
             raise
+        _log.warning("the new model cannot be scored: %s", error)
         scores = [None] * len(options.metrics)  # the data cannot fit a signature that was refused
     for metric, score in zip(options.metrics, scores, strict=True):
         value, before, status = None, None, "skipped"

@@ -112,7 +112,7 @@ def changed_columns(old: Manifest, new: Manifest) -> Iterator[str]:
                 yield f"the input {name!r} has lost its column names. Give them in source.columns"
             continue
         for at, (was, now) in enumerate(zip_longest(before, names[name], fillvalue=""), 1):
-            if was.strip().casefold() != now.strip().casefold():
+            if len({x.strip().casefold().replace(" ", "_") for x in (was, now)}) > 1:
                 yield (
                     f"column {at} of the input {name!r} was {was!r}, and is {now!r}. If only the "
                     "gate's table changed, set source.columns to the order of training"

@@ -152,12 +152,22 @@ def test_csv_as_people_save_it(named, tmp_path, content, in_pieces, request):
         ("".join(sorted(CLEAN.splitlines(True))), "row 1 above it may be data"),
         (FRAME.assign(g=1).to_csv().replace(",g", ",a"), "2 columns named 'a'"),
         (CLEAN.replace("id", "né").encode("cp1252"), "--encoding"),
+        (CLEAN + "Total," + ",".join(map(str, X.sum(0))), "row 7: holds the totals"),
         ("", "is empty"),
     ],
-    ids=range(13),
+    ids=range(14),
 )
 def test_a_fault_names_its_place_and_writes_nothing(named, tmp_path, content, cause):
     assert cause in run(named, tmp_path, content, code=2)
+
+
+def test_a_row_is_no_total_by_its_name_alone(named, tmp_path):
+    assert len(run(named, tmp_path, CLEAN + "Total" + ",0.1" * 6)) == 7
+
+
+def test_a_space_in_a_name_stands_for_an_underscore(bundle, tmp_path):
+    frame = pd.DataFrame(X, columns=[f"X {at}" for at in range(6)])
+    assert_scores(run(bundle, tmp_path, frame.iloc[:, ::-1].to_csv())[1:])
 
 
 def test_only_numeric_columns_of_parquet_are_offered(bundle, tmp_path):

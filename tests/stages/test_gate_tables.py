@@ -69,6 +69,13 @@ def test_configured_columns_must_fit_the_model(train, columns, cause):
         train(source={"columns": columns})
 
 
+def test_a_table_that_lost_a_column_is_refused_with_the_cause(train, caplog):
+    train()
+    with pytest.raises(GateError, match="has lost its column names"):
+        train(FRAME.drop(columns="c"))
+    assert "These 5 are in the table's order" in caplog.text
+
+
 def test_a_version_without_names_is_compared_by_the_candidates(train, out, tmp_path):
     convert_model(dense_model(tmp_path / "first", WEIGHTS), out)
     with pytest.raises(GateError, match="worse than the current version's 1 "):

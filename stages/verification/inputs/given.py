@@ -83,6 +83,6 @@ def read_examples(
             return (name, inputs) if inputs else None
         from ....runtime.tables.feeding import table_inputs
 
-        return name, table_inputs(bundle, name, path, _EXAMPLE_ROWS, label)
+        return table_inputs(bundle, signature, path, _EXAMPLE_ROWS, label)
     except (ConfigError, InputError):
         return None
