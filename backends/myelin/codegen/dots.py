@@ -8,8 +8,6 @@ found `recipes.has_headroom`, several words share one int16 sum, which is a thir
 
 from __future__ import annotations
 
-from collections.abc import Iterable
-
 from ..writer import Function, Vector, llvm_type
 
 _X86 = {4: "sse2", 8: "avx2", 16: "avx512"}
@@ -35,21 +33,22 @@ def _pairs_on_x86(code: Function, sums: Vector, a: Vector, b: Vector) -> Vector:
 
 
 def sums_in_int16(code: Function, group: int) -> bool:
-    """Whether products of bytes pass through int16, so that `add_bytes` can save instructions."""
+    """Whether products of bytes pass through int16, so that a chain can save instructions."""
     target = code.module.target
     return group == 4 and not target.has_dot and target.machine != "aarch64"
 
 
-def add_bytes(code: Function, sums: Vector, words: Iterable[tuple[Vector, Vector]]) -> Vector:
-    """Adds up the products of several words in int16, and widens that once."""
-    lanes, total = sums.lanes, None
+def add_pairs(code: Function, total: Vector | None, left: Vector, right: Vector) -> Vector:
+    """Adds the products of two words of bytes, two at a time, to sums in int16."""
+    lanes = left.lanes
     name = {4: "ssse3.pmadd.ub.sw.128", 8: "avx2.pmadd.ub.sw", 16: "avx512.pmaddubs.w.512"}[lanes]
-    for operands in words:
-        a, b = (_view(code, x, "int8", 4 * lanes) for x in operands)
-        pairs = _intrinsic(code, f"x86.{name}", Vector("", "int16", 2 * lanes), a, b)
-        total = code.instruction("add", total, pairs) if total else pairs
-    assert total
-    return _pairs_on_x86(code, sums, total, code.number(1, total))
+    a, b = (_view(code, x, "int8", 4 * lanes) for x in (left, right))
+    pairs = _intrinsic(code, f"x86.{name}", Vector("", "int16", 2 * lanes), a, b)
+    return code.instruction("add", total, pairs) if total else pairs
+
+
+def add_widened(code: Function, sums: Vector, pairs: Vector) -> Vector:
+    return _pairs_on_x86(code, sums, pairs, code.number(1, pairs))
 
 
 def _on_x86(code: Function, group: int, sums: Vector, left: Vector, right: Vector) -> Vector:
@@ -57,7 +56,7 @@ def _on_x86(code: Function, group: int, sums: Vector, left: Vector, right: Vecto
         a, b = (_view(code, x, "int16", 2 * sums.lanes) for x in (left, right))
         return _pairs_on_x86(code, sums, a, b)
     if sums_in_int16(code, group):
-        return add_bytes(code, sums, [(left, right)])
+        return add_widened(code, sums, add_pairs(code, None, left, right))
     return _intrinsic(code, f"x86.avx512.vpdpbusd.{32 * sums.lanes}", sums, sums, left, right)
 
 

@@ -13,7 +13,7 @@ from typing import NamedTuple
 
 from ....graph import dtypes
 from ..abi import BLOCK, CHAIN, PANEL
-from ..writer import SCALARS, Function, Index, Module, Vector
+from ..writer import SCALARS, Function, Index, Module, Vector, llvm_type
 from . import dots
 from .arithmetic import Arithmetic
 
@@ -26,6 +26,7 @@ SPARE_ROWS = 8
 # Two units with a latency of four cycles each need this many independent sums.
 _CHAINS = 8
 _UNROLL = 4
+_CHAIN_REGISTERS = 6  # for a chain's int16 sums, its operands and what is between
 _HALF_PANEL = PANEL // 2
 # How far ahead a single row fetches its weights.
 _EARLY_BYTES = 1536
@@ -160,13 +161,30 @@ class _Tile(Arithmetic):
         return results
 
     def _multiply_chain(self, sums: list[Vector], left: Index, depth: Index) -> list[Vector]:
-        weights, results = [self._weights(depth, turn) for turn in range(CHAIN)], list[Vector]()
+        """Only some weights fit the registers. Volatile loads keep LLVM from spilling the rest."""
+        held, results = dict[str, Vector](), list[Vector]()
+        room = self.module.target.registers - len(sums) - _CHAIN_REGISTERS
+
+        def loaded(pointer: str, lanes: int) -> Vector:
+            kind = llvm_type("int32", lanes)
+            return Vector(self.get(f"load volatile {kind}, ptr {pointer}, align 1"), "int32", lanes)
+
+        def weight(turn: int, place: int) -> Vector:
+            panel, within = divmod(place * self._lanes, PANEL)
+            pointer = self.address(self._panels(self.add(depth, turn))[panel], within, "i32")
+            if pointer not in held and len(held) < room:
+                held[pointer] = self.read(pointer, "int32", self._widths[place])
+            return held.get(pointer) or loaded(pointer, self._widths[place])
+
         for row in self._rows:
-            places = (self.address(row, self.add(left, turn), "float") for turn in range(CHAIN))
-            factors = [self.splat(self.read(place, "int32"), self._lanes) for place in places]
-            for column in zip(*weights, strict=True):
-                words = zip(factors, column, strict=True)
-                results.append(dots.add_bytes(self, sums[len(results)], words))
+            pairs: dict[int, Vector] = {}
+            for turn in range(CHAIN):
+                word = loaded(self.address(row, self.add(left, turn), "float"), 1)
+                for at, width in enumerate(self._widths):
+                    operands = self.splat(word, width), weight(turn, at)
+                    pairs[at] = dots.add_pairs(self, pairs.get(at), *operands)
+            for total in pairs.values():
+                results.append(dots.add_widened(self, sums[len(results)], total))
         return results
 
     def _fetch(self, depth: Index, count: int) -> None:
