@@ -102,7 +102,7 @@ def renumber_symbols(cell: Cell) -> Cell:
 
 def _is_structural(scalar: Array) -> bool:
     """Whether compilers can simplify with a number, which no training is likely to arrive at."""
-    return abs(float(scalar)) in (0, 1) or not math.isfinite(scalar)
+    return abs(number := float(scalar.flat[0])) in (0, 1) or not math.isfinite(number)
 
 
 def lift_constants(cell: Cell, lift: Lift) -> Cell:
@@ -119,11 +119,12 @@ def lift_constants(cell: Cell, lift: Lift) -> Cell:
             return None
         value, dtype = node.attrs["value"], node.output.dtype
         is_float, copy = dtype in dtypes.FLOATS and value.size > 0, 0
-        if is_float and not value.ndim and "learned" in node.attrs and not _is_structural(value):
+        is_structural = is_float and value.size == 1 and _is_structural(value)
+        if is_float and not value.ndim and "learned" in node.attrs and not is_structural:
             # Scalars are often equal by chance, and the next training may part them.
             scalars[dtype, value.tobytes()] += 1
             copy = scalars[dtype, value.tobytes()]
-        elif not (is_float and value.ndim) and (
+        elif (is_structural or not (is_float and value.ndim)) and (
             dtype == "object" or value.size <= _MAX_INLINE_ELEMENTS
         ):
             nodes.append(replace(node, attrs={"value": value}))

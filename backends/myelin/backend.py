@@ -9,6 +9,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any, cast
 
 from ...base.errors import ConfigError
+from ...base.failures import missing_package
 from ..interface import CompileOptions, Compiler, Executable, LoadOptions, StoredCell, Variables
 from . import targets
 from .abi import WeightType
@@ -42,7 +43,7 @@ class Myelin(Compiler[MyelinOptions]):
 
     def compile(self, cell: Cell, folder: Path, name: str, options: MyelinOptions) -> Artifact:
         if find_spec("llvmlite") is None:
-            raise ConfigError("compiling native code needs llvmlite: run 'pip install llvmlite'")
+            raise ConfigError(missing_package("llvmlite"))
         from .compiler import compile_cell
 
         return compile_cell(cell, folder, name, **self.settings(options))

@@ -10,7 +10,7 @@ from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
 from ..ir import Graph, Node, Value
-from ..rewrite import prune, rewrite
+from ..rewrite import Editor, prune, rewrite
 from .attention import AttentionFinder
 from .views import NoMatch
 
@@ -25,10 +25,17 @@ class NearMiss(NamedTuple):
 
 def recognise(graph: Graph, misses: list[NearMiss]) -> Graph:
     """The graph with its composites. Near misses are appended to `misses`."""
-    finder, nodes, found = AttentionFinder(graph), list[Node](), False
+    everything = Editor()
+    for node in graph.walk():
+        everything.append(node)
+    return _recognised(graph, misses, everything)
+
+
+def _recognised(graph: Graph, misses: list[NearMiss], everything: Editor) -> Graph:
+    finder, nodes, found = AttentionFinder(graph, everything.number), list[Node](), False
     for node in graph.nodes:
         if node.graphs:
-            node = node.with_graphs(lambda inner: recognise(inner, misses))
+            node = node.with_graphs(lambda inner: _recognised(inner, misses, everything))
         try:
             new = finder.replacing(node)
         except NoMatch as reason:

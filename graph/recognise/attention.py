@@ -15,7 +15,9 @@ from __future__ import annotations
 
 import math
 from collections import defaultdict
+from collections.abc import Callable
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 
@@ -28,13 +30,13 @@ from .views import Axis, Index, NoMatch, View, Walker, arranged, finest, new_axi
 _SCORES, _POWERS, _WEIGHTS = 1, 2, 3
 # The most nodes that are looked at for one match.
 _MAX_NODES = 200
-# How many elementwise nodes back an operand may have been repeated.
+# How many elementwise nodes back an operand may have been broadcast.
 _MAX_LOOK_BACK = 3
 
 
 @dataclass(eq=False)
 class _Term:
-    """A node to write again, with its operands. The softmax has no node."""
+    """A matched node and its operands, to copy into the composite. The softmax has no node."""
 
     node: Node | None
     operands: list[_Term | View]
@@ -47,13 +49,15 @@ def _indices(term: _Term | View) -> set[Index]:
     return {index for operand in term.operands for index in _indices(operand)}
 
 
-class AttentionFinder(Editor):
-    def __init__(self, graph: Graph) -> None:
-        super().__init__()
+class AttentionFinder:
+    """Looks within one graph. `number` also knows the constants of the graphs around it."""
+
+    def __init__(self, graph: Graph, number: Callable[[Value], Any]) -> None:
+        self.number = number
+        self.producers = {value: node for node in graph.nodes for value in node.outputs}
         self.stages: dict[Value, int] = defaultdict(int)
         self.users: dict[Value, list[Node | None]] = defaultdict(list)  # None: the graph's caller
         for node in graph.nodes:
-            self.append(node)
             for value in node.operands:
                 self.users[value].append(node)
             if node.op == "matmul":
@@ -105,7 +109,7 @@ class _Match(Walker):
     # Matching
 
     def _operand(self, view: View, look_back: int = _MAX_LOOK_BACK) -> _Term | View:
-        """An operand. Elementwise work on repeats of something is done before repeating it."""
+        """An operand. Elementwise work on a broadcast moves ahead of the broadcast."""
         view = self.source(view)
         if not look_back or self.op(view) not in primitives.ELEMENTWISE:
             return view

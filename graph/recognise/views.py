@@ -1,7 +1,7 @@
 """Looks back through reshapes, transposes and broadcasts, so that a pattern need not name them.
 
 A pattern works in one index space, such as batch, head, query and key. A `View` says which of those
-indices run along each axis of a value. Moves only regroup the indices, or drop those they repeat.
+indices run along each axis of a value. Moves only regroup the indices, or drop the broadcast ones.
 """
 
 from __future__ import annotations
@@ -81,7 +81,7 @@ class Walker:
         self.passed: dict[Node, None] = {}
 
     def source(self, view: View) -> View:
-        """The view of the earliest value that this one only moves."""
+        """The view before any reshapes, transposes and broadcasts that made it."""
         while (node := self._producers.get(view.value)) and node.op in MOVES:
             (x,) = node.inputs
             axes: list[Axis] | None
@@ -121,11 +121,11 @@ class Walker:
 
 
 def arranged(editor: Editor, view: View, axes: Sequence[Axis]) -> Value:
-    """Writes the moves that give a view these axes. It is repeated along indices that it lacks."""
+    """Writes the moves that give a view these axes. It is broadcast along indices that it lacks."""
     have, wanted = view.indices, finest(*axes)
     x = editor.reshape(view.value, [index.size for index in have])
     x = editor.transpose(x, [have.index(index) for index in wanted if index in have])
-    # A whole axis is broadcast last, so that joining the indices of another copies no repeats.
+    # A whole axis is broadcast last, so that a reshape of the others copies only distinct values.
     present = [() if set(have).isdisjoint(finest(axis)) else axis for axis in axes]
     if len(needed := finest(*present)) > len(have):
         x = editor.reshape(x, [index.size if index in have else 1 for index in needed])

@@ -20,9 +20,9 @@ _ALONG_AXES = {"broadcast", "slice", "pad", "concat", "cumulate", "gather", "arg
 
 
 class _Twin(NamedTuple):
-    """A value's elements, seen as [outer, channels, inner], in the order [outer, inner, channels].
+    """The channels-last form of a value: [outer, channels, inner] as [outer, inner, channels].
 
-    This does not depend on how the axes are split, so it holds for any reshape of the value too.
+    It does not depend on how those three are split into axes, so the value's reshapes share it.
     """
 
     value: Value
@@ -64,7 +64,10 @@ def _layout_of(shape: Shape, twin: _Twin) -> _Layout | None:
         return None
     if (first := sizes.split_shape(rest[0], twin.channels)) is None:
         return None
-    return _Layout((*first[0], *first[1], *rest[1]), len(first[0]), len(first[0] + first[1]))
+    finer, stop = (*first[0], *first[1], *rest[1]), len(first[0] + first[1])
+    while finer[stop - 1] == 1:  # as in one row of an image: that axis is no part of the channels
+        stop -= 1
+    return _Layout(finer, len(first[0]), stop)
 
 
 def _parts_of(axes: Sequence[int], shape: Shape, finer: Shape) -> list[int]:

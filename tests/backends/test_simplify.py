@@ -8,7 +8,7 @@ from myelin_cells import Sketch
 from cellmill.backends.reference.interpreter import Interpreter
 from cellmill.graph import sizes
 from cellmill.graph.ir import Cell, SizeError
-from cellmill.graph.nn import resize
+from cellmill.graph.nn import resize, shapes
 from cellmill.graph.nn.activations import softmax
 from cellmill.graph.partition import heavy_host_work, needs_host
 from cellmill.graph.simplify import simplify
@@ -53,6 +53,7 @@ BETWEEN = {
     "concat": lambda b, x: b.concat([x, conv(b, x, 1), b.unary("neg", x)], 1),
     "split": lambda b, x: b.mul(b.slice_axis(x, 1, 0, 4), b.slice_axis(x, 1, 4, 4)),
     "pad": lambda b, x: b.pad(x, [0, 1, 2, 0], [0, 0, 1, 3], 0.5),
+    "reflect": lambda b, x: shapes.pad(b, x, [(0, 0), (0, 0), (1, 1), (1, 1)], "reflect"),
     "pool": pooled,
     "resize": resized,
     "upsample": repeated,

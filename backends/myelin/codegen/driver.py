@@ -22,9 +22,9 @@ from ..schedule.steps import Block, Step
 from ..schedule.trees import Trees
 from ..targets import Target
 from ..writer import SCALARS, Index, Module, i64
-from . import attention, denormals, entries, maps, products, reductions, sorting, trees
+from . import attention, denormals, entries, maps, products, reductions, sharing, sorting, trees
 from .forms import form_of
-from .kernel import PARALLEL_WORK, TURN, Address, Kernel, in_memory
+from .kernel import TURN, Address, Kernel, in_memory
 from .sized import Sized
 
 # LLVM's time grows faster than the length of a function.
@@ -43,54 +43,6 @@ _EMITTERS: dict[type[Step], Callable[[Kernel, Any], None]] = {
     steps.Sort: sorting.emit_sort,
     Trees: trees.emit_trees,
 }
-
-# Cuts a kernel's tasks into a few ranges for each thread, so that none waits long for the others.
-# `spare` is how far the kernel's work exceeds what is worth sharing.
-_SPLIT = f"""
-%job = type {{ ptr, ptr, i64, i64 }}
-
-define internal void @piece(ptr %job, i64 %index) nounwind {{
-  %fields = load %job, ptr %job
-  %kernel = extractvalue %job %fields, 0
-  %arguments = extractvalue %job %fields, 1
-  %tasks = extractvalue %job %fields, 2
-  %pieces = extractvalue %job %fields, 3
-  %low = mul i64 %index, %tasks
-  %high = add i64 %low, %tasks
-  %begin = udiv i64 %low, %pieces
-  %end = udiv i64 %high, %pieces
-  call void @flushed(ptr %kernel, ptr %arguments, i64 %begin, i64 %end)
-  ret void
-}}
-
-define internal void @split(ptr %frame, ptr %kernel, ptr %arguments, i64 %tasks, i64 %spare)
-    nounwind noinline {{
-entry:
-  %job = alloca %job
-  %word = getelementptr ptr, ptr %frame, i64 {abi.POOL}
-  %pool = load ptr, ptr %word
-  %large = icmp sge i64 %spare, 0
-  %pooled = icmp ne ptr %pool, null
-  %several = icmp sgt i64 %tasks, 1
-  %worth = and i1 %large, %several
-  %shared = and i1 %worth, %pooled
-  br i1 %shared, label %parallel, label %serial
-serial:
-  tail call void %kernel(ptr %arguments, i64 0, i64 %tasks)
-  ret void
-parallel:
-  %threads = call i64 @cellmill_threads(ptr %pool)
-  %most = mul i64 %threads, 4
-  %pieces = call i64 @llvm.smin(i64 %most, i64 %tasks)
-  %a = insertvalue %job poison, ptr %kernel, 0
-  %b = insertvalue %job %a, ptr %arguments, 1
-  %c = insertvalue %job %b, i64 %tasks, 2
-  %d = insertvalue %job %c, i64 %pieces, 3
-  store %job %d, ptr %job
-  call void @cellmill_parallel(ptr %pool, ptr @piece, ptr %job, i64 %pieces)
-  ret void
-}}
-"""
 
 
 class Program:
@@ -175,7 +127,7 @@ class Program:
         run = module.function("run", "i32", "ptr %frame", running.body("ret i32 %status"))
         if self.is_parallel:
             denormals.define_flushed(module)
-            module.add(_SPLIT + threads.RUNTIME)
+            module.add(sharing.SPLIT + threads.RUNTIME)
             if batches := find_batches(self._cell):
                 words = self._first["variable"] + len(self.variables)
                 measure, run = entries.by_parts(module, self._cell, batches, words, measure, run)
@@ -299,7 +251,7 @@ class _Driver(Sized):
         call = f"call void {function}(ptr {arguments}, i64 0, i64 1)"
         if kernel.tasks != 1:
             program.is_parallel = True
-            spare = self.size(kernel.work - PARALLEL_WORK * program.module.lanes)
+            spare = self.size(kernel.spare_work)
             job = f"ptr {function}, ptr {arguments}, i64 {self.size(kernel.tasks)}, i64 {spare}"
             call = f"call void @split(ptr %frame, {job})"
         if program.labels is None:

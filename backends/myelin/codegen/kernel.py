@@ -19,6 +19,8 @@ from .arithmetic import Arithmetic
 
 # A step is worth splitting among threads from about this many vector instructions on.
 PARALLEL_WORK = 40_000
+# Or from this many in a large model, whose products keep the threads awake.
+_AWAKE_WORK = 10_000
 # Vectors in one task along a vectorised axis, so that threads share no cache line.
 _TASK_VECTORS = 4
 # Positions that make up for a division.
@@ -125,8 +127,14 @@ class Kernel(Arithmetic):
     # Loops
 
     @property
+    def spare_work(self) -> Dim:
+        """How far the work exceeds the least that is worth splitting among threads."""
+        least = _AWAKE_WORK if self.module.streams else PARALLEL_WORK
+        return self.work - least * self.module.lanes
+
+    @property
     def may_split(self) -> bool:
-        return not isinstance(self.work, int) or self.work >= PARALLEL_WORK * self.module.lanes
+        return not isinstance(self.spare_work, int) or self.spare_work >= 0
 
     def share(self, tasks: Dim) -> tuple[Index, Index]:
         """Makes `tasks` the kernel's, and gives the range of them that a call does."""
@@ -216,7 +224,8 @@ class Kernel(Arithmetic):
         else:
             # The first axis is often a batch of one, so the next joins it if that costs little.
             rest = sizes.product(axis.extent for axis in axes[2:])
-            count = 2 if isinstance(rest, int) and rest >= _LONG_TASK else 1
+            is_long = rest >= _LONG_TASK if isinstance(rest, int) else self.module.streams
+            count = 2 if is_long else 1
             tasks = sizes.product(axis.extent for axis in axes[:count])
             with self.loop(*self.share(tasks)) as loop:
                 start = self.unravel(origin, axes[:count], loop.index)

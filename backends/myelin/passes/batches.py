@@ -6,7 +6,9 @@ take little memory, and threads need not meet until the end.
 
 from __future__ import annotations
 
+from collections import Counter
 from collections.abc import Iterable
+from functools import lru_cache
 from typing import NamedTuple
 
 from ....graph import sizes
@@ -18,7 +20,7 @@ _LARGE_MATRIX = 8192
 
 
 class Batches(NamedTuple):
-    """Every input and output that has the batch has it as its outermost factor."""
+    """A batch that may be cut into parts. It is the first axis of the cell's inputs and outputs."""
 
     symbol: str
     work: Dim  # scalar operations for one sample, roughly
@@ -31,14 +33,16 @@ class _Mixes(Exception):
 
 
 class _Analysis:
-    """A value with the batch has one axis whose size is a multiple of it, one block per sample."""
+    """Follows the batch axis through a graph. Its size may be a multiple of the batch size."""
 
     def __init__(self, symbol: str) -> None:
         self._symbol = symbol
         self._axes: dict[Shape, int | None] = {}
-        self.work: Dim = 0
-        self.weights: Dim = 0
-        self.products: Dim = 0
+        # The terms of the sums in `Batches`, each as its factors.
+        self.work, self.weights, self.products = (Counter[Shape]() for _ in range(3))
+
+    def total(self, terms: Counter[Shape]) -> Dim:
+        return sum(self._of_one(factors) * count for factors, count in terms.items())
 
     def _of_one(self, dims: Iterable[Dim]) -> Dim:
         return sizes.substitute(sizes.product(dims), {self._symbol: 1})
@@ -85,29 +89,29 @@ class _Analysis:
         along = attrs.get("axes", [attrs.get("axis")])
         return (op, place) == ("gather", 1) or axis not in along
 
-    def _count(self, node: Node, trips: Dim) -> None:
+    def _count(self, node: Node, iterations: Dim) -> None:
         depth: Dim = 1
         if node.op in ("matmul", "conv"):
             right = node.inputs[1].shape
             depth = sizes.product(right[:-1]) if node.op == "conv" else right[-2]
             large = sizes.bounds(depth * right[-1])[1] > _LARGE_MATRIX
             if large and self.axis(node.inputs[1]) is None:
-                self.weights += self._of_one([trips, *right])
-                self.products += self._of_one([trips, depth, *node.output.shape])
+                self.weights[iterations, *right] += 1
+                self.products[iterations, depth, *node.output.shape] += 1
         if node.op not in ("broadcast", "reshape"):
-            self.work += self._of_one([trips, depth, *node.outputs[0].shape])
+            self.work[iterations, depth, *node.outputs[0].shape] += 1
 
     def visit(self, graph: Graph, trips: Dim) -> None:
         for node in graph.nodes:
             plain = {name: x for name, x in node.attrs.items() if not isinstance(x, Graph)}
-            if self._symbol in sizes.symbols(Node("", (), (), plain).dims()):
+            if plain and self._symbol in sizes.symbols(Node("", (), (), plain).dims()):
                 raise _Mixes
             axes = [self.axis(value) for value in node.inputs]
             if not all(a is None or self._keeps(node, place, a) for place, a in enumerate(axes)):
                 raise _Mixes
             gives = [self.axis(value) is not None for value in node.outputs]
             if any(gives) and not node.graphs:
-                # Only repeating something brings the batch in, as it gives all samples the same.
+                # Only a broadcast brings the batch in, as it gives all samples the same.
                 if node.op != "broadcast" and all(axis is None for axis in axes):
                     raise _Mixes
                 self._count(node, trips)
@@ -115,6 +119,7 @@ class _Analysis:
                 self.visit(inner, trips * node.attrs.get("length", 1))
 
 
+@lru_cache(maxsize=1)  # the code for each target asks
 def find_batches(cell: Cell) -> Batches | None:
     graph = cell.graph
     leading = [value.shape[0] for value in graph.outputs if value.rank]
@@ -135,4 +140,6 @@ def find_batches(cell: Cell) -> Batches | None:
         analysis.visit(graph, 1)
     except _Mixes:
         return None
-    return Batches(symbol, analysis.work, analysis.weights, analysis.products)
+    return Batches(
+        symbol, *map(analysis.total, (analysis.work, analysis.weights, analysis.products))
+    )

@@ -167,6 +167,20 @@ def test_a_loop_may_attend_to_its_own_state():
     b.agrees(last, tolerance=2e-4)
 
 
+def test_a_loop_body_may_use_constants_from_outside():
+    b = Sketch()
+
+    def layer(_, state, __):
+        (x,) = state
+        scores = b.matmul(x, b.transpose(x, [1, 0]))
+        return [b.matmul(b.select(b.lt(-1, mask), softmax(b, scores), 0), x)], []
+
+    mask = b.x(20, 20)
+    last, _ = b.scan(2, [b.x(20, 16)], [], layer)
+    assert is_joined(b, *last)
+    b.agrees(last, tolerance=2e-4)
+
+
 def test_one_query_reads_a_growing_cache_where_it_is_returned():
     b = Sketch()
     new, past = b.x("n", 2, 1, 16), b.x(2, "n", 2, "t", 16)

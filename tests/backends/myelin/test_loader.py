@@ -26,7 +26,7 @@ def test_every_target_compiles_to_the_same_bytes_each_time(tmp_path):
         artifact = compiler.compile_cell(layer()[1], folder, "cell", targets=targets.TARGETS)
         written.append((artifact, [(folder / name).read_bytes() for name in artifact.files]))
     assert written[0] == written[1]
-    assert len(set(written[0][1])) == len(targets.TARGETS)
+    assert len(set(written[0][1])) == 4  # without integers, a dot product changes no level's code
 
 
 def test_code_for_another_processor_is_not_loaded(tmp_path):

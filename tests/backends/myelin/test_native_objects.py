@@ -163,8 +163,8 @@ def test_workers_end_with_their_pool(code):
         assert not worker.is_alive()
 
 
-@pytest.mark.parametrize("count", [2, 3])
-def test_all_processors_with_avx2_have_the_same_default_targets(monkeypatch, count):
-    monkeypatch.setattr(targets, "_levels_here", lambda: targets.TARGETS[:count])
+@pytest.mark.parametrize("best", ["x86-64-v3", "x86-64-v3-vnni", "x86-64-v4"])
+def test_all_processors_with_avx2_have_the_same_default_targets(monkeypatch, best):
+    monkeypatch.setattr(targets, "_levels_here", lambda: ("x86-64-v2", "x86-64-v3", best))
     assert targets.default_targets() == ("x86-64-v3", "x86-64-v4")
-    assert targets.best_level() == targets.TARGETS[count - 1]
+    assert targets.best_level() == best.removesuffix("-vnni")
