@@ -24,7 +24,7 @@ class _Derivation(NamedTuple):
     node: Node
     depth: int
     nodes: int  # counted as a tree, which is how a recipe is evaluated
-    distinct: int  # about how many of the elements are not repeats
+    distinct: int  # about how many of the elements are not broadcast copies
     variable: bool
 
 
@@ -59,7 +59,7 @@ class Weights:
         return value in self and self._derived[value].variable
 
     def repeated_in(self, value: Value) -> Value | None:
-        """The weights that a value is, or that it broadcasts along axes of size 1."""
+        """The value if it is weights, or its operand if it is a broadcast of weights."""
         source = self._broadcast.get(value, value)
         return next((x for x in (source, value) if self.reads_variables(x)), None)
 
@@ -104,7 +104,7 @@ class Weights:
         return "", []
 
     def multiplied_transpose(self, table: Value) -> Value | None:
-        """The right operand of a product that is this variable, transposed."""
+        """For tied embeddings: the transpose of the table, if a product has it as its matrix."""
         name, axes = self._variable_of(table)
         return self._matrices.get(name) if axes == [0, 1] else None
 

@@ -142,15 +142,17 @@ class Function:
         return f"v{self._names}"
 
     def do(self, instruction: str) -> None:
+        """Writes an instruction without a result."""
         self._lines.append(instruction)
 
     def get(self, instruction: str) -> str:
+        """Writes an instruction, and gives the name of its result."""
         name = "%" + self.fresh()
         self._lines.append(f"{name} = {instruction}")
         return name
 
     def pure(self, instruction: str) -> str:
-        """Like `get`, for an instruction that need not be repeated."""
+        """Like `get`, and reuses the result of an equal instruction that is in scope."""
         for known in self._known:
             if instruction in known:
                 return known[instruction]
@@ -254,15 +256,15 @@ class Function:
         *,
         entered: bool = False,
     ) -> Iterator[Counted]:
-        """Opens a counted loop. `entered` promises at least one trip."""
-        trips = None
+        """Opens a counted loop. `entered` promises at least one iteration."""
+        iterations = None
         if isinstance(start, int) and isinstance(stop, int):
-            trips = len(range(start, stop, step))
-        if trips == 1:
+            iterations = len(range(start, stop, step))
+        if iterations == 1:
             yield Counted(start, list(carried))
             return
         before, body, after = self._label, self.fresh(), self.fresh()
-        if trips or entered:
+        if iterations or entered:
             self.do(f"br label %{body}")
         else:
             self.do(f"br i1 {self.compare('slt', start, stop)}, label %{body}, label %{after}")
@@ -284,7 +286,7 @@ class Function:
         pairs = zip(phis, merges, strict=True)
         self._lines[place] = "\n".join(f"{phi.name} = {merge}" for phi, merge in pairs)
         self.label(after)
-        if not (trips or entered):
+        if not (iterations or entered):
             ends = zip(carried, merges[1:], strict=True)
             state.values = [value._replace(name=self.get(merge)) for value, merge in ends]
 

@@ -6,10 +6,12 @@ from pathlib import Path
 import jax
 import jax.numpy as jnp
 import numpy as np
+import onnx
 import pytest
 from assertions import assert_close
 from jax_compare import specs, write
 from myelin_cells import compiled
+from onnx_models import model, runtime, save
 
 from cellmill.bundle.planning import ProgramWriter
 from cellmill.frontends.options import SourceOptions
@@ -72,6 +74,42 @@ def test_jax(name, tmp_path):
     path = write(tmp_path / "f.jaxexport", function, *specs("n,t,4,16", *[f"n,t,{heads},16"] * 2))
     inputs = [normal(2, 21, 4, 16), *normal(2, 2, 21, heads, 16)]
     assert attention_steps(path, inputs, np.asarray(jax.jit(function)(*inputs))) == 1
+
+
+ONNX = {
+    "Attention <q_num_heads = 4, kv_num_heads = 2, is_causal = 1>": 32,
+    "com.microsoft.MultiHeadAttention <num_heads = 4>": 64,
+}
+
+
+@pytest.mark.parametrize("op", ONNX)
+def test_onnx_ops(op, tmp_path):
+    types = f"float[n, t, 64] q, float[n, t, {ONNX[op]}] k, float[n, t, {ONNX[op]}] v"
+    proto = model(f"g ({types}) => (float[n, t, 64] y) {{ y = {op} (q, k, v) }}", 23)
+    inputs = [normal(2, 21, 64), *normal(2, 2, 21, ONNX[op])]
+    expected = runtime(proto, dict(zip("qkv", inputs, strict=True)))["y"]
+    assert attention_steps(save(proto, tmp_path / "model.onnx"), inputs, expected) == 1
+
+
+@pytest.mark.exhaustive
+@pytest.mark.filterwarnings("ignore")  # the exporters' own
+@pytest.mark.parametrize(("dynamo", "opset"), [(False, 17), (True, 18), (True, 23)])
+def test_pytorch_with_grouped_heads_and_a_mask(dynamo, opset, tmp_path):
+    torch = pytest.importorskip("torch")
+
+    class Attend(torch.nn.Module):
+        def forward(self, q, k, v, mask):
+            k, v = (x.unsqueeze(2).expand(-1, -1, 2, -1, -1).flatten(1, 2) for x in (k, v))
+            return torch.nn.functional.scaled_dot_product_attention(q, k, v, mask)
+
+    inputs = [normal(2, 4, 21, 16), *normal(2, 2, 2, 21, 16), normal(2, 1, 21, 21) > 0]
+    inputs[3][0, 0, 5] = False
+    tensors, path = tuple(map(torch.from_numpy, inputs)), tmp_path / "model.onnx"
+    torch.onnx.export(Attend().eval(), tensors, path, dynamo=dynamo, opset_version=opset)
+    given = dict(zip((x.name for x in onnx.load(path).graph.input), inputs, strict=True))
+    steps = native_steps(path, inputs, *runtime(path, given).values())
+    assert steps.count("attention [2, 2, 2, 21, 16] over [21]") == 1
+    assert not any("[2, 4, " in step for step in steps)
 
 
 def test_keras_with_dropout_and_a_mask():

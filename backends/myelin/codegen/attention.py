@@ -1,7 +1,7 @@
 """The kernel of attention, which holds only one block of scores at a time.
 
-For each row it keeps the largest score so far, and the sums of the weights and of the weighted
-values relative to that score. Both are scaled down whenever a larger one comes.
+This is FlashAttention's online softmax. For each row it keeps the largest score so far, and the
+sums of the weights and of the weighted values relative to it. A larger score rescales both.
 """
 
 from __future__ import annotations
@@ -140,7 +140,7 @@ class _Attention:
             call_block(kernel, form, width, operands, count, Piece("true", 0))
 
     def _repair(self, batch: Point, first: Index, row: Index, total: Term) -> None:
-        """Starts again on a row whose softmax is NaN, since a mask or guard may replace that."""
+        """Computes a row again if its softmax is NaN, which a mask or a guard may replace."""
         kernel, keys = self.kernel, self.kernel.dim(self.step.scores.shape[-1])
         weight = total.like(math.nan)
         if self.step.is_safe:

@@ -25,7 +25,7 @@ _CHANNELS = 256
 def _factors(
     kernel: Kernel, step: Reduce, kept: Sequence[Axis], gone: Sequence[Axis]
 ) -> tuple[Load, Load] | None:
-    """The image and the filter, if the step slides one along the last axis but one of the other."""
+    """The image and the filter, if the step is a depthwise convolution that this kernel suits."""
     if step.kind != "dot" or step.value.dtype != "float32" or len(kept) < 2 or not gone:
         return None
     image, filters = step.value.operands if isinstance(step.value, ex.Apply) else (None, None)

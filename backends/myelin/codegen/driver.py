@@ -1,7 +1,7 @@
 """The code between kernels: sizes, addresses, and control flow.
 
 Each block of steps is a function of the frame. The arena begins with a header of words: the indices
-of loops, the offsets of slots of symbolic size, and the turn of each product.
+of loops, the offsets of slots of symbolic size, and a count of each product's runs.
 """
 
 from __future__ import annotations
@@ -69,7 +69,7 @@ class Program:
         self.is_long = len(every) > _MANY_STEPS
         loops = [step for step in every if isinstance(step, steps.Loop)]
         self.chunks = {loop.chunk for loop in loops}
-        keys: list[Hashable] = [name for loop in loops for name in (loop.index, loop.origin)]
+        keys: list[Hashable] = [name for loop in loops for name in (loop.index, loop.chunk_start)]
         keys += [slot for slot, size in enumerate(arena.sizes) if not isinstance(size, int)]
         keys += [step for step in every if isinstance(step, steps.Product)]
         self.header = {key: word for word, key in enumerate(keys)}
@@ -212,9 +212,13 @@ class _Driver(Sized):
 
     def _loop(self, step: steps.Loop) -> None:
         length = self.size(step.length)
-        trips = length if step.trips is None else self.minimum(self._scalar(step.trips), length)
+        iterations = (
+            length
+            if step.iterations is None
+            else self.minimum(self._scalar(step.iterations), length)
+        )
         chunk = self.size(step.chunk)
-        with self.loop(0, trips, 1, [i64(0)]) as loop:
+        with self.loop(0, iterations, 1, [i64(0)]) as loop:
             self._leave_if_cancelled()
             index = self.sub(self.sub(length, 1), loop.index) if step.reverse else loop.index
             if step.prelude:
@@ -222,8 +226,8 @@ class _Driver(Sized):
                 due = self.compare("eq", loop.index, refill)
                 with self.when(due):
                     ahead = self.minimum(loop.index, self.sub(length, chunk))
-                    origin = self.sub(self.sub(length, chunk), ahead) if step.reverse else ahead
-                    self.do(f"store i64 {origin}, ptr {self.header(step.origin)}")
+                    start = self.sub(self.sub(length, chunk), ahead) if step.reverse else ahead
+                    self.do(f"store i64 {start}, ptr {self.header(step.chunk_start)}")
                     self.run_block(step.prelude)
                 loop.values = [i64(self.choose(due, self.add(refill, chunk), refill))]
             self.do(f"store i64 {index}, ptr {self.header(step.index)}")

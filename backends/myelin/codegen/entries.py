@@ -1,4 +1,4 @@
-"""The two exported functions. Where a cell's samples are independent, they cut its batch up."""
+"""The two exported functions. If samples are independent, they run a batch a part at a time."""
 
 from __future__ import annotations
 
@@ -15,7 +15,7 @@ from .tiles import BLOCK_ROWS, STREAMING_ROWS
 _CACHE_BYTES = 256 * 1024
 # With fewer rows, a product's time is that of reading its matrix.
 _FEWEST_ROWS = 8
-# Among this many samples, one more for some threads makes the others wait but little.
+# From this many samples a thread on, an uneven split leaves little idle time.
 _UNEVEN_SAMPLES = 6
 # These functions run once for a whole batch, so they are not worth LLVM's time.
 _RARE = "optnone "
@@ -101,7 +101,7 @@ class _Cutter(Sized):
         self.alone = self.compare("eq", self.workers, 1)
 
     def leave_if_whole(self, result: str, function: str) -> None:
-        """For one sample every nanosecond counts, so it goes straight to `function`."""
+        """Calls `function` directly for a batch of one, where planning would add latency."""
         with self.when(self.compare("sle", self.samples, 1)):
             self.do(f"ret {result} {self.get(f'tail call {result} {function}(ptr %frame)')}")
             self.label(self.fresh())

@@ -10,7 +10,7 @@ from ..schedule.steps import Step, Store
 
 
 def form_of(step: Step) -> tuple[Hashable, list[Buffer]]:
-    """A key that such steps share, and the step's buffers as the key numbers them."""
+    """The step's structure with its buffers replaced by numbers, and those buffers in order."""
     numbers: dict[Buffer, int] = {}
 
     def key(item: Any) -> Any:

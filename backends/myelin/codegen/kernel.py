@@ -23,11 +23,11 @@ PARALLEL_WORK = 40_000
 _AWAKE_WORK = 10_000
 # Vectors in one task along a vectorised axis, so that threads share no cache line.
 _TASK_VECTORS = 4
-# Positions that make up for a division.
+# A task of this many positions outweighs the division that finds its indices.
 _LONG_TASK = 256
 # Zeros for the widest load, which stands in for a row of an empty table.
 _ZEROS = bytes(512)
-# Counts the runs of a step, from any number on. No result depends on it.
+# Goes up by one on each run of a step, which alternates its order by it. No result depends on it.
 TURN = sizes.symbol("turn of the step")
 
 
@@ -41,7 +41,7 @@ Argument: TypeAlias = Address | sizes.Size
 
 
 class Axis(NamedTuple):
-    """Adjacent axes that all views walk as one. It has the stride of the last, which is `place`."""
+    """Adjacent axes merged into one loop. `place` is the innermost, whose stride the loop uses."""
 
     place: int
     extent: Dim
@@ -137,20 +137,20 @@ class Kernel(Arithmetic):
         return not isinstance(self.spare_work, int) or self.spare_work >= 0
 
     def share(self, tasks: Dim) -> tuple[Index, Index]:
-        """Makes `tasks` the kernel's, and gives the range of them that a call does."""
+        """Sets the number of tasks that threads may share. Gives the range that one call does."""
         if tasks == 1 or not self.may_split:
             return 0, self.dim(tasks)
         self.tasks = tasks
         return "%begin", "%end"
 
     def widest(self, axis: Axis, views: Sequence[View], most: int) -> int:
-        """The lanes of up to `most` registers, as far as that needs no tail and no more loads."""
+        """The vector width, up to `most` registers, that divides the axis if it is contiguous."""
         while most > 1 and not is_multiple(axis.extent, most * self.module.lanes):
             most //= 2
         return self.module.lanes * (most if is_contiguous([axis], views) else 1)
 
     def chained(self, axis: Axis, views: Sequence[View]) -> int:
-        """The lanes for a long chain of dependent instructions, which is faster beside others."""
+        """The vector width for a long dependency chain: several registers hide its latency."""
         most = self.module.target.registers // 8
         lanes = self.widest(axis, views, most)
         long = isinstance(axis.extent, int) and axis.extent >= 2 * most * self.module.lanes
@@ -212,14 +212,14 @@ class Kernel(Arithmetic):
 
     def points(self, axes: Sequence[Axis], lanes: int) -> Iterator[Point]:
         """Like `nest`, with the first axis shared among threads."""
-        origin = Point({})
+        zero = Point({})
         if not axes or not self.may_split:
-            yield from self.nest(origin, axes, lanes)
+            yield from self.nest(zero, axes, lanes)
         elif len(axes) == 1 and lanes > 1:
             grain = _TASK_VECTORS * lanes
             begin, end = self.share(sizes.ceildiv(axes[0].extent, grain))
             yield from self.along(
-                origin, axes[0], lanes, (self.mul(begin, grain), self.mul(end, grain))
+                zero, axes[0], lanes, (self.mul(begin, grain), self.mul(end, grain))
             )
         else:
             # The first axis is often a batch of one, so the next joins it if that costs little.
@@ -228,7 +228,7 @@ class Kernel(Arithmetic):
             count = 2 if is_long else 1
             tasks = sizes.product(axis.extent for axis in axes[:count])
             with self.loop(*self.share(tasks)) as loop:
-                start = self.unravel(origin, axes[:count], loop.index)
+                start = self.unravel(zero, axes[:count], loop.index)
                 yield from self.nest(start, axes[count:], lanes)
 
     def unravel(self, point: Point, axes: Sequence[Axis], flat: Index) -> Point:

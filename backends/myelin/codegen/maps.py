@@ -82,10 +82,10 @@ def emit_scatter(kernel: Kernel, step: Scatter) -> None:
     views = [step.target, *ex.views(step.updates)]
     axes = merge_axes(step.shape, range(1, len(step.shape)), views)
     with kernel.loop(0, kernel.dim(step.shape[0])) as loop:
-        origin = Point({0: loop.index})
-        row = kernel.evaluate(step.indices, origin).name
+        start = Point({0: loop.index})
+        row = kernel.evaluate(step.indices, start).name
         with kernel.when(kernel.compare("ult", row, kernel.dim(step.rows))):
-            for point in kernel.nest(origin, axes, kernel.module.lanes):
+            for point in kernel.nest(start, axes, kernel.module.lanes):
                 value, place = kernel.evaluate(step.updates, point), point.at(0, row)
                 if step.mode != "set":
                     value = kernel.apply(step.mode, kernel.evaluate(step.target, place), value)

@@ -101,7 +101,7 @@ class _Analysis:
         if node.op not in ("broadcast", "reshape"):
             self.work[iterations, depth, *node.outputs[0].shape] += 1
 
-    def visit(self, graph: Graph, trips: Dim) -> None:
+    def visit(self, graph: Graph, iterations: Dim) -> None:
         for node in graph.nodes:
             plain = {name: x for name, x in node.attrs.items() if not isinstance(x, Graph)}
             if plain and self._symbol in sizes.symbols(Node("", (), (), plain).dims()):
@@ -114,9 +114,9 @@ class _Analysis:
                 # Only a broadcast brings the batch in, as it gives all samples the same.
                 if node.op != "broadcast" and all(axis is None for axis in axes):
                     raise _Mixes
-                self._count(node, trips)
+                self._count(node, iterations)
             for inner in node.graphs:
-                self.visit(inner, trips * node.attrs.get("length", 1))
+                self.visit(inner, iterations * node.attrs.get("length", 1))
 
 
 @lru_cache(maxsize=1)  # the code for each target asks

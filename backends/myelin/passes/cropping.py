@@ -82,7 +82,7 @@ def _reshaped(window: _Window, old: Shape, new: Shape) -> _Window | None:
 
 
 def _strides(node: Node, window: _Window) -> list[int]:
-    """Those of a convolution that gives only this window."""
+    """The strides with which a convolution gives only this window of its result."""
     pairs = zip(node.attrs["strides"], window[1:-1], strict=True)
     return [stride * (cut.step if cut else 1) for stride, cut in pairs]
 
@@ -108,7 +108,7 @@ def _convolved(node: Node, window: _Window) -> _Window | None:
 
 
 def _first_operand(node: Node, window: _Window) -> _Window | None:
-    """What the node reads of it to give this window, or None if it cannot give only that."""
+    """The window of the first operand that gives this one of the result, or None if none does."""
     x = node.inputs[0]
     if node.op == "conv":
         return _convolved(node, window)
@@ -183,7 +183,7 @@ class _Cropper:
         return emit(nodes, "reshape", [part], _shape(x, window))
 
     def _conv(self, node: Node) -> Node:
-        """It takes its input whole, and strides over it, unless that is computed in part."""
+        """The convolution for its window. Where its input is already cropped, the stride is 1."""
         (x, filters), result = node.inputs, node.output
         strides = _strides(node, self._windows.get(result, _all_of(result)))
         skipped = self._windows.get(x, _all_of(x))[1:-1]

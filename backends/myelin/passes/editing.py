@@ -26,8 +26,8 @@ def cut(nodes: list[Node], x: Value, axis: int, start: Dim, count: Dim) -> Value
     return emit(nodes, "slice", [x], shape, starts=starts, steps=(1,) * x.rank)
 
 
-def spread(nodes: list[Node], x: Value, shape: Sequence[Dim]) -> Value:
-    """Repeats `x` along new leading axes."""
+def broadcast_to(nodes: list[Node], x: Value, shape: Sequence[Dim]) -> Value:
+    """Broadcasts `x` along new leading axes."""
     padded = emit(nodes, "reshape", [x], (1,) * (len(shape) - x.rank) + x.shape)
     return emit(nodes, "broadcast", [padded], shape)
 

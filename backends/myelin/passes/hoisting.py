@@ -1,6 +1,6 @@
-"""Moves what no trip changes out of loops.
+"""Moves loop-invariant nodes out of their loops.
 
-No primitive can fail but `check`, so it is safe to compute these even for a loop without trips.
+No primitive can fail but `check`, so that is safe even if the loop never runs.
 """
 
 from __future__ import annotations
@@ -75,5 +75,5 @@ def _hoist(node: Node, nodes: list[Node]) -> Sequence[Value] | None:
 
 
 def hoist_invariants(graph: Graph) -> Graph:
-    """Also separates, in a product of a scan's row joined to its state, the row's part."""
+    """Also splits `concat(row, state) @ W` in a scan, so that the row's product can be batched."""
     return rewrite(graph, _hoist)

@@ -12,13 +12,13 @@ from ....graph.rewrite import prune
 from ....graph.simplify import simplify
 from ....graph.validate import validate
 from . import attention
+from .broadcasts import sink_broadcasts
 from .cropping import crop
 from .folding import fold_into_weights
 from .hoisting import hoist_invariants
 from .merging import merge_products
 from .narrowing import narrow_products
 from .projections import batch_projections
-from .repeats import repeat_last
 from .selection import select_first
 
 _NARROW = ("int8", "uint8", "int16")
@@ -35,7 +35,7 @@ def optimise(graph: Graph, slim: bool = False, misses: list[NearMiss] | None = N
     loops, products = ops & {"scan", "while"}, ops & {"matmul", "conv"}
     passes: list[Callable[[Graph], Graph]] = [simplify]
     if {"variable", "broadcast"} <= ops:
-        passes += [repeat_last, prune]
+        passes += [sink_broadcasts, prune]
     if products:
         passes += [crop]
     if "argsort" in ops:

@@ -1,4 +1,4 @@
-"""Computes the input projections of a scan for many trips in one matrix product.
+"""Computes the input projections of many iterations of a scan in one matrix product.
 
 The scan becomes a `chunked_scan` (see `graph/primitives.py`). Chunks keep the projections small
 and in the cache, however long the sequence is.
@@ -9,7 +9,7 @@ from __future__ import annotations
 from ....graph import primitives, sizes
 from ....graph.ir import Graph, Node, Value
 from ....graph.sizes import Dim
-from .editing import from_layer, spread
+from .editing import broadcast_to, from_layer
 
 _MOVES = {"reshape", "broadcast", "transpose", "slice", "concat"}
 # For these, only the operand at this place may change from row to row.
@@ -60,7 +60,7 @@ def _batched(node: Node, chunk: Dim, stacked: dict[Value, Value]) -> list[Node]:
         if value in stacked or node.op in _ROW_OPERAND:
             inputs.append(stacked.get(value, value))
         else:
-            inputs.append(spread(nodes, value, (chunk, *value.shape)))
+            inputs.append(broadcast_to(nodes, value, (chunk, *value.shape)))
     if node.op == "transpose":
         attrs["perm"] = (0, *(axis + 1 for axis in attrs["perm"]))
     elif node.op == "slice":

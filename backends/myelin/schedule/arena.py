@@ -22,7 +22,7 @@ class Arena:
 
 
 def _scale(size: Dim) -> tuple[Any, int]:
-    """A family of sizes that can be compared before any call, and this one's rank in it."""
+    """Splits a size into its symbolic part and a factor. Sizes with the same part are ordered."""
     terms = sizes.terms(size)
     return terms[0] if len(terms) == 1 else (terms, 0)
 

@@ -22,7 +22,7 @@ _LARGEST_ROOT = 128
 
 
 def _without_division(node: Node, operands: Sequence[Expr]) -> Expr:
-    """Scores are divided by a root of their depth, which takes as long as a dozen products."""
+    """Scales scores by a reciprocal, because a division costs a dozen multiplications."""
     if node.op == "div" and node.output.dtype == "float32" and isinstance(operands[1], Constant):
         (divisor,) = np.frombuffer(operands[1].data, np.float32)
         if 1 <= divisor <= _LARGEST_ROOT:

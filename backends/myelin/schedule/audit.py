@@ -1,4 +1,4 @@
-"""Finds work in a schedule that every call repeats with the same result."""
+"""Finds steps that depend on weights alone, which should have been done when converting."""
 
 from __future__ import annotations
 

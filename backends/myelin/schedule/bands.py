@@ -1,7 +1,7 @@
 """Runs the three steps of a Winograd convolution on a band of one image at a time.
 
-Their terms are four times as large as the image. Those of a band stay in the cache, and their
-memory does not grow with the image's height or the batch.
+The transformed input and output (the "terms") are four times as large as the image. Those of a
+band of rows stay in the cache, and their memory does not grow with the height or the batch.
 """
 
 from __future__ import annotations
@@ -33,7 +33,7 @@ def _height(products: WinogradProduct) -> Dim | None:
     return next(even, least) if down >= 2 * least else None
 
 
-def _can_take_turns(before: Step, products: WinogradProduct, after: Step) -> bool:
+def _can_band(before: Step, products: WinogradProduct, after: Step) -> bool:
     """Whether the steps are still as they were lowered, and share nothing but their terms."""
     if type(before) is not Map or type(after) is not Map:
         return False
@@ -101,7 +101,7 @@ def _band(block: Block, names: Iterator[str]) -> None:
         if not isinstance(products := block[place], WinogradProduct):
             continue
         before, after, height = block[place - 1], block[place + 1], _height(products)
-        if height is not None and _can_take_turns(before, products, after):
+        if height is not None and _can_band(before, products, after):
             band = _Band(next(names), products, height)
             steps = zip(block[place - 1 : place + 2], (0, 1, 0), strict=True)
             band.loop.body = [band.restricted(s, axis) for s, axis in steps if isinstance(s, Map)]

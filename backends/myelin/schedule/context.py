@@ -23,7 +23,7 @@ _SLIM_GROWTH = 0.05
 
 
 class Context:
-    """Values stay expressions for as long as each is used once. Then they are stored."""
+    """Maps values to expressions. A value with one use is inlined there, and others are stored."""
 
     def __init__(self, graph: Graph, narrow: str, slim: bool) -> None:
         self.weights = Weights(graph)
@@ -81,7 +81,10 @@ class Context:
         return ex.whole(Buffer("temporary", dtype, sizes.product(shape), self.block), shape)
 
     def room_for(self, value: Value, dtype: str) -> Load:
-        """A temporary. If the value is only transposed, rows kept whole, it is laid out so."""
+        """A temporary for a value. If its one use is a transpose, it is written transposed.
+
+        That saves a copy, and is done only where each row stays contiguous.
+        """
         moves, last = list[Node](), value
         while self._uses[last] == 1 and last in self._moves:
             moves.append(self._moves[last])
@@ -97,7 +100,7 @@ class Context:
         return self.temporary(dtype, value.shape)
 
     def room_for_join(self, value: Value) -> Load:
-        """A temporary for a `concat`. One that is part of another is made in its place there."""
+        """A temporary for a `concat`. A nested one gets its part of the outer one's buffer."""
         if value not in self._rooms:
             chain = [value]
             while chain[-1] in self._joined and chain[-1] not in self._rooms:
@@ -126,13 +129,13 @@ class Context:
         )
 
     def may_grow(self, elements: int) -> bool:
-        """Whether the weights may get this much larger. If so, they are taken to."""
+        """Takes `elements` from the budget for larger weights, if it has that many left."""
         fits = elements <= self._growth
         self._growth -= elements if fits else 0
         return fits
 
     def in_order(self, value: Value) -> Expr:
-        """A value's expression. Weights that it views out of order are requested in order."""
+        """A value's expression. A strided view of weights becomes a contiguous packed weight."""
         expr, source = self[value], self.weights.repeated_in(value)
         if source is None or (
             isinstance(expr, Load) and expr.strides == ex.contiguous(source.shape)
@@ -170,7 +173,7 @@ class Context:
             return ex.whole(self.copy(expr, old).buffer, new)
 
     def pad(self, expr: Expr, inner: Shape, low: Sequence[Dim], outer: Shape, fill: Expr) -> Load:
-        """Stores the expression amid `fill`, a scalar."""
+        """Stores the expression in a buffer of the shape `outer`, padded with the scalar `fill`."""
         target = self.temporary(expr.dtype, outer)
         # The middle comes first, so that it can join the step that computes it.
         self.store(ex.moved(target, ex.slicing(low, inner)), expr, inner)

@@ -1,4 +1,4 @@
-"""Removes copies by computing values where they are wanted, and so updates them in place."""
+"""Removes copies: the producer writes straight to the target, so loop state changes in place."""
 
 from __future__ import annotations
 
@@ -38,7 +38,7 @@ def _can_overwrite(step: Step, source: Buffer, target: Buffer) -> bool:
 
 
 def merge_copied(block: Block) -> None:
-    """Gives a copy's source its target's memory, where nothing needs the two apart."""
+    """Makes a copy's source an alias of its target, where no step would see the difference."""
     for step in block:
         for inner in step.blocks():
             merge_copied(inner)

@@ -1,4 +1,4 @@
-"""Fuses each elementwise step into the step that it waits for, and drops what is never read."""
+"""Fuses each elementwise step into its producer, and drops the stores that nothing reads."""
 
 from __future__ import annotations
 
@@ -30,7 +30,7 @@ def _accesses(stores: list[Store]) -> list[Load]:
 
 
 def _independent(first: Map, earlier: list[Store], later: list[Store]) -> bool:
-    """Whether every position depends only on itself, once both lists run position by position."""
+    """Whether both lists can share a loop: what one writes, the other uses at the same index."""
     written = {store.target.buffer.root for store in (*earlier, *later)}
     if any(load.buffer.root in written for load in first.operands()):
         return False
@@ -59,7 +59,7 @@ def join(first: Step, second: Step) -> bool:
 
 
 def fuse(block: Block) -> None:
-    """A step moves up to the last one that it must follow, and joins that one if it can."""
+    """Merges each step into the latest earlier step that it depends on, where `join` allows."""
     fused: Block = []
     last_write: dict[Buffer, int] = {}
     last_use: dict[Buffer, int] = {}

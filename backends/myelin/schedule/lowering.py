@@ -92,25 +92,25 @@ def _advance(
 
 
 def _prelude(context: Context, loop: Loop, graph: Graph, xs: Sequence[Expr]) -> list[Expr]:
-    """Lowers what `passes.projections` computes for a chunk of rows, and gives one trip's rows."""
-    origin = sizes.symbol(loop.origin)
+    """Lowers what `passes.projections` computes for a chunk, and gives one iteration's rows."""
+    start = sizes.symbol(loop.chunk_start)
     results = [context.temporary(value.dtype, value.shape) for value in graph.outputs]
     windows = [
-        ex.remap(x, ex.slicing([origin, *[0] * (value.rank - 1)], value.shape))
+        ex.remap(x, ex.slicing([start, *[0] * (value.rank - 1)], value.shape))
         for x, value in zip(xs, graph.inputs, strict=True)
     ]
     with context.inside(loop.prelude):
         _store_all(context, results, _lower_graph(context, graph, windows), graph.outputs)
-    return [ex.moved(x, ex.selecting(sizes.symbol(loop.index) - origin)) for x in results]
+    return [ex.moved(x, ex.selecting(sizes.symbol(loop.index) - start)) for x in results]
 
 
 def _scan(context: Context, node: Node) -> Sequence[Expr]:
     count, body, operands = node.attrs["carries"], node.attrs["body"], list(node.inputs)
-    trips = context.stored(context[operands.pop(0)], ()) if node.attrs["bounded"] else None
+    iterations = context.stored(context[operands.pop(0)], ()) if node.attrs["bounded"] else None
     carries = _carries(context, operands[:count])
     xs = [context.cheap(context[x], x.shape) for x in operands[count:]]
     ys = [context.room_for(y, y.dtype) for y in node.outputs[count:]]
-    if trips is not None:
+    if iterations is not None:
         zeros = [ex.constant(0, y.dtype) for y in ys]
         _store_all(context, ys, zeros, node.outputs[count:])
     context.loops += 1
@@ -118,7 +118,7 @@ def _scan(context: Context, node: Node) -> Sequence[Expr]:
         f"loop {context.loops}",
         node.attrs["length"],
         node.attrs["reverse"],
-        trips,
+        iterations,
         node.attrs.get("chunk", 0),
     )
     index = sizes.symbol(loop.index)

@@ -125,7 +125,7 @@ def _dynamic_slice(context: Context, node: Node) -> Expr:
 
 
 def _apart_from(context: Context, update: Value, x: Value) -> Expr:
-    """The copy of `x` goes wherever `x` is not needed again, so the update must be done with it."""
+    """The update, copied first if it reads `x`, because `x` may be overwritten in place."""
     buffers = [{load.buffer for load in ex.loads(context[value])} for value in (update, x)]
     shared = buffers[0] & buffers[1]
     return context.copy(context[update], update.shape) if shared else context[update]

@@ -15,8 +15,11 @@ from .steps import Block, Map, Product, Step, buffers_read, buffers_written
 _FEWEST_ELEMENTS = 1 << 15
 
 
-def _spent(step: Map, target: Load, last: dict[Buffer, Step], block: Block) -> Buffer | None:
-    """A temporary like the target, of which each position reads only its own element, last."""
+def _dead_operand(step: Map, target: Load, last: dict[Buffer, Step], block: Block) -> Buffer | None:
+    """Finds an operand whose buffer the result may overwrite.
+
+    It is a temporary of the same size, is read elementwise, and is not used again.
+    """
     unsuited = {load.buffer.root for load in (*step.operands(), *step.writes())}
     unsuited.update(x.buffer.root for x in step.reads() if x.place[1:] != target.place[1:])
     for buffer in (load.buffer.root for load in step.reads()):
@@ -44,6 +47,6 @@ def overwrite_operands(block: Block) -> None:
             and not target.lookups
             and result not in buffers_read(step)
             and sizes.at_most(_FEWEST_ELEMENTS, each)
-            and (spent := _spent(step, target, last, block))
+            and (dead := _dead_operand(step, target, last, block))
         ):
-            result.merged, last[spent] = spent, last[result]
+            result.merged, last[dead] = dead, last[result]

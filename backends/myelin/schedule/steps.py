@@ -226,25 +226,25 @@ class While(Guarded):
 class Loop(Step):
     """Runs `body` with the size symbol `index` at each position below `length`.
 
-    Before every `chunk` trips it runs `prelude`, with the symbol `origin` at the first of `chunk`
-    positions that include those trips.
+    `prelude` runs once for each `chunk` iterations, ahead of them. The symbol `chunk_start` is then
+    the first position of the chunk. If `iterations` is in memory, the loop ends after that many.
     """
 
     index: str
     length: Dim
     reverse: bool
-    trips: Load | None
+    iterations: Load | None
     chunk: Dim
     prelude: Block = field(default_factory=list)
     body: Block = field(default_factory=list)
 
     @property
-    def origin(self) -> str:
-        return f"origin of {self.index}"
+    def chunk_start(self) -> str:
+        return f"chunk start of {self.index}"
 
     def reads(self) -> Iterator[Load]:
-        if self.trips is not None:
-            yield self.trips
+        if self.iterations is not None:
+            yield self.iterations
 
     def blocks(self) -> list[Block]:
         return [self.prelude, self.body]

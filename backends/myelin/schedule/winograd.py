@@ -1,10 +1,10 @@
 """Lowers a 3 by 3 convolution by Winograd's method, which needs 16 multiplications in place of 36.
 
-Each patch of 4 by 4 positions gives 2 by 2 results. Sums and differences turn the patch into 16
-terms, each term meets a matrix of its own, and more sums give the results. A result still depends
-only on its own window, which with larger patches it would not.
+This is F(2x2, 3x3). The input transform turns each patch of 4 by 4 positions into 16 "terms". Each
+term is multiplied by a matrix of its own, and the output transform gives 2 by 2 results. With
+larger patches, a result would depend on inputs outside its own window.
 
-Those sums can overflow where the plain sum does not, they turn an infinity into NaN, and a huge
+The transforms can overflow where the plain sum does not, they turn an infinity into NaN, and a huge
 input leaves its rounding error in a result even under a weight of zero. So a band of the image that
 holds such an input is done by the plain sum.
 """

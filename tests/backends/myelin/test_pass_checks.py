@@ -43,7 +43,7 @@ def test_a_schedule_that_overwrites_a_live_value_is_refused(monkeypatch):
     y = b.matmul(b.add(b.matmul(b.x(256, 8), b.w(8, 128)), x), b.w(128, 128))
     outputs = [b.matmul(y, b.transpose(x, [1, 0]))]
     b.lowered(outputs)
-    monkeypatch.setattr(overwriting, "_spent", residual)
+    monkeypatch.setattr(overwriting, "_dead_operand", residual)
     with pytest.raises(CellmillError, match=r"illegal schedule: .* has been overwritten"):
         b.lowered(outputs)
 

@@ -1,4 +1,4 @@
-"""Repeats weights over a batch last, so that work on them depends on no size and is done once."""
+"""Moves broadcasts of weights after the work on them, which conversion can then do once."""
 
 from __future__ import annotations
 
@@ -11,13 +11,13 @@ from ..weights import Weights
 from .editing import emit, from_layer
 
 
-class _Postponer:
+class _Sinker:
     def __init__(self) -> None:
         self._weights = Weights()
         self._sources: dict[Value, Value] = {}  # of each broadcast of weights or constants
 
     def _on_sources(self, node: Node, nodes: list[Node]) -> Value | None:
-        """The node's result with axes of size 1 where it only repeats."""
+        """The node's result before broadcasting, if all its operands are broadcast weights."""
         if not node.inputs or not all(x in self._sources for x in node.inputs):
             return None
         sources = [self._sources[x] for x in node.inputs]
@@ -70,5 +70,5 @@ class _Postponer:
         return node.outputs
 
 
-def repeat_last(graph: Graph) -> Graph:
-    return rewrite(graph, _Postponer())
+def sink_broadcasts(graph: Graph) -> Graph:
+    return rewrite(graph, _Sinker())
