@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 from tokenizers import Tokenizer
 
+from cellmill.pipeline import convert
 from cellmill.runtime import load
 
 from .contestants import CELLMILL, ONNX, onnx_session
@@ -45,7 +46,8 @@ def run(bench: Bench) -> None:
 
     model = onnx_model(bench, "minilm")
     source = {"model": str(model.source), "text": {"pooling": "mean", "max_length": _MAX_LENGTH}}
-    loaded = load(model.bundle(bench, "text", source=source), backend="myelin", threads=1)
+    config = {"source": source, "xla": "none", "output": str(bench.cache / "bundles" / "embedder")}
+    loaded = load(convert(config, publish=False)["bundle"], backend="myelin", threads=1)
     tokenizer = Tokenizer.from_file(str(model.folder / "tokenizer.json"))
     tokenizer.no_padding()
     tokenizer.enable_truncation(_MAX_LENGTH)

@@ -16,7 +16,7 @@ from pathlib import Path, PurePosixPath
 
 import numpy as np
 import onnx
-from google.protobuf.message import DecodeError
+from google.protobuf.message import DecodeError, Message
 from onnx import TensorProto, helper, numpy_helper
 
 from ...base.errors import FormatError, ModelError, printable
@@ -75,6 +75,17 @@ def _without_weights(data: memoryview, kind: str, at: int, file: str, depth: int
         else:
             parts.append(whole)
     return b"".join([*parts, data[done:]])
+
+
+def _check_names(message: Message) -> None:
+    """protobuf gives a name that is not UTF-8 as bytes."""
+    for field, value in message.ListFields():
+        if field.type in (field.TYPE_MESSAGE, field.TYPE_STRING) and field.name != "doc_string":
+            for item in [value] if isinstance(value, Message | str | bytes) else value:
+                if isinstance(item, bytes):
+                    raise ValueError(f"the name {item!r:.60} is not UTF-8")
+                if isinstance(item, Message):
+                    _check_names(item)
 
 
 def dtype_of(number: int) -> str:
@@ -154,15 +165,12 @@ class OnnxFile:
             with path.open("rb") as file:
                 data = memoryview(mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ))
             self.model = onnx.ModelProto.FromString(_without_weights(data, "model", 0, path.name))
+            _check_names(self.model)
+            if not (self.model.graph.output and self.model.opset_import):
+                raise ValueError("it lacks outputs or opsets")
         except (ValueError, DecodeError) as cause:
             raise FormatError(f"{path}: is damaged, or is no ONNX model: {cause}") from cause
-        if not (self.model.graph.output and self.model.opset_import):
-            raise FormatError(
-                f"{path}: is damaged, or is no ONNX model: it lacks outputs or opsets"
-            )
-        nodes = list(
-            walk([*self.model.graph.node, *(n for f in self.model.functions for n in f.node)])
-        )
+        nodes = [n for each in (self.model.graph, *self.model.functions) for n in walk(each.node)]
         graphs = [self.model.graph, *(graph for node in nodes for graph in subgraphs(node))]
         # Every tensor in the file, by a key that its `doc_string` keeps: its name, unless taken.
         self.tensors: dict[str, TensorProto] = {}
