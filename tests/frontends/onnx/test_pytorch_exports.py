@@ -1,4 +1,4 @@
-"""What PyTorch's two exporters and ONNX Runtime's optimiser write, against PyTorch's own results."""
+"""What PyTorch's exporters and ONNX Runtime's optimiser write, against PyTorch's own results."""
 
 import numpy as np
 import onnx
