@@ -6,6 +6,7 @@ from pathlib import Path
 import numpy as np
 from assertions import assert_close
 
+from cellmill.backends.interface import LoadOptions
 from cellmill.backends.reference.interpreter import Interpreter
 from cellmill.backends.xla import compiler, loader
 from cellmill.graph import dtypes, sizes
@@ -36,9 +37,8 @@ class Twins:
         self.xla = self.load()
 
     def load(self, **options):
-        return loader.load(
-            self.artifact, self.folder, self.variables, cell=lambda: self.cell, **options
-        )
+        files = self.artifact, self.folder, self.variables
+        return loader.load(*files, cell=lambda: self.cell, options=LoadOptions(**options))
 
     def agree(self, inputs, **symbols):
         for constraint in self.cell.constraints:

@@ -1,3 +1,0 @@
-"""Moved to `formats.bundles`."""
-
-from ..formats.bundles import *  # noqa: F403
