@@ -42,6 +42,10 @@ def too_large(what: str, limit: int, flag: str = "--max_request_bytes") -> Reque
     return RequestError(message, "RESOURCE_EXHAUSTED", 413)
 
 
+def reply_too_large(limit: int, what: str = "The reply") -> RequestError:
+    return too_large(what, limit, "--max_reply_bytes")
+
+
 def too_slow(what: str) -> RequestError:
     message = f"{what} took longer than --rest_api_timeout_in_ms allows"
     return RequestError(message, "DEADLINE_EXCEEDED")

@@ -10,7 +10,7 @@ import uvloop
 
 from .config import ModelConfig, Settings
 from .models.catalog import Catalog
-from .transport.listeners import Ports, address_of, bind_ports
+from .transport.listeners import address_of, grpc_addresses, with_free_ports
 from .workers.supervisor import Supervisor
 from .workers.worker import Worker, exit_now, on_signal_to_stop
 
@@ -19,8 +19,8 @@ _CONVERSIONS_END_SECONDS = 2
 _log = logging.getLogger(__name__)
 
 
-async def _serve(models: Sequence[ModelConfig], settings: Settings, ports: Ports) -> None:
-    workers = Supervisor(settings, ports) if settings.workers else Worker(settings, ports)
+async def _serve(models: Sequence[ModelConfig], settings: Settings) -> None:
+    workers = Supervisor(settings) if settings.workers else Worker(settings)
     catalog, stopping = Catalog(settings, workers), asyncio.Event()
 
     def stop() -> None:
@@ -32,12 +32,13 @@ async def _serve(models: Sequence[ModelConfig], settings: Settings, ports: Ports
     try:
         await asyncio.to_thread(catalog.start, models)
         if not stopping.is_set():
+            with_free_ports(settings)  # or workers could share them with a server begun meanwhile
             await workers.open()
-            for address in ports.grpc:
+            for address in grpc_addresses(settings):
                 _log.info("gRPC on %s", address)
-            if ports.rest is not None:
+            if port := settings.rest_api_port:
                 scheme = "http" if settings.tls is None else "https"
-                _log.info("REST on %s://%s", scheme, address_of(ports.rest))
+                _log.info("REST on %s://%s", scheme, address_of(settings.host, port))
             await stopping.wait()
     finally:
         catalog.stop()
@@ -48,4 +49,4 @@ async def _serve(models: Sequence[ModelConfig], settings: Settings, ports: Ports
 
 def serve(models: Sequence[ModelConfig], settings: Settings) -> None:
     """Serves until SIGTERM or SIGINT. As in TensorFlow Serving, the ports open after loading."""
-    uvloop.run(_serve(models, settings, bind_ports(settings)))
+    uvloop.run(_serve(models, with_free_ports(settings)))

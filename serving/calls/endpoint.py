@@ -13,7 +13,6 @@ from ...graph.ir import Cell
 from ...graph.sizes import is_static
 from ...runtime import analysis
 from ...runtime.callers import Caller
-from ...runtime.function import FunctionRunner
 from ...runtime.model import Version
 from ...runtime.signature import Signature, signature_of
 from ...runtime.text import token_counts
@@ -21,6 +20,7 @@ from ..config import Settings
 from ..histogram import Histogram
 from . import shapes
 from .lane import Arrays, Batching, Lane, ModelCall
+from .replies import LimitedRunner, expected_bytes
 from .sentences import Sentences
 
 DEFAULT_SIGNATURE = "serving_default"
@@ -62,7 +62,8 @@ def _lenient(version: Version, name: str, cell: Cell, function: ModelCall) -> Mo
 
 
 def _endpoint(version: Version, name: str, settings: Settings, batches: Histogram) -> Endpoint:
-    runner, function = version.runners[name], version.callers[name].run
+    runner, limit = version.runners[name], settings.max_reply_bytes
+    function = Caller(name, LimitedRunner(runner, limit), version.state).run
     plan, backend = runner.plan, BACKENDS[runner.backend]
     signature, is_pure = signature_of(plan), not plan.states and not plan.draws
     may_batch = settings.max_batch_size > 1 and is_pure and not backend.compiles_each_shape
@@ -70,7 +71,7 @@ def _endpoint(version: Version, name: str, settings: Settings, batches: Histogra
         Lane,
         settings=settings,
         batches=batches,
-        expected_bytes=partial(shapes.expected_reply_bytes, plan),
+        expected_bytes=partial(expected_bytes, plan),
         ordered=bool(plan.states),
     )
     if plan.grouping is not None:
@@ -82,7 +83,7 @@ def _endpoint(version: Version, name: str, settings: Settings, batches: Histogra
     cells, batching = [version.bundle.whole_cell(each) for each in (plan, *plan.variants)], None
     if may_batch and analysis.has_independent_rows(cells[0]):
         # The variants may mix rows. A batch that needs one fails, and its calls then run alone.
-        main = FunctionRunner(plan, [executable for _, executable in runner.steps], runner.backend)
+        main = LimitedRunner(runner, limit, with_variants=False)
         joined = _lenient(version, name, cells[0], Caller(name, main, version.state).run)
         batching = Batching(joined, len(plan.inputs))
     steady = backend.has_steady_time and is_pure and all(map(analysis.has_steady_cost, cells))

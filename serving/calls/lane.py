@@ -21,7 +21,7 @@ import numpy as np
 from ...backends.cancellation import Cancellation, Cancelled
 from ...graph.dtypes import Array
 from ..config import Settings
-from ..errors import RequestError, as_refusal, too_large, too_slow
+from ..errors import RequestError, as_refusal, reply_too_large, too_slow
 from ..histogram import Histogram
 
 Arrays = Mapping[str, Array]
@@ -121,7 +121,7 @@ class Lane:
         reply_bytes = 0
         if rows > self._quick_rows.get(kind, -1):
             if (reply_bytes := self._expected_bytes(inputs)) > self._max_reply_bytes:
-                raise self._too_large()
+                raise reply_too_large(self._max_reply_bytes)
         elif self._direct_calls:
             self._direct_calls -= 1
             self._batches.observe(requests)
@@ -143,9 +143,6 @@ class Lane:
             raise
         finally:
             del answer  # or its error, through this frame, would keep itself and the inputs alive
-
-    def _too_large(self) -> RequestError:
-        return too_large("The reply", self._max_reply_bytes, "--max_reply_bytes")
 
     def _start(self) -> None:
         self._is_due, loop = False, asyncio.get_running_loop()
@@ -196,7 +193,7 @@ class Lane:
         for index, result in enumerate(results):
             outputs = () if isinstance(result, RequestError) else result.values()
             if sum(map(_size_of, outputs)) > self._max_reply_bytes:
-                results[index] = self._too_large()
+                results[index] = reply_too_large(self._max_reply_bytes)
         loop.call_soon_threadsafe(self._finish, run, results)
 
     def _results(self, calls: list[_Waiting]) -> list[Arrays | RequestError]:

@@ -10,7 +10,7 @@ import numpy as np
 from ...graph import dtypes
 from ...graph.dtypes import Array
 from ...runtime.signature import Signature, TensorSpec
-from ..errors import RequestError, too_large
+from ..errors import RequestError, reply_too_large
 from .lane import Arrays
 
 if TYPE_CHECKING:
@@ -61,8 +61,7 @@ class Sentences:
         words, limit = outputs["word"], self._max_reply_bytes
         shape = len(words), max(map(len, words), default=0)
         if shape[0] * shape[1] * len(outputs) * 8 > limit:
-            what = "The reply, padded to the longest sentence,"
-            raise too_large(what, limit, "--max_reply_bytes")
+            raise reply_too_large(limit, "The reply, padded to the longest sentence,")
         matrices = {}
         for name, rows in outputs.items():
             is_text = (dtype := _dtype_of(name)) == "string"

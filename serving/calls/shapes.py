@@ -1,19 +1,18 @@
-"""The inputs that are taken although their shapes differ from the signature's, and replies' sizes.
+"""The inputs that are taken although their shapes differ from the signature's.
 
 TensorFlow Serving does not check shapes, and its clients rely on that in two ways.
 """
 
 from __future__ import annotations
 
-import math
 from collections.abc import Collection
 
 import numpy as np
 
 from ...base.errors import InputError
 from ...bundle.program import FunctionPlan
-from ...graph import dtypes, sizes
-from ...graph.sizes import Shape, Size
+from ...graph import sizes
+from ...graph.sizes import Shape
 from .lane import Arrays, ModelCall
 
 _MAX_SINGLE_CALLS = 100_000
@@ -49,22 +48,3 @@ def on_each_element(
     singles = given.reshape(-1, *ones)
     each = [function({name: singles[index, ...]}) for index in range(given.size)]
     return {key: np.stack([one[key] for one in each]).reshape(given.shape) for key in each[0]}
-
-
-def expected_reply_bytes(plan: FunctionPlan, inputs: Arrays) -> int:
-    """The size of those outputs whose shapes follow from the inputs' shapes."""
-    known = {
-        dim.name: actual
-        for name, value in plan.inputs.items()
-        if name in inputs
-        for dim, actual in zip(value.shape, inputs[name].shape, strict=False)
-        if isinstance(dim, Size) and dim.name is not None
-    }
-    total = 0
-    for value in plan.outputs.values():
-        try:
-            count = math.prod([max(sizes.evaluate(dim, known), 1) for dim in value.shape])
-        except (KeyError, ArithmeticError):
-            continue
-        total += count * dtypes.to_numpy(value.dtype).itemsize
-    return total

@@ -18,6 +18,8 @@ from .state import Build, Loader, ModelState, VersionStatus
 _ENDED_VERSIONS_SHOWN = 10
 # At the start, a store that is silent for this long is taken to be down, if the cache can serve.
 _PATIENCE_SECONDS = 5
+# So many refused exports end a round. The older ones wait for the next, and do not delay the start.
+_REFUSALS_AT_ONCE = 3
 _OWNERS = itertools.count()
 
 _log = logging.getLogger(__name__)
@@ -52,7 +54,7 @@ class ServedModel:
     @property
     def fault(self) -> CellmillError | None:
         """Why there is no version, if waiting will not help: a damaged bundle or a bad key."""
-        errors = [found.error for found in self._base.found.values()]
+        errors = [found.error for found in list(self._base.found.values())]
         if self._base.offer.are_exports:
             errors = [error for error in errors if isinstance(error, ConfigError)]
         faults = (e for e in (self._problem, *errors) if isinstance(e, ConfigError | ModelError))
@@ -115,8 +117,14 @@ class ServedModel:
             later = [number for number in numbers if number > offer.current]
             numbers = numbers[len(later) :][:count] + (later if count is None else [])
         good: list[int] = []
+        refusals, may_wait = 0, offer.are_exports and not config.specific
         for number in numbers:
-            if len(good) != count and self._ensure(number):
+            is_untried = may_wait and number not in self._base.found
+            if len(good) == count or (is_untried and refusals == _REFUSALS_AT_ONCE):
+                continue
+            if not self._ensure(number):
+                refusals += is_untried
+            else:
                 # If an output's current version fails, the one that was current stays.
                 if not good and (config.specific or offer.current in (None, number)):
                     self._default = number

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Container
 
-from ...base.errors import SourceNotReadyError
+from ...base.errors import ConfigError, SourceNotReadyError
 from ...base.files import file_digest
 from ...bundle.manifest import MANIFEST
 from ...bundle.reader import Bundle
@@ -23,6 +23,11 @@ class Servable:
         version = Version(Bundle(build.folder), settings.backend, True, settings.threads)
         if file_digest(build.folder / MANIFEST) != build.digest:  # or workers could differ
             raise SourceNotReadyError(f"{build.folder}: was replaced while it was being loaded")
+        if (settings.workers or 1) > 1 and any(x.plan.states for x in version.runners.values()):
+            raise ConfigError(
+                f"{build.folder}: carries state between calls, and each worker would have its "
+                "own. Serve it without --workers"
+            )
         self.endpoints = endpoints_of(version, settings, batches)
         self.text = next((each for each in self.endpoints.values() if each.count_tokens), None)
         self._default = default_signature(self.endpoints) or DEFAULT_SIGNATURE

@@ -13,12 +13,12 @@ from typing import Any, NamedTuple, TypeAlias
 from ...base.errors import ConfigError
 from ...bundle.manifest import MANIFEST, PROVENANCE, version_of
 from ...formats.bundles import CURRENT, entrance
-from ...formats.recognise import SAVED_MODEL_NAMES
 from ...runtime.remote import RemotePath
 
 Place: TypeAlias = Path | RemotePath
 
 _MAX_VERSION = 2**63 - 1  # the protocols' type is int64
+_MODEL_FILE = re.compile(r"(?i).*\.(pb|onnx|keras|h5)|saved_model\.pbtxt")
 
 
 class Offer(NamedTuple):
@@ -64,13 +64,13 @@ def look(root: Place, *, only_current: bool, had_exports: bool = False) -> Offer
     names = [] if is_file else _names(root)
     if had_exports and (CURRENT in names or MANIFEST in names):
         return look(root, only_current=only_current)
-    if is_file or set(names) & set(SAVED_MODEL_NAMES):
+    numbered = _numbered(root, names).items()
+    if is_file or (not numbered and any(map(_MODEL_FILE.fullmatch, names))):
         raise ConfigError(
             f"{root}: is not an output or a folder of numbered exports. If it is a model, run "
             f"'cellmill convert {root} --output DIR' and serve DIR"
         )
-    places = _numbered(root, names).items()
-    return Offer({n: p for n, p in places if isinstance(p, RemotePath) or p.is_dir()}, None, True)
+    return Offer({n: p for n, p in numbered if isinstance(p, RemotePath) or p.is_dir()}, None, True)
 
 
 def _file_stamp(file: Path) -> Hashable:

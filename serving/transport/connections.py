@@ -2,9 +2,10 @@
 
 from __future__ import annotations
 
-import asyncio
 import contextlib
+import math
 from collections.abc import Iterator
+from time import monotonic
 from typing import Any
 
 import httptools
@@ -15,7 +16,7 @@ from ..config import Settings
 from .security import tls_context
 
 _MAX_HEAD_BYTES = 512 << 10
-HEAD_SECONDS = 20
+_HEAD_SECONDS = 20
 # Longer than load balancers keep a connection, so that they are the ones to close it.
 _KEEP_ALIVE_SECONDS = 620
 _CORS = [
@@ -28,21 +29,15 @@ _CORS = [
 class _Connection(HttpToolsProtocol):
     """uvicorn's fast protocol, which by itself would wait for headers without end."""
 
+    expires = math.inf  # when the server closes it, unless a request has come
     _head_bytes = 0  # since a request last began, or its body last grew
-    _head_timer: asyncio.TimerHandle | None = None
 
     def connection_made(self, transport: Any) -> None:
         super().connection_made(transport)
-        self._head_timer = self.loop.call_later(HEAD_SECONDS, transport.close)
-
-    def connection_lost(self, exc: Exception | None) -> None:
-        super().connection_lost(exc)
-        if self._head_timer:
-            self._head_timer.cancel()
+        self.expires = monotonic() + _HEAD_SECONDS
 
     def data_received(self, data: bytes) -> None:
         before = self.cycle
-        self._unset_keepalive_if_required()
         try:
             self.parser.feed_data(data)
         except httptools.HttpParserError:
@@ -52,16 +47,20 @@ class _Connection(HttpToolsProtocol):
         cycle = self.cycle
         is_answering = cycle and not cycle.response_complete
         if cycle is not before or (is_answering and cycle.body):
-            self._head_bytes = 0
-            if self._head_timer:
-                self._head_timer.cancel()
-                self._head_timer = None
+            self._head_bytes, self.expires = 0, math.inf
             return
         self._head_bytes += len(data)
         if self._head_bytes > _MAX_HEAD_BYTES and not self.transport.is_closing():
             self.send_400_response("The headers are too large.")
-        elif not is_answering and not self._head_timer:
-            self._head_timer = self.loop.call_later(HEAD_SECONDS, self.transport.close)
+        elif not is_answering:
+            self.expires = min(self.expires, monotonic() + _HEAD_SECONDS)
+
+    def on_response_complete(self) -> None:
+        """uvicorn would start a timer for each request, which costs as much as a small model."""
+        if self.pipeline or self.transport.is_closing():
+            return super().on_response_complete()
+        self.flow.resume_reading()
+        self.expires = monotonic() + _KEEP_ALIVE_SECONDS
 
     def _should_upgrade(self) -> bool:
         return True  # which keeps uvicorn from starting on a request that the parser cut short
@@ -94,7 +93,6 @@ class HttpServer(uvicorn.Server):
             date_header=False,
             headers=_CORS if settings.rest_api_enable_cors_support else None,
             ssl_context_factory=None if tls is None else lambda *_: tls_context(tls),
-            timeout_keep_alive=_KEEP_ALIVE_SECONDS,
             timeout_graceful_shutdown=grace_seconds,
         )
         super().__init__(config)
@@ -102,6 +100,14 @@ class HttpServer(uvicorn.Server):
     @contextlib.contextmanager
     def capture_signals(self) -> Iterator[None]:
         yield  # they are for gRPC too
+
+    async def on_tick(self, counter: int) -> bool:
+        if not counter % 10:  # once a second
+            now = monotonic()
+            for connection in list(self.server_state.connections):
+                if isinstance(connection, _Connection) and connection.expires < now:
+                    connection.transport.close()
+        return await super().on_tick(counter)
 
     def retire_connections(self) -> None:
         """From now on, each reply closes its connection."""

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import asyncio
+import contextlib
 import logging
 import os
 import re
@@ -83,9 +84,11 @@ class Gateway:
             return await self._all_metrics()
         return MetricsPage(self.figures(), self.registry.states, {"": os.getpid()}).text()
 
-    async def hold(self, closed: asyncio.Event) -> None:
+    async def hold(self, closed: asyncio.Event, deadline: float | None = None) -> None:
+        """Keeps a reply until the ports are closed, or for half of the seconds that it has left."""
         self.held += 1
-        await closed.wait()
+        with contextlib.suppress(TimeoutError):
+            await asyncio.wait_for(closed.wait(), deadline and deadline / 2)
 
     def count(self, request: Request, protocol: str, method: str, code: str) -> None:
         series = request.model, request.version, protocol, method, code

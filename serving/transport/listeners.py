@@ -7,7 +7,8 @@ import contextlib
 import logging
 import socket
 from collections.abc import Sequence
-from typing import Any, NamedTuple
+from dataclasses import replace
+from typing import Any
 
 import grpc
 
@@ -29,58 +30,57 @@ _UNREAD_REPLY_MS = 60_000
 _log = logging.getLogger(__name__)
 
 
-class Ports(NamedTuple):
-    rest: socket.socket | None
-    grpc: Sequence[str]  # addresses, since gRPC makes its own sockets
-
-
-def address_of(bound: socket.socket) -> str:
-    host, port = bound.getsockname()[:2]
+def address_of(host: str, port: int) -> str:
     return f"[{host}]:{port}" if ":" in host else f"{host}:{port}"
 
 
-def _bind(host: str, port: int) -> socket.socket:
-    """A socket that holds the port, and refuses connections until it listens."""
-    found = socket.getaddrinfo(host, port, type=socket.SOCK_STREAM, flags=socket.AI_PASSIVE)
-    family, kind, protocol, _, address = min(found)  # IPv4, if the name has both
-    with contextlib.ExitStack() as on_failure:
-        bound = on_failure.enter_context(socket.socket(family, kind, protocol))
-        bound.setsockopt(socket.SOL_SOCKET, socket.SO_REUSEADDR, 1)
-        if hasattr(socket, "TCP_USER_TIMEOUT"):  # a client that never reads must not keep memory
-            bound.setsockopt(socket.IPPROTO_TCP, socket.TCP_USER_TIMEOUT, _UNREAD_REPLY_MS)
-        bound.bind(address)
-        on_failure.pop_all()
+def grpc_addresses(settings: Settings) -> list[str]:
+    addresses = [f"unix:{settings.grpc_socket_path}"] if settings.grpc_socket_path else []
+    return addresses + ([address_of(settings.host, settings.port)] if settings.port else [])
+
+
+def _bind(host: str, port: int, *, is_shared: bool = False) -> socket.socket:
+    """The kernel spreads the connections to a shared port over the processes that listen on it."""
+    try:
+        found = socket.getaddrinfo(host, port, type=socket.SOCK_STREAM, flags=socket.AI_PASSIVE)
+        family, kind, protocol, _, address = min(found)  # IPv4, if the name has both
+        with contextlib.ExitStack() as on_failure:
+            bound = on_failure.enter_context(socket.socket(family, kind, protocol))
+            bound.setsockopt(socket.SOL_SOCKET, socket.SO_REUSEADDR, 1)
+            bound.setsockopt(socket.SOL_SOCKET, socket.SO_REUSEPORT, is_shared)
+            if hasattr(socket, "TCP_USER_TIMEOUT"):  # for a client that never reads its reply
+                bound.setsockopt(socket.IPPROTO_TCP, socket.TCP_USER_TIMEOUT, _UNREAD_REPLY_MS)
+            bound.bind(address)
+            on_failure.pop_all()
+    except (OSError, UnicodeError) as cause:
+        raise ConfigError(f"cannot listen on {address_of(host, port)}: {cause}") from cause
     return bound
 
 
-def bind_ports(settings: Settings) -> Ports:
-    """This comes before loading, which may take minutes, so that a port in use is a quick error."""
+def with_free_ports(settings: Settings) -> Settings:
+    """The settings with the host's address and both ports filled in. Raises if one is in use."""
     chosen = {"rest_api_port": settings.rest_api_port, "port": settings.port}
-    ports = {flag: _USUAL_PORTS[flag] if port is None else port for flag, port in chosen.items()}
-    path = settings.grpc_socket_path
-    if chosen["port"] is not None and len({*chosen.values()}) == 1 and (ports["port"] or not path):
+    is_same = settings.port is not None and settings.port == settings.rest_api_port
+    if is_same and (settings.port or not settings.grpc_socket_path):
         raise ConfigError("--rest_api_port and --port must differ")
-    sockets = {}
-    for flag, port in ports.items():
+    free: dict[str, Any] = dict.fromkeys(chosen, 0)
+    for flag, given in chosen.items():
+        port = _USUAL_PORTS[flag] if given is None else given
         # A port that nobody asked for gives way, as long as one that was asked for is open.
-        is_spare = chosen[flag] is None and any(chosen.values())
+        is_spare = given is None and any(chosen.values())
         if not port or (is_spare and port in chosen.values()):
             continue
         try:
-            sockets[flag] = _bind(settings.host, port)
-        except (OSError, UnicodeError) as cause:
-            problem = f"cannot listen on {settings.host} with --{flag}={port}: {cause}"
+            with _bind(settings.host, port) as probe:
+                free["host"], free[flag] = probe.getsockname()[:2]
+        except ConfigError as cause:
             if not is_spare:
-                raise ConfigError(problem) from cause
-            _log.warning("%s. Serving without it", problem)
-    addresses = [f"unix:{path}"] if path else []
-    if "port" in sockets:
-        with sockets["port"] as probe:
-            addresses.append(address_of(probe))
-    return Ports(sockets.get("rest_api_port"), addresses)
+                raise ConfigError(f"--{flag}: {cause}") from cause
+            _log.warning("--%s: %s. Serving without it", flag, cause)
+    return replace(settings, **free)
 
 
-def _grpc_server(gateway: Gateway, services: Sequence[Service], addresses: Sequence[str]) -> Any:
+def _grpc_server(gateway: Gateway, services: Sequence[Service]) -> Any:
     settings = gateway.settings
     options = {
         # Only workers share a port. Otherwise a second server would too, with no error.
@@ -96,7 +96,7 @@ def _grpc_server(gateway: Gateway, services: Sequence[Service], addresses: Seque
         maximum_concurrent_rpcs=2 * settings.max_requests + 64,
     )
     add_standard_services(server, gateway, services)
-    for address in addresses:
+    for address in grpc_addresses(settings):
         try:
             if (tls := settings.tls) is None:
                 server.add_insecure_port(address)
@@ -111,21 +111,22 @@ def _grpc_server(gateway: Gateway, services: Sequence[Service], addresses: Seque
 
 
 class Listeners:
-    def __init__(self, gateway: Gateway, ports: Ports) -> None:
-        self._gateway, self._ports = gateway, ports
+    def __init__(self, gateway: Gateway) -> None:
+        self._gateway = gateway
         self._grpc: Any = None
         self._http: tuple[HttpServer, asyncio.Task[None]] | None = None
 
     async def open(self, routes: Sequence[Route], services: Sequence[Service]) -> None:
-        gateway, ports = self._gateway, self._ports
-        if ports.grpc:
-            self._grpc = _grpc_server(gateway, services, ports.grpc)
+        gateway, settings = self._gateway, self._gateway.settings
+        if grpc_addresses(settings):
+            self._grpc = _grpc_server(gateway, services)
             await self._grpc.start()
-        if ports.rest is not None:
-            server = HttpServer(Application(gateway, routes), gateway.settings, GRACE_SECONDS)
+        if settings.rest_api_port:
+            server = HttpServer(Application(gateway, routes), settings, GRACE_SECONDS)
             server.config.load()
-            ports.rest.listen(server.config.backlog)
-            self._http = server, asyncio.create_task(server.serve([ports.rest]))
+            bound = _bind(settings.host, settings.rest_api_port, is_shared=bool(settings.workers))
+            bound.listen(server.config.backlog)
+            self._http = server, asyncio.create_task(server.serve([bound]))
 
     async def close(self) -> None:
         """Closes the ports at a moment when no request is on its way, and finishes the others.

@@ -70,7 +70,7 @@ async def _handle(
             name = gateway.note_failure(request, "grpc", method.method, code)
             context.set_trailing_metadata([(ID_HEADER.decode(), name)])
     if gateway.closed is not None:
-        await gateway.hold(gateway.closed)
+        await gateway.hold(gateway.closed, context.time_remaining())
     return answer
 
 

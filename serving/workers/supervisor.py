@@ -24,7 +24,7 @@ from typing import Any
 from ...base.errors import CellmillError
 from ..config import Settings
 from ..models.state import Build, ModelState
-from ..transport.listeners import GRACE_SECONDS, Ports
+from ..transport.listeners import GRACE_SECONDS
 from ..transport.metrics import Figures, MetricsPage
 from .channel import Channel, Gone
 
@@ -42,14 +42,12 @@ class _Process:
     def __init__(self, supervisor: Supervisor, number: int) -> None:
         self.figures, self.ended = Figures({}, {}), threading.Event()
         ours, theirs = multiprocessing.Pipe()
-        ports, clock = supervisor.ports, supervisor.clock_file.fileno()
-        rest = None if ports.rest is None else ports.rest.fileno()
+        files = theirs.fileno(), supervisor.clock_file.fileno()
         with theirs:
-            files = [theirs.fileno(), clock, *([] if rest is None else [rest])]
-            command = [*_COMMAND, str(theirs.fileno())]
+            command = [*_COMMAND, str(files[0])]
             self.child = subprocess.Popen(command, stdin=subprocess.DEVNULL, pass_fds=files)
         level = logging.getLogger("cellmill").level
-        ours.send((supervisor.settings, number, level, rest, ports.grpc, clock))
+        ours.send((supervisor.settings, number, level, files[1]))
         self.ask = Channel(ours, {"metrics": supervisor.metrics_page}, self.ended.set).ask
 
 
@@ -62,8 +60,8 @@ def _results(futures: Iterable[Future[Any]]) -> list[Any]:
 class Supervisor:
     """A `Loader`, like the one `Worker` that it stands in for."""
 
-    def __init__(self, settings: Settings, ports: Ports) -> None:
-        self.settings, self.ports = settings, ports
+    def __init__(self, settings: Settings) -> None:
+        self.settings = settings
         self.clock_file = tempfile.TemporaryFile()  # noqa: SIM115
         self.clock_file.truncate(8)
         self._clock = memoryview(mmap.mmap(self.clock_file.fileno(), 0)).cast("q")
@@ -113,8 +111,6 @@ class Supervisor:
         self._stopped.set()
         for child in list(self._children):
             child.terminate()
-        if self.ports.rest is not None:
-            self.ports.rest.close()
         deadline = time.monotonic() + GRACE_SECONDS + 5
         while self._children and time.monotonic() < deadline:
             await asyncio.sleep(0.05)

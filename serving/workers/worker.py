@@ -8,7 +8,6 @@ import logging
 import mmap
 import os
 import signal
-import socket
 import sys
 from collections.abc import Awaitable, Callable, Collection, Sequence
 from multiprocessing.connection import Connection
@@ -21,7 +20,7 @@ from ..models.registry import Registry
 from ..models.state import Build, ModelState
 from ..protocols import table
 from ..transport.gateway import Gateway
-from ..transport.listeners import Listeners, Ports
+from ..transport.listeners import Listeners
 from .channel import Channel
 
 
@@ -31,7 +30,6 @@ class Worker:
     def __init__(
         self,
         settings: Settings,
-        ports: Ports,
         clock: Sequence[int] = (0,),
         all_metrics: Callable[[], Awaitable[bytes]] | None = None,
     ) -> None:
@@ -39,7 +37,7 @@ class Worker:
         gc.set_threshold(50_000)  # a request makes many objects, and no cycles
         self._registry = Registry(settings, clock)
         self.gateway = Gateway(settings, self._registry, all_metrics)
-        self._listeners, self._is_open = Listeners(self.gateway, ports), False
+        self._listeners, self._is_open = Listeners(self.gateway), False
 
     def load(self, build: Build) -> None:
         self._registry.load(build)
@@ -74,12 +72,11 @@ async def _work(connection: Connection) -> None:
     """Does as the supervisor says, until it gives the signal or dies."""
     loop, stopping = asyncio.get_running_loop(), asyncio.Event()
     on_signal_to_stop(stopping.set)
-    settings, number, level, rest, addresses, clock = connection.recv()
+    settings, number, level, clock = connection.recv()
     start_log(settings.log_format, number)
     logging.getLogger("cellmill").setLevel(level)
-    ports = Ports(None if rest is None else socket.socket(fileno=rest), addresses)
     shared = memoryview(mmap.mmap(clock, 0)).cast("q")
-    worker = Worker(settings, ports, shared, lambda: asyncio.wrap_future(channel.ask("metrics")))
+    worker = Worker(settings, shared, lambda: asyncio.wrap_future(channel.ask("metrics")))
     orders: dict[str, Callable[..., object]] = {
         "load": worker.load,
         "switch": worker.switch,

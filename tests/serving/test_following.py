@@ -37,6 +37,7 @@ def _error_of(server, path):
     return server.ask(path)["model_version_status"][0]["status"]["error_message"]
 
 
+@pytest.mark.exhaustive
 def test_publishing_and_rollback_drop_no_request(tmp_path, out):
     _publish(out, 1)
     done, seen = threading.Event(), []

@@ -6,6 +6,7 @@ import json
 import math
 import re
 import socket
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -229,10 +230,17 @@ def test_headers_have_an_end(server):
         assert client.recv(100).startswith(b"HTTP/1.1 400")
 
 
-@pytest.mark.parametrize("request_", [_to("outer", inputs=[1] * 10**5), _to("fill", inputs=10**6)])
-def test_a_reply_has_a_limit(server, request_):
-    """The first would take 40 GB, so it must be refused from its shapes."""
+@pytest.mark.parametrize("request_", [_to("outer", inputs=[1] * 10**5), _to("fill", inputs=10**8)])
+def test_a_reply_past_its_limit_is_not_computed(server, request_):
+    """The size of the first follows from its shape, and that of the second from its value."""
+
+    def peak_kib():
+        status = Path(f"/proc/{server.process.pid}/status").read_text()
+        return int(re.search(r"VmHWM:\s*(\d+)", status)[1])
+
+    before = peak_kib()
     assert "--max_reply_bytes" in server.ask("m:predict", request_, 413)["error"]
+    assert peak_kib() - before < 100_000
 
 
 def test_many_rows_of_several_outputs(server):

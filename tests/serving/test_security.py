@@ -107,9 +107,10 @@ def test_probes_need_no_key_and_nothing_is_served_in_the_clear(secure, authority
 
 
 @pytest.mark.exhaustive
-def test_clients_may_have_to_show_a_certificate(kinds, authority, tmp_path):
+def test_clients_may_have_to_show_a_certificate(encoder, authority, tmp_path):
     (tmp_path / "ssl").write_text(_ssl_config(authority, client_verify=True))
-    with serving(tmp_path, kinds, f"--ssl_config_file={tmp_path / 'ssl'}", "--workers=2") as server:
+    flags = [f"--ssl_config_file={tmp_path / 'ssl'}", "--workers=2"]
+    with serving(tmp_path, encoder, *flags) as server:
         known = authority.issue_cert("client")
         assert _status(server, authority, "/v2", identity=known) == 200
         assert _code(server, authority, HEALTH, identity=known) == "OK"

@@ -4,14 +4,17 @@ import gc
 import shutil
 import weakref
 from dataclasses import replace
+from pathlib import Path
 
 import pytest
 from servers import eventually
 
+from cellmill.base.errors import ModelError
 from cellmill.runtime.remote import RemotePath
 from cellmill.serving.config import ModelConfig, Settings, name_for
 from cellmill.serving.errors import RequestError
 from cellmill.serving.models.catalog import Catalog
+from cellmill.serving.models.converter import Converter
 from cellmill.serving.models.model import ServedModel
 from cellmill.serving.models.registry import Choice, Registry
 from cellmill.serving.transport.metrics import Figures, MetricsPage
@@ -169,6 +172,34 @@ def test_a_model_leaves_the_config_whatever_becomes_of_the_others(numbered, tmp_
     finally:
         catalog.stop()
         catalog.join(240)
+
+
+def test_many_refused_exports_do_not_delay_the_start(numbered, monkeypatch):
+    def refuse(_converter, export, _baseline):
+        tried.append(int(Path(export).name))
+        raise ModelError("it has an unknown op")
+
+    tried = []
+    monkeypatch.setattr(Converter, "convert", refuse)
+    for number in range(3, 8):
+        (numbered / str(number)).mkdir()
+        (numbered / str(number) / "saved_model.pb").touch()
+    followed = Followed(numbered)
+    assert (tried, followed.model.started.is_set(), followed.answering()) == ([7, 6, 5], True, None)
+    followed.change()
+    assert (tried, followed.answering()) == ([7, 6, 5, 4, 3], 2)
+
+
+def test_workers_do_not_serve_a_model_with_state(kinds):
+    followed = Followed(kinds, Settings(workers=2))
+    assert followed.answering() is None
+    assert "each worker would have its own" in followed.statuses[1].error
+
+
+@pytest.mark.parametrize("name", ["saved_model.pb", "model.onnx", "Model.KERAS"])
+def test_the_folder_of_one_model_is_not_waited_on(tmp_path, name):
+    (tmp_path / name).touch()
+    assert "cellmill convert" in str(Followed(tmp_path).model.fault)
 
 
 def test_a_replaced_version_is_freed(old_output):

@@ -74,22 +74,23 @@ class Load:
 
     def __init__(self, server):
         self.server, self.done = server, threading.Event()
-        self.answers, self.failures = [], []  # (sent, answered, version) and (client, error)
+        self.answers, self.failures = [], []  # (sent, answered, version) and (sent, error)
         self.asks = [_tf_rest, _open_rest, _tf_grpc, _open_grpc] * 3
 
     def client(self, number):
         ask = self.asks[number]
-        with self.server.channel() if "grpc" in ask.__name__ else self.server.connect() as link:
-            while not self.done.is_set():
-                try:
-                    sent, y = time.monotonic(), ask(link)
-                    self.answers.append((sent, time.monotonic(), _version_of(y)))
-                except (OSError, http.client.HTTPException, grpc.RpcError) as error:
-                    if "Connection refused" in str(error):  # so nothing was sent
-                        return
-                    self.failures.append((number, error))
-                    if not isinstance(error, grpc.RpcError):
-                        link.close()
+        connect = self.server.channel if "grpc" in ask.__name__ else self.server.connect
+        while not self.done.is_set():
+            try:
+                with connect() as link:
+                    while not self.done.is_set():
+                        sent = time.monotonic()
+                        y = ask(link)
+                        self.answers.append((sent, time.monotonic(), _version_of(y)))
+            except (OSError, http.client.HTTPException, grpc.RpcError) as error:
+                if "Connection refused" in str(error):  # so nothing was sent
+                    return
+                self.failures.append((sent, error))
 
     @contextlib.contextmanager
     def running(self):
@@ -124,6 +125,10 @@ def _is_running(pid):
     return False
 
 
+def _open_files(pid):
+    return len(os.listdir(f"/proc/{pid}/fd"))
+
+
 def test_only_requests_inside_a_killed_worker_fail(tmp_path, out):
     _publish(out, 1)
     _publish(out, 2)
@@ -148,17 +153,15 @@ def test_only_requests_inside_a_killed_worker_fail(tmp_path, out):
             assert server.metric("cellmill_requests_total", status="OK") >= counted
             for pid in server.workers():
                 assert "versions/1/ArrayVariableStoreData" in Path(f"/proc/{pid}/maps").read_text()
-            os.kill(server.workers()[0], signal.SIGKILL)
-            eventually(lambda: len(server.workers()) == 3)
-            load.see(1)
-            assert max(Counter(client for client, _ in load.failures).values(), default=0) <= 1
-            assert server.metric("cellmill_requests_total", status="OK") >= counted
-
-            load.failures.clear()
-            os.kill(server.workers()[1], signal.SIGKILL)  # now only the replacement can answer
-            eventually(lambda: len(server.workers()) == 4)
-            load.see(1)
-            load.failures.clear()
+            for killed in (0, 1):  # after the second, only replacements answer
+                os.kill(pid := server.workers()[killed], signal.SIGKILL)
+                eventually(lambda pid=pid: not os.path.exists(f"/proc/{pid}"))
+                gone = time.monotonic()
+                eventually(lambda killed=killed: len(server.workers()) == 3 + killed)
+                load.see(1)
+                assert [error for sent, error in load.failures if sent > gone] == []
+                assert server.metric("cellmill_requests_total", status="OK") >= counted
+                load.failures.clear()
             load.outlast_the_server()
         assert load.failures == []
         assert not any(map(_is_running, server.workers()))
@@ -176,14 +179,29 @@ def test_sigterm_fails_no_request_of_one_process(tmp_path, out):
         assert (load.failures, list(watched)) == ([], [b"\x08\x02"])
 
 
+def test_a_stopping_server_meets_the_deadlines_of_calls_that_keep_coming(tmp_path, encoder):
+    """Such a client is never quiet, so the server holds its replies for as long as it may."""
+    with serving(tmp_path, encoder) as server, server.channel() as channel:
+        call, calls = channel.unary_unary("/inference.GRPCInferenceService/ServerMetadata"), []
+        call(b"")
+        server.process.terminate()
+        while server.process.poll() is None:
+            calls.append(call.future(b"", timeout=1.5))
+            time.sleep(0.02)
+        codes = Counter(each.code().name for each in calls)
+        assert codes["OK"] and not codes["DEADLINE_EXCEEDED"]
+
+
 def test_workers_convert_once_and_count_together_and_end_with_their_supervisor(tmp_path):
     dense_model(tmp_path / "out" / "1", dense_weights(1))
     with serving(tmp_path, tmp_path / "out", "--workers=3") as server:
-        for _ in range(30):
-            with server.connect() as connection:
-                assert _version_of(_tf_rest(connection)) == 1
+        before = list(map(_open_files, server.workers()))
+        with contextlib.ExitStack() as stack:
+            for _ in range(90):
+                assert _version_of(_tf_rest(stack.enter_context(server.connect()))) == 1
+            assert np.subtract(list(map(_open_files, server.workers())), before).min() > 5
         assert server.log.read_text().count("converting version") == 1
-        assert server.metric("cellmill_requests_total", version=1) == 30
+        assert server.metric("cellmill_requests_total", version=1) == 90
         assert server.send("/metrics")[1].count(b"process_cpu_seconds_total{") == 4
         server.process.kill()
         eventually(lambda: not any(map(_is_running, server.workers())))
