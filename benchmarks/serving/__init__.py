@@ -38,6 +38,9 @@ _ROUND_SECONDS = 0.7
 _WAIT_SECONDS = 300
 _PATH = "/v1/models/m"
 _MLP = "k3_mlp_v1"
+_CELLMILL: Command = [sys.executable, "-P", "-m", "cellmill.cli.main"]
+# So many products of two 256 by 256 matrices take about 10 ms, and fit in a core's cache.
+_PRODUCTS, _SIDE = 28, 256
 
 
 class Question(NamedTuple):
@@ -64,15 +67,23 @@ class Server(NamedTuple):
         check_outputs(what, answer, {"predictions": question.expected})
 
     def cpu_seconds(self) -> float:
-        fields = Path(f"/proc/{self.process.pid}/stat").read_text().rpartition(")")[2].split()
-        return (int(fields[11]) + int(fields[12])) / os.sysconf("SC_CLK_TCK")
+        """With its workers'."""
+        ticks, ours = 0, str(self.process.pid)
+        for file in Path("/proc").glob("[0-9]*/stat"):
+            with contextlib.suppress(OSError):
+                fields = file.read_text().rpartition(")")[2].split()
+                if ours in (file.parent.name, fields[1]):
+                    ticks += int(fields[11]) + int(fields[12])
+        return ticks / os.sysconf("SC_CLK_TCK")
 
     def resident_bytes(self) -> int:
         pages = Path(f"/proc/{self.process.pid}/statm").read_text().split()[1]
         return int(pages) * os.sysconf("SC_PAGESIZE")
 
-    def start_load(self, body: str, count: int, seconds: float) -> subprocess.Popen[bytes]:
-        numbers = map(str, (self.port, CLIENTS, count, seconds))
+    def start_load(
+        self, body: str, count: int, seconds: float, clients: int = CLIENTS
+    ) -> subprocess.Popen[bytes]:
+        numbers = map(str, (self.port, clients, count, seconds))
         script = Path(__file__).with_name("load.py")
         command = [sys.executable, str(script), *numbers, f"{_PATH}:predict", body]
         return subprocess.Popen(command, stdout=subprocess.PIPE)
@@ -113,13 +124,12 @@ def _running(bench: Bench, command: Command) -> Iterator[Server]:
             time.sleep(0.05)
         yield Server(process, port)
     finally:
-        process.kill()
+        process.kill()  # its workers then stop too
         process.wait()
 
 
-def _ours(location: str | Path, *flags: str) -> Command:
-    program = [sys.executable, "-P", "-m", "cellmill.cli.main", "serve"]
-    return [*program, location, "--model_name=m", "--port=0", *flags, "--rest_api_port"]
+def _ours(location: str | Path, *flags: str, program: Command = _CELLMILL) -> Command:
+    return [*program, "serve", location, "--model_name=m", "--port=0", *flags, "--rest_api_port"]
 
 
 def _peer(*arguments: str | Path) -> Command:
@@ -127,7 +137,12 @@ def _peer(*arguments: str | Path) -> Command:
 
 
 def _race(
-    bench: Bench, title: str, commands: Mapping[str, Command], question: Question
+    bench: Bench,
+    title: str,
+    commands: Mapping[str, Command],
+    question: Question,
+    clients: int = CLIENTS,
+    seconds: float = _ROUND_SECONDS,
 ) -> list[float]:
     """Median requests a second; with `cpu_time`, a second of the server's CPU time."""
     walls: dict[str, list[float]] = {name: [] for name in commands}
@@ -137,30 +152,34 @@ def _race(
         for name, server in servers.items():
             if "empty" not in commands[name]:
                 server.check(name, question)
-            _answered(server.start_load(question.body, 10 * CLIENTS, _ROUND_SECONDS))
+            _answered(server.start_load(question.body, 10 * clients, seconds, clients))
         for _ in range(bench.rounds):
             for name, server in servers.items():
                 before = server.cpu_seconds()
-                count, wall = _answered(server.start_load(question.body, REQUESTS, _ROUND_SECONDS))
+                count, wall = _answered(
+                    server.start_load(question.body, REQUESTS, seconds, clients)
+                )
                 walls[name].append(wall / count)
                 cpus[name].append((server.cpu_seconds() - before) / count)
     rows = [
         [name, figure(1 / median(walls[name])), micros(median(cpus[name]))] for name in commands
     ]
     header = ["Server", "Requests a second", "CPU time for each, µs"]
-    print_table(f"Serving {title} to {CLIENTS} clients", header, rows)
+    print_table(f"Serving {title} to {clients} clients", header, rows)
     return [1 / median(times) for times in (cpus if bench.cpu_time else walls).values()]
 
 
 def run_rates(bench: Bench) -> None:
     mlp = bench.shared / "models" / "zoo" / _MLP
+    bundle = bundle_of(bench, _MLP, mlp / "model")
     commands = {
-        "cellmill": _ours(bundle_of(bench, _MLP, mlp / "model")),
+        "cellmill": _ours(bundle),
         "An empty handler on uvicorn": _peer("empty"),
+        "cellmill, reading each request alone": _ours(bundle, program=_peer("ungathered")),
     }
     if bench.tensorflow:
         commands["FastAPI and TensorFlow"] = _peer("tensorflow", mlp / "model")
-    ours, empty, *theirs = _race(bench, f"`{_MLP}`", commands, _question(mlp))
+    ours, empty, _, *theirs = _race(bench, f"`{_MLP}`", commands, _question(mlp))
     share = ours / empty
     bench.judge(
         "Serving a small MLP", "60% of an empty handler's rate", f"{share:.0%}", share >= 0.6
@@ -179,6 +198,36 @@ def run_rates(bench: Bench) -> None:
     batched, single = _race(bench, "`dlrm`", commands, _question(dlrm))
     ratio = batched / single
     bench.judge("Serving `dlrm`", "batching doubles the rate", figure(ratio), ratio >= 2)
+
+
+def _slow_model(folder: Path) -> Path:
+    """The mean of x times a power of a matrix whose rows sum to 1, which is x / `_SIDE`."""
+    import onnx.parser
+
+    steps = "".join(f"h{n + 1} = MatMul(h{n}, w)\n" for n in range(_PRODUCTS))
+    model = onnx.parser.parse_model(f"""<ir_version: 8, opset_import: ["": 17]>
+        slow (float[n, 1, 1] x) => (float[n] y) {{
+            h0 = Mul(x, w)
+            {steps}
+            y = ReduceMean<axes = [1, 2], keepdims = 0>(h{_PRODUCTS})
+        }}""")
+    matrix = np.random.default_rng(0).dirichlet(np.ones(_SIDE), _SIDE).astype(np.float32)
+    model.graph.initializer.append(onnx.numpy_helper.from_array(matrix, "w"))
+    onnx.save(model, folder / "slow.onnx")
+    return folder / "slow.onnx"
+
+
+def run_workers(bench: Bench) -> None:
+    """The ratio needs two idle cores, and means nothing with `cpu_time`."""
+    bundle = bundle_of(bench, "slow", _slow_model(bench.scratch))
+    commands = {
+        "`--workers 1`": _ours(bundle, "--workers=1"),
+        "`--workers 2`": _ours(bundle, "--workers=2"),
+        "One process, with a thread for each core": _ours(bundle),
+    }
+    question = Question(json.dumps({"instances": [[[_SIDE]]]}), np.float32([1]))
+    one, two, _ = _race(bench, "a model of about 10 ms", commands, question, 16, 2)
+    bench.judge("Two workers", "1.7 times one's rate", figure(two / one), two / one >= 1.7)
 
 
 def _publish_copy(bundle: str, output: Path, number: int) -> None:

@@ -1,4 +1,7 @@
-"""The servers to compare with: `peers.py empty PORT`, and `peers.py tensorflow MODEL PORT`."""
+"""The servers to compare with: `peers.py empty PORT`, and `peers.py tensorflow MODEL PORT`.
+
+`peers.py ungathered serve ...` is cellmill with each request's JSON read and written by itself.
+"""
 
 import sys
 from typing import Any
@@ -33,7 +36,17 @@ def behind_fastapi(model: str) -> Any:
     return app
 
 
-if __name__ == "__main__":
+def ungathered() -> None:
+    from cellmill.cli.main import main
+    from cellmill.serving.protocols.tf_serving import rest
+
+    rest.MAX_BODY_BYTES = -1
+    main(sys.argv[2:])
+
+
+if __name__ == "__main__" and sys.argv[1] == "ungathered":
+    ungathered()
+elif __name__ == "__main__":
     uvicorn.run(
         empty if sys.argv[1] == "empty" else behind_fastapi(sys.argv[2]),
         host="127.0.0.1",
