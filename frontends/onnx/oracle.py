@@ -95,8 +95,7 @@ def open_model(settings: Any) -> Any:
     def call(signature: str, inputs: Any) -> Any:
         feeds = {own: _strings(inputs[n], bytes.decode) for n, own in settings["inputs"].items()}
         results = session.run(list(settings["outputs"].values()), feeds)
-        return {
-            n: _strings(x, str.encode) for n, x in zip(settings["outputs"], results, strict=True)
-        }
+        pairs = zip(settings["outputs"], results, strict=True)
+        return {name: _strings(x, str.encode) for name, x in pairs}
 
     return title, call

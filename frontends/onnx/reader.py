@@ -25,7 +25,7 @@ from ...formats.recognise import explain_pointer
 from ...graph import dtypes
 from ...graph.dtypes import Array
 
-# The most elements that one tensor may have, stored or computed.
+# The most elements that one tensor may have, if the file holds it.
 MAX_ELEMENTS = 1 << 33
 # Integers that are stored several to a byte, lowest bits first: their bits, and the type to use.
 PACKED: dict[int, tuple[int, str]] = {
@@ -215,11 +215,8 @@ class OnnxFile:
             raise ModelError(f"{label} is the default of an attribute, and must not be external")
         reference, size = _reference(proto), math.prod(shape) * dtypes.to_numpy(dtype).itemsize
         path, offset = self._data_file(reference.get("location", "")), reference.get("offset", "0")
-        if (
-            dtype == "string"
-            or not offset.isdecimal()
-            or reference.get("length") not in (None, str(size))
-        ):
+        is_located = offset.isdecimal() and reference.get("length") in (None, str(size))
+        if dtype == "string" or not is_located:
             raise FormatError(f"{label} needs {size:,} bytes, but is stored as {reference}")
         if not path.is_file():
             raise FormatError(printable(f"{path}: is missing. It holds the weights of {self.path}"))

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import re
+from collections import defaultdict
 from collections.abc import Mapping
 from dataclasses import dataclass
 
@@ -23,7 +24,7 @@ from .op import Item
 from .ordering import needed_nodes, operands
 from .reader import OnnxFile, dtype_of
 from .table import check_supported
-from .tracer import MAX_NODES, Tracer, check_size
+from .tracer import MAX_NODES, Tracer
 
 Axis = int | str | None  # a size, the name of a free one, or a free one without a name
 # Exporters use these for any free size, so two axes with one of them need not be equal.
@@ -65,9 +66,8 @@ def _cut(
     inputs, outputs, fed = fed_inputs(graph), list(graph.output), options.inputs or ()
     names = {*(x.name for x in graph.input), *(name for n in graph.node for name in n.output)}
     if absent := [name for name in (*fed, *(options.outputs or ())) if name not in names]:
-        raise ConfigError(
-            printable(f"source.inputs and source.outputs: no tensor is named {absent}")
-        )
+        problem = f"source.inputs and source.outputs: no tensor is named {absent}"
+        raise ConfigError(printable(problem))
     if options.outputs:
         declared = {each.name: each for each in outputs}
         outputs = [declared.get(name, ValueInfoProto(name=name)) for name in options.outputs]
@@ -79,9 +79,7 @@ def _cut(
         try:
             inner = shape_inference.infer_shapes(model, data_prop=True).graph if fed else graph
         except shape_inference.InferenceError as cause:
-            raise ModelError(
-                printable(f"source.inputs: their types are unknown: {cause}")
-            ) from cause
+            raise ModelError(printable(f"source.inputs: have unknown types: {cause}")) from cause
         typed = {each.name: each for each in (*inner.value_info, *graph.output, *graph.input)}
         inputs = [x for x in inputs if x.name in used and x.name not in fed]
         inputs = [*(typed.get(name, ValueInfoProto(name=name)) for name in fed), *inputs]
@@ -133,22 +131,17 @@ def import_model(file: OnnxFile, options: SourceOptions) -> ImportedModel:
     signature, variables = signature_of(file.model, options), dict[str, Variable]()
 
     def trace(b: Builder) -> Function:
-        symbols: dict[str, Dim] = {}
-
-        def size(axis: Axis) -> Dim:
-            if isinstance(axis, str):
-                return (
-                    symbols[axis] if axis in symbols else symbols.setdefault(axis, b.new_symbol())
-                )
-            return b.new_symbol() if axis is None else axis
-
-        inputs = {}
+        tracer, inputs = Tracer(b, file, variables), {}
+        named: dict[Axis, Dim] = defaultdict(b.new_symbol)
         for name, info in signature.inputs.items():
-            dtype = dtype_of(info.type.tensor_type.elem_type)
-            inputs[info.name] = b.input(dtype, [size(axis) for axis in signature.shapes[name]])
-            check_size(inputs[info.name])
+            shape = [
+                b.new_symbol() if axis is None else named[axis] if isinstance(axis, str) else axis
+                for axis in signature.shapes[name]
+            ]
+            inputs[info.name] = b.input(dtype_of(info.type.tensor_type.elem_type), shape)
+            tracer.check_size(inputs[info.name])
         names = [info.name for info in signature.outputs.values()]
-        items = Tracer(b, file, variables).run(signature.nodes, inputs, names)
+        items = tracer.run(signature.nodes, inputs, names)
         pairs = zip(signature.outputs.items(), items, strict=True)
         cell = prune_cell(b.finish([_output(*declared, item) for declared, item in pairs]))
         return Function(DEFAULT_SIGNATURE, cell, tuple(signature.inputs), tuple(signature.outputs))

@@ -78,9 +78,8 @@ class Definition:
     def check(self, attributes: Mapping[str, AttributeProto]) -> None:
         """Refuses attributes that the schema or the table does not know."""
         declared, given = self.schema.attributes if self.schema else {}, {}
-        problems = [
-            f"it lacks {n}" for n, x in declared.items() if x.required and n not in attributes
-        ]
+        absent = [n for n, each in declared.items() if each.required and n not in attributes]
+        problems = [f"it lacks {name}" for name in absent]
         for name, each in attributes.items():
             if self.schema and name not in declared:
                 problems.append(f"it has no attribute {name!r}")
@@ -119,9 +118,8 @@ def definition_of(node: onnx.NodeProto, opsets: Opsets) -> Definition:
         # ONNX Runtime has had some ops, such as LayerNormalization, since before ONNX did.
         later = (_schema(node.op_type, n, domain) for n in range(opset, NEWEST_OPSET + 1))
         schema = next(filter(None, later), None)
-    if not entry and not (
-        schema and (schema.has_function or schema.has_context_dependent_function)
-    ):
+    has_body = schema and (schema.has_function or schema.has_context_dependent_function)
+    if not entry and not has_body:
         raise Refusal(TABLE.objections(name, {})[0] if not TABLE.get(name) else _TOO_NEW)
     declared = schema.attributes.items() if schema else ()
     defaults = {n: each.default_value for n, each in declared if each.default_value.type}

@@ -30,6 +30,7 @@ from .table import Definition
 
 # The most nodes that one model may have, with its functions inlined and its loops unrolled.
 MAX_NODES = 500_000
+_MAX_COMPUTED = 1 << 30  # elements of one tensor
 # Tensors up to these sizes may be shapes, axes or scales, which a conversion must know.
 _CONSTANT_SIZES = {"int64": 1024, "bool": 1024, "string": math.inf, "int8": 0, "uint8": 0}
 _CONSTANT_SIZE = 16
@@ -65,6 +66,9 @@ class Tracer:
         self._tensors: dict[str, Item] = {}
         self._functions = table.functions_of(file.model)
         self._nodes = 0
+        # A weight may be larger, and unpacking it may make four elements of each.
+        largest = max((math.prod(each.dims) for each in file.tensors.values()), default=0)
+        self._most_elements = min(max(_MAX_COMPUTED, 4 * largest), MAX_ELEMENTS)
 
     def run(
         self, nodes: Iterable[onnx.NodeProto], inputs: Mapping[str, Item], outputs: Sequence[str]
@@ -126,7 +130,7 @@ class Tracer:
         if len(results) < count:
             raise Refusal(f"only its first {len(results)} outputs are supported, not {count}")
         for item in results:
-            check_size(item)
+            self.check_size(item)
         return results
 
     def _attribute(self, node: onnx.NodeProto, attribute: AttributeProto, scope: _Scope) -> Any:
@@ -158,13 +162,10 @@ class Tracer:
     ) -> list[Item]:
         if len(inputs) > len(function.input) or len(node.output) > len(function.output):
             raise Refusal("it has more inputs or outputs than its function")
-        scope = _Scope(
-            {**outer.opsets, **table.opsets_of(function.opset_import)},
-            ChainMap(
-                dict.fromkeys(function.input) | dict(zip(function.input, inputs, strict=False))
-            ),
-            {**{each.name: each for each in function.attribute_proto}, **attributes},
-        )
+        given = dict.fromkeys(function.input) | dict(zip(function.input, inputs, strict=False))
+        opsets = {**outer.opsets, **table.opsets_of(function.opset_import)}
+        defaults = {each.name: each for each in function.attribute_proto}
+        scope = _Scope(opsets, ChainMap(given), {**defaults, **attributes})
         outputs = [own and name for own, name in zip(node.output, function.output, strict=False)]
         return self._run(needed_nodes(function.node, outputs), outputs, scope)
 
@@ -195,11 +196,10 @@ class Tracer:
         self._variables[name] = Variable(dtype, array.shape, value=array)
         return self.b.variable(name, dtype, array.shape)
 
-
-def check_size(item: Item) -> None:
-    fixed = [dim for dim in item.shape if isinstance(dim, int)] if isinstance(item, Value) else []
-    if math.prod(filter(None, fixed)) > MAX_ELEMENTS:
-        raise ModelError(f"{item} has more than {MAX_ELEMENTS:,} elements, which is the limit")
+    def check_size(self, item: Item) -> None:
+        shape = item.shape if isinstance(item, Value) else ()
+        if math.prod(dim or 1 for dim in shape if isinstance(dim, int)) > self._most_elements:
+            raise ModelError(f"{item} is too large: the limit is {self._most_elements:,} elements")
 
 
 def _initializers(graph: onnx.GraphProto) -> dict[str, Any]:
@@ -210,9 +210,7 @@ def _initializers(graph: onnx.GraphProto) -> dict[str, Any]:
 
 def _layer_of(node: onnx.NodeProto) -> str:
     """The module that PyTorch's exporters say a node is from, or else the node's name."""
-    scopes = [
-        each.value for each in node.metadata_props if each.key == "pkg.torch.onnx.name_scopes"
-    ]
+    scopes = [x.value for x in node.metadata_props if x.key == "pkg.torch.onnx.name_scopes"]
     modules = scopes[0].split("'")[1:-2:2] if scopes else []  # a list of strings, as Python's text
     path = node.name.rpartition("/")[0][1:] if node.name.startswith("/") else ""
     return printable(path or "".join(modules[-1:]) or node.name)
@@ -232,9 +230,8 @@ def _type_of(item: Item) -> onnx.TypeProto:
     if not isinstance(item, Value):
         return onnx.TypeProto()
     number = helper.np_dtype_to_tensor_dtype(dtypes.to_numpy(item.dtype))
-    return helper.make_tensor_type_proto(
-        number, [d if isinstance(d, int) else None for d in item.shape]
-    )
+    shape = [dim if isinstance(dim, int) else None for dim in item.shape]
+    return helper.make_tensor_type_proto(number, shape)
 
 
 def _check_inputs(schema: defs.OpSchema, inputs: Sequence[Item]) -> None:

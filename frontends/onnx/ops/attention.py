@@ -46,9 +46,8 @@ def _attend(op: OnnxOp, qkv: list[Value], mask: Value | None, bias: Value | None
         bias = penalty if bias is None else b.add(bias, penalty)
     if op.attrs["unidirectional"]:
         causal = attention.causal_mask(b, queries, keys, keys - queries)
-    return _joined(
-        b, attention.attend(b, *qkv, scale=op.attrs["scale"] or None, mask=causal, bias=bias)[0]
-    )
+    y, _ = attention.attend(b, *qkv, scale=op.attrs["scale"] or None, mask=causal, bias=bias)
+    return _joined(b, y)
 
 
 def self_attention(
@@ -80,11 +79,8 @@ def _attention(op: OnnxOp) -> Result:
 @register("com.microsoft.MultiHeadAttention", "num_heads", **SETTINGS)
 def _multi_head_attention(op: OnnxOp) -> Result:
     op.refuse_inputs_from(8)
-    b, heads, qkv = (
-        op.b,
-        op.attrs["num_heads"],
-        [op.ranked(0, 3), op.ranked(1, 3, 4), op.ranked(2, 3, 4)],
-    )
+    b, heads = op.b, op.attrs["num_heads"]
+    qkv = [op.ranked(0, 3), op.ranked(1, 3, 4), op.ranked(2, 3, 4)]
     if op.has(3):
         width = qkv[0].shape[2]
         biases = shapes.split(b, op.value(3), 0, [width, width, -1])
@@ -100,10 +96,8 @@ def _multi_head_attention(op: OnnxOp) -> Result:
 
 def _rotated(op: OnnxOp, x: Value, positions: Value, caches: int, interleaved: int) -> Value:
     """Of x[batch, heads, time, depth]. The inputs from `caches` hold the cosines and the sines."""
-    b = op.b
-    cos, sin = (
-        b.expand_dims(b.gather(op.ranked(i, 2), positions), -3) for i in (caches, caches + 1)
-    )
+    b, tables = op.b, (op.ranked(caches, 2), op.ranked(caches + 1, 2))
+    cos, sin = (b.expand_dims(b.gather(table, positions), -3) for table in tables)
     if width := op.attrs.get("rotary_embedding_dim"):
         cos, sin = (b.slice_axis(each, -1, 0, width // 2) for each in (cos, sin))
     return attention.rotary(b, x, cos, sin, interleaved=bool(interleaved))
@@ -169,9 +163,7 @@ def _grouped_query_attention(op: OnnxOp) -> Result:
     if attrs["do_rotary"]:
         at = op.value(9) if op.has(9) else positions
         query, key = (_rotated(op, x, at, 7, attrs["rotary_interleaved"]) for x in (query, key))
-    pair = [
-        _cached(b, old, new, starts, length) for old, new in zip(past, (key, value), strict=True)
-    ]
+    pair = [_cached(b, past[0], key, starts, length), _cached(b, past[1], value, starts, length)]
     age = b.sub(b.reshape(positions, [batch, 1, count, 1]), b.iota(length))
     mask = arithmetic.both(b, b.le(0, age), b.lt(b.iota(length), shapes.along(b, ends, 0, 4)))
     if attrs["local_window_size"] >= 0:

@@ -21,6 +21,7 @@ from .sequences import stacked
 _MAX_UNROLLED = 256
 # The most iterations for which a loop that may end early gets room beforehand.
 _MAX_RESERVED = 4096
+_MAX_ITERATIONS = 1 << 24  # of a loop that cannot end early
 
 
 def _tensors(op: OnnxOp, items: Sequence[Item]) -> list[Value]:
@@ -75,12 +76,15 @@ class _Loop:
         self.carries = _tensors(op, [x for p, x in enumerate(self.first) if p not in self.lists])
 
     def run(self) -> Result:
-        b, count = self.b, self.count
+        b, count, most = self.b, self.count, 0 if self.count is None else self.count
         if self.lists and isinstance(count, int) and 0 < count <= _MAX_UNROLLED:
             return self._unrolled(count)
         # A trial shows whether the loop can end early, and what it gives.
         trial, binds, mark = settle(b, [b.size(0), self.begins, *self.carries], self._advance)
-        is_counted = self.limit is not None and not binds and b.evaluate(trial.outputs[1])
+        goes_on = bool(b.evaluate(trial.outputs[1]))
+        is_counted = self.limit is not None and not binds and goes_on
+        if goes_on and (self.limit is None or sizes.at_most(_MAX_ITERATIONS + 1, most)):
+            self.op.refuse(f"it does not end within {_MAX_ITERATIONS:,} iterations")
         b.roll_back(mark)
         rows = trial.outputs[len(trial.inputs) :]
         inner = trial.binds.union(map(str, binds))
@@ -130,23 +134,20 @@ class _Loop:
 
         def body(now: Results) -> Results:
             results = self._advance(now[:count])
-            pairs = zip(
-                now[count:], (b.expand_dims(row, 0) for row in results[count:]), strict=True
-            )
+            added = (b.expand_dims(row, 0) for row in results[count:])
             grown = [
                 b.concat([old, new], 0)
                 if room == 0
                 else b.dynamic_update(old, new, [now[0], *[0] * (old.rank - 1)], fits=True)
-                for old, new in pairs
+                for old, new in zip(now[count:], added, strict=True)
             ]
             return [*results[:count], *grown]
 
         empty = [b.full([room, *row.shape], 0, row.dtype) for row in rows]
         last = while_loop(b, [b.size(0), self.begins, *self.carries, *empty], test, body)
-        made = None if room == 0 or not rows else b.bind_size(last[0])
-        return last[2:count], [
-            x if made is None else b.slice_axis(x, 0, 0, made) for x in last[count:]
-        ]
+        if room == 0 or not rows:
+            return last[2:count], last[count:]
+        return last[2:count], [b.slice_axis(x, 0, 0, b.bind_size(last[0])) for x in last[count:]]
 
     def _results(self, last: Results, collected: Results) -> Result:
         b, cut = self.b, len(collected) - len(self.lists)
@@ -214,6 +215,5 @@ def _scan(op: OnnxOp) -> Result:
     if op.has(0):
         op.refuse("sequence_lens is not supported")
     values = [op.value(index) for index in range(1, len(op.inputs))]  # each has a batch axis
-    return op.b.scan(values[0].shape[0], [], values, lambda _, __, rows: ([], _scanned(op, rows)))[
-        1
-    ]
+    _, ys = op.b.scan(values[0].shape[0], [], values, lambda _, __, rows: ([], _scanned(op, rows)))
+    return ys

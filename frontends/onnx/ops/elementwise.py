@@ -198,9 +198,8 @@ def _bitcast(op: OnnxOp) -> Value:
 def _dropout(op: OnnxOp) -> Result:
     b, x = op.b, op.value(0)
     if op.has(2):
-        drops = (
-            arithmetic.both(b, op.scalar(2), b.ne(op.scalar(1), 0)) if op.has(1) else op.scalar(2)
-        )
+        drops = op.scalar(2)
+        drops = arithmetic.both(b, drops, b.ne(op.scalar(1), 0)) if op.has(1) else drops
         if b.evaluate(drops):
             op.refuse("it is in training mode. Call model.eval() before exporting")
         b.check(b.unary("not", drops), "dropout cannot run in training mode")

@@ -2,11 +2,9 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
-
 import numpy as np
 
-from ....graph.builder import Builder
+from ....graph.builder import Builder, Results, Step
 from ....graph.ir import Value
 from ....graph.nn import arithmetic
 from ...op_table import OneOf
@@ -119,17 +117,15 @@ def _coupled(b: Builder, wins: Value) -> Value:
         worst = b.reduce("max", b.unary("abs", residuals(p)), [1], keepdims=True)
         return b.le(_COUPLING_TOLERANCE / count, worst)
 
-    def update(
-        _: Value, state: Sequence[Value], one: Sequence[Value]
-    ) -> tuple[list[Value], tuple[()]]:
+    def update(_: Value, state: Results, one: Results) -> Step:
         step = b.select(one[0], b.div(residuals(state[0]), b.reshape(diagonal, (rows, count))), 0)
         return [b.div(b.add(state[0], step), b.add(total(step), 1))], ()
 
-    def goes_on(state: Sequence[Value]) -> Value:
+    def goes_on(state: Results) -> Value:
         some = b.reduce("max", is_open(state[0]), [0, 1])
         return arithmetic.both(b, some, b.lt(state[1], max(_COUPLING_ITERATIONS, count)))
 
-    def sweep(state: Sequence[Value]) -> list[Value]:
+    def sweep(state: Results) -> list[Value]:
         (improved,), _ = b.scan(count, state[:1], [identity], update)
         return [b.select(is_open(state[0]), improved, state[0]), b.add(state[1], 1)]
 
@@ -170,13 +166,9 @@ def _svm_classifier(op: OnnxOp) -> list[Value]:
         """[row, i, j]: how far i beats j, given that for i < j."""
         table = np.zeros((count, count), np.int64)
         table[first, second] = table[second, first] = np.arange(len(first))
-        above, spread = (
-            np.triu(np.ones((count, count), bool), 1),
-            b.gather(pairs, b.constant(table), 1),
-        )
-        return b.select(
-            b.constant(above), spread, b.select(b.constant(above.T), b.sub(1, spread), 0)
-        )
+        above, both = ~np.tri(count, dtype=bool), b.gather(pairs, b.constant(table), 1)
+        below = b.select(b.constant(above.T), b.sub(1, both), 0)
+        return b.select(b.constant(above), both, below)
 
     votes = b.reduce("add", by_class(b.cast(b.lt(0, decisions), "int32")), [2])
     if op.attrs.get("prob_a") or op.attrs.get("prob_b"):

@@ -16,13 +16,8 @@ from ...op_table import OneOf
 from ..op import OnnxOp
 from ..table import register
 
-TRANSFORMS = (
-    "NONE",
-    "SOFTMAX",
-    "LOGISTIC",
-    "SOFTMAX_ZERO",
-    "PROBIT",
-)  # as TreeEnsemble numbers them
+# In the order in which TreeEnsemble numbers them.
+TRANSFORMS = ("NONE", "SOFTMAX", "LOGISTIC", "SOFTMAX_ZERO", "PROBIT")
 POST_TRANSFORM = OneOf(*TRANSFORMS)
 
 _SUFFIXES = {

@@ -22,10 +22,8 @@ def _by_channel(op: OnnxOp, index: int) -> Value:
 def _batch_norm(op: OnnxOp) -> Value:
     b, x = op.b, op.value(0)
     scale, offset, centre, variance = (_by_channel(op, index) for index in range(1, 5))
-    y = norms.batch_norm(
-        b, arithmetic.wide(b, x), centre, variance, op.attrs["epsilon"], scale, offset
-    )
-    return b.cast(y, x.dtype)
+    wide, epsilon = arithmetic.wide(b, x), op.attrs["epsilon"]
+    return b.cast(norms.batch_norm(b, wide, centre, variance, epsilon, scale, offset), x.dtype)
 
 
 @register("InstanceNormalization", "epsilon")
@@ -101,6 +99,5 @@ def _unit_length(op: OnnxOp) -> Value:
 def _local_response_norm(op: OnnxOp) -> Value:
     b, (size, alpha, beta, bias) = op.b, (op.attrs[n] for n in ("size", "alpha", "beta", "bias"))
     x = shapes.move_axis(b, op.value(0), 1, -1)
-    return shapes.move_axis(
-        b, norms.local_response_norm(b, x, size, bias, alpha / size, beta), -1, 1
-    )
+    y = norms.local_response_norm(b, x, size, bias, alpha / size, beta)
+    return shapes.move_axis(b, y, -1, 1)

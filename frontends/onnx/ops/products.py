@@ -34,11 +34,8 @@ def _gemm(op: OnnxOp) -> Value:
     y = scaled(op, transposed_product(op, x, op.ranked(1, 2)), "alpha")
     if op.has(2) and op.attrs["beta"]:
         bias = b.broadcast(scaled(op, op.value(2), "beta"), y.shape)
-        y = (
-            b.add(y, bias)
-            if y.dtype == bias.dtype
-            else b.add(*(b.cast(v, "float64") for v in (y, bias)))
-        )
+        dtype = y.dtype if y.dtype == bias.dtype else "float64"
+        y = b.add(b.cast(y, dtype), b.cast(bias, dtype))
     return b.cast(y, x.dtype)
 
 

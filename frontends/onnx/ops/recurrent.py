@@ -52,33 +52,21 @@ def _step(
     op: OnnxOp, direction: int, functions: Sequence[Activation]
 ) -> Callable[[Value, Results], Results]:
     b: Builder = op.b
-    kernel, hidden_kernel = (
-        b.transpose(b.index(op.ranked(i, 3), 0, direction), [1, 0]) for i in (1, 2)
-    )
+    kernel, hidden = (b.transpose(b.index(op.ranked(i, 3), 0, direction), [1, 0]) for i in (1, 2))
     biases = shapes.split(b, b.index(op.ranked(3, 2), 0, direction), 0, 2) if op.has(3) else []
     looks = shapes.split(b, b.index(op.ranked(7, 2), 0, direction), 0, 3) if op.has(7) else []
-    b.require(
-        hidden_kernel.shape[1], "==", _KINDS[op.type][0] * hidden_kernel.shape[0], "its gates"
-    )
+    b.require(hidden.shape[1], "==", _KINDS[op.type][0] * hidden.shape[0], "its gates")
 
     def step(x: Value, states: Results) -> Results:
         new = contraction.matmul(b, x, kernel)
         if op.type == "GRU":
             new, bias = (b.add(new, biases[0]), biases[1]) if biases else (new, None)
-            after, (gate, candidate) = bool(op.attrs["linear_before_reset"]), functions
-            found = recurrent.gru_step(
-                b,
-                new,
-                states[0],
-                hidden_kernel,
-                bias,
-                reset_after=after,
-                gate=gate,
-                candidate=candidate,
-            )
+            kind = {"gate": functions[0], "candidate": functions[1]}
+            after = bool(op.attrs["linear_before_reset"])
+            found = recurrent.gru_step(b, new, states[0], hidden, bias, reset_after=after, **kind)
             return [found.hidden]
         new = b.add(new, b.add(*biases)) if biases else new
-        sums = b.add(new, b.matmul(states[0], hidden_kernel))
+        sums = b.add(new, b.matmul(states[0], hidden))
         if op.type == "RNN":
             return [functions[0](b, sums)]
         return recurrent.lstm_step(

@@ -71,15 +71,8 @@ def _hardmax(op: OnnxOp) -> Value:
 
 @register("CumSum CumProd", exclusive=OneOf(0, 1), reverse=OneOf(0, 1))
 def _cumulate(op: OnnxOp) -> Value:
-    kind, flags = "add" if op.type == "CumSum" else "mul", op.attrs
-    return reductions.cumulate(
-        op.b,
-        kind,
-        op.value(0),
-        op.integer(1),
-        exclusive=flags["exclusive"],
-        reverse=flags["reverse"],
-    )
+    kind, axis = "add" if op.type == "CumSum" else "mul", op.integer(1)
+    return reductions.cumulate(op.b, kind, op.value(0), axis, **op.attrs)
 
 
 @register("TopK", "axis k sorted", largest=1)

@@ -151,9 +151,8 @@ def sample(b: Builder, x: Value, image: Value, taps: Sequence[Taps]) -> Value:
     for corner in itertools.product(*taps):
         row = image
         for (place, _), length in zip(corner, x.shape[1:-1], strict=True):
-            row = b.add(
-                b.mul(row, length), arithmetic.clamp(b, b.cast(place, "int64"), 0, length - 1)
-            )
+            clamped = arithmetic.clamp(b, b.cast(place, "int64"), 0, length - 1)
+            row = b.add(b.mul(row, length), clamped)
         weight = b.cast(functools.reduce(b.mul, [weight for _, weight in corner]), x.dtype)
         terms.append(b.mul(b.gather(rows, row, checked=False), b.expand_dims(weight, -1)))
     return functools.reduce(b.add, terms)

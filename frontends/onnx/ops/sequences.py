@@ -78,9 +78,8 @@ def _split(op: OnnxOp) -> TensorSequence:
     b, x, axis = op.b, op.value(0), op.axis()
     if not op.has(1):
         rows = shapes.move_axis(b, x, axis, 0)
-        return TensorSequence(
-            stacked=b.expand_dims(rows, axis + 1) if op.attrs["keepdims"] else rows
-        )
+        rows = b.expand_dims(rows, axis + 1) if op.attrs["keepdims"] else rows
+        return TensorSequence(stacked=rows)
     if op.value(1).rank:
         return TensorSequence(tuple(shapes.split(b, x, axis, op.dims(1))))
     each, length = op.dim(1), x.shape[axis]
@@ -101,6 +100,5 @@ def _concat(op: OnnxOp) -> Value:
     count, *shape = sequence.stacked.shape
     axis = axis_of(axis, len(shape))
     rows = shapes.move_axis(b, sequence.stacked, 0, axis)
-    return b.concat(
-        [b.reshape(rows, replaced(shape, axis, count * shape[axis])), *sequence.items], axis
-    )
+    joined = b.reshape(rows, replaced(shape, axis, count * shape[axis]))
+    return b.concat([joined, *sequence.items], axis)

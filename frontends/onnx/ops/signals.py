@@ -13,11 +13,9 @@ from ..table import register
 
 def _complex(b: Builder, x: Value) -> Complex:
     x = arithmetic.wide(b, x)
-    return (
-        as_complex(b, b.index(x, -1, 0))
-        if x.shape[-1] == 1
-        else Complex(*shapes.unstack(b, x, -1, 2))
-    )
+    if x.shape[-1] == 1:
+        return as_complex(b, b.index(x, -1, 0))
+    return Complex(*shapes.unstack(b, x, -1, 2))
 
 
 def _transform(op: OnnxOp, z: Complex, axis: int, *, inverse: bool = False) -> Value:

@@ -143,22 +143,17 @@ def _global_max(op: OnnxOp) -> Value:
 @register("MaxUnpool", "kernel_shape strides pads")
 def _max_unpool(op: OnnxOp) -> Value:
     b, x, settings = op.b, op.value(0), _sliding(op, op.value(0).rank - 2)
-    axes = zip(
-        x.shape[2:], settings["strides"], op.attrs["kernel_shape"], settings["padding"], strict=True
-    )
-    shape = [
-        *x.shape[:2],
-        *((n - 1) * stride + width - sum(ends) for n, stride, width, ends in axes),
-    ]
+    window = op.attrs["kernel_shape"]
+    axes = zip(x.shape[2:], settings["strides"], window, settings["padding"], strict=True)
+    shape = [*x.shape[:2], *((n - 1) * step + width - sum(ends) for n, step, width, ends in axes)]
     if op.has(2):
         # With a larger shape, ONNX and ONNX Runtime put the elements in different places.
         for want, have in zip(op.dims(2), shape, strict=True):
             b.require(want, "==", have, "unpooling to a given shape")
     places, total = shapes.flatten(b, op.value(1)), sizes.product(shape)
     b.check_range(places, total, "an index")
-    return b.reshape(
-        b.scatter(b.full([total], 0, x.dtype), places, shapes.flatten(b, x), "set"), shape
-    )
+    flat = b.scatter(b.full([total], 0, x.dtype), places, shapes.flatten(b, x), "set")
+    return b.reshape(flat, shape)
 
 
 @register("Col2Im", "strides dilations pads")

@@ -17,6 +17,12 @@ from cellmill.runtime import load
 
 DENSE, W = "g (float[n, 80] x) => (float[n, 70] y) { y = MatMul(x, w) }", floats(80, 70)
 ONE = "g (float[n] x) => (float[n] y)"
+ENDLESS = """g (float[n] x) => (float[n] y) {
+    count = Constant<value_int = 1000000000000>()
+    y = Loop<body = step (int64 i, bool on, float[n] h) => (bool on, float[n] next) {
+        next = Neg(h)
+    }>(COUNT, "", x)
+}"""
 
 
 def external(proto, location, dims=W.shape, **place):
@@ -80,11 +86,10 @@ def doubling(count):
         (f"{ONE} {{ y = Neg<axis = 1>(x) }}", "has no attribute 'axis'"),
         (f"{ONE} {{ y = Concat<axis = 4>(x, x) }}", "axis 4 is out of range"),
         (f"{ONE} {{ y = Cast<to = 7>(x) }}", "is declared as float32"),
-        ("g (float[1000000, 1000000] x) => (float y) { y = Neg(x) }", "which is the limit"),
-        (
-            f"{ONE} {{ s = Constant<value_ints = [99999999999]>() y = ConstantOfShape(s) }}",
-            "which is the limit",
-        ),
+        ("g (float[65536, 65536] x) => (float y) { y = Neg(x) }", "is too large"),
+        (f"{ONE} {{ s = Constant<value_ints = [9999999999]>() y = Expand(x, s) }}", "is too large"),
+        (ENDLESS.replace("COUNT", '""'), "does not end"),
+        (ENDLESS.replace("COUNT", "count"), "does not end"),
         (doubling(1).replace("Neg", "local.f0"), "calls itself"),
         (doubling(40), "more than 500,000 nodes"),
     ],
