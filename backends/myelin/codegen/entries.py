@@ -52,6 +52,9 @@ class _Cutter(Sized):
     def _quotient(self, a: Index, b: Index) -> Index:
         return self.divmod(a, self.maximum(b, 1))[0]
 
+    def _remainder(self, a: Index, b: Index) -> Index:
+        return self.divmod(a, self.maximum(b, 1))[1]
+
     def _ceiling(self, a: Index, b: Index) -> Index:
         return self._quotient(self.add(a, self.sub(self.maximum(b, 1), 1)), b)
 
@@ -86,7 +89,11 @@ class _Cutter(Sized):
         fits = self._quotient(cache, self._arena_for(1))
         parts = self._quotient(share, self.maximum(fits, self._samples_for(rows)))
         part = self._ceiling(share, parts)
-        room = self.add(self._arena_for(part), self._head)
+        # A share's last part has fewer samples. It may need more room, for a loop's longer chunks.
+        most: Index = self._arena_for(part)
+        for count in (share, self._remainder(self.samples, share)):
+            most = self.maximum(most, self._arena_for(self._remainder(count, part)))
+        room = self.add(most, self._head)
         for place, value in enumerate((workers, share, part, room)):
             self.do(f"store i64 {value}, ptr {self.address('%plan', place)}")
         return self.module.function(

@@ -6,7 +6,7 @@ import mmap
 
 import numpy as np
 import pytest
-from myelin_cells import packed
+from myelin_cells import Sketch, compiled, packed
 from random_graphs import RandomCell, seeds
 
 from cellmill.backends.myelin import compiler, loader
@@ -52,3 +52,23 @@ def test_random_cells_between_protected_pages(seed, tmp_path, monkeypatch):
             monkeypatch.setattr(loader, "allocate", lambda s, d, end=at_end: fenced(s, d, end))
             outcomes.append(outcome(artifact, tmp_path, store, inputs, sizes))
         assert outcomes[0] == outcomes[1]
+
+
+@pytest.mark.parametrize("threads", [1, 2])
+def test_the_last_part_of_a_batch_may_need_the_largest_arena(threads, monkeypatch):
+    monkeypatch.setattr(loader, "allocate", lambda shape, dtype: fenced(shape, dtype, True))
+    b = Sketch()
+    x, inward, around = b.transpose(b.x("n", 230, 16), [1, 0, 2]), b.w(16, 128), b.w(128, 128)
+
+    def step(_, state, rows):
+        return [b.unary("tanh", b.add(b.matmul(rows[0], inward), b.matmul(*state, around)))], []
+
+    cell = b.finish(b.scan(230, [b.full([x.shape[1], 128], 0, "float32")], [x], step)[0])
+    native = compiled(cell, b.values, threads=threads)
+    inputs = b.array("float32", (40, 230, 16))
+    alone = np.concatenate([native.run([row[None]], {"n": 1})[0] for row in inputs])
+    for count in range(2, 41):
+        instance = native.bind({"n": count})
+        instance.inputs[0][...] = inputs[:count]
+        instance.compute()
+        np.testing.assert_allclose(instance.outputs[0], alone[:count], atol=1e-4)
