@@ -150,6 +150,8 @@ class _FlowBuilder:
         shape = np.broadcast_shapes(*(self.variables[name].shape for name in inputs))
         if node.op == "expm1":
             return self._emit("Sub", [self._emit("Exp", inputs, *shape), self._constant(1)], *shape)
+        if node.op == "erfc":
+            return self._emit("Sub", [self._constant(1), self._emit("Erf", inputs, *shape)], *shape)
         if node.op == "log1p":
             total = self._emit("Add", [*inputs, self._constant(1)], *shape)
             return self._emit("Log", [total], *shape)

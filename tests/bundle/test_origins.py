@@ -74,12 +74,15 @@ def fallible(tmp_path_factory):
         (["net/gru/PartitionedCall", "while", "while/MatMul_1"], "net/gru"),
         (["net/lstm/while", "net/lstm/while/cell/MatMul"], "net/lstm/cell"),
         (["net/block/StatefulPartitionedCall", "dense/MatMul"], "net/block/dense"),
-        (["StatefulPartitionedCall", "TopKV2"], "TopKV2"),
+        (["StatefulPartitionedCall", "TopKV2"], ""),
     ],
 )
 def test_a_layer_is_named_after_the_scopes_of_its_nodes(path, layer):
     body = Body("", {"net/a/Tensordot": None}, [], [])
-    assert layer_of((body, name) for name in path) == layer
+    scopes = []
+    for name in path:
+        scopes = layer_of(scopes, body, name)
+    assert "/".join(scopes) == layer
 
 
 def test_a_profile_names_the_layers(layered):
