@@ -3,12 +3,14 @@
 from __future__ import annotations
 
 import asyncio
+import contextlib
 import math
 from collections.abc import Callable, Collection, Sequence
 from dataclasses import dataclass, field
 from functools import partial
 
 from ...backends.table import BACKENDS
+from ...base.errors import InputError
 from ...graph.ir import Cell
 from ...graph.sizes import is_static
 from ...runtime import analysis
@@ -79,6 +81,8 @@ def _endpoint(version: Version, name: str, settings: Settings, batches: Histogra
         may_batch &= all(is_static(value.shape[1:]) for value in plan.outputs.values())
         lane = new_lane(function, batching=Batching(function, 1) if may_batch else None)
         counts = partial(token_counts, runner)
+        with contextlib.suppress(InputError):
+            counts([b"a"])  # a tokenizer that cannot be loaded fails the version, and no request
         return Endpoint(name, signature, lane, plan.defaults, count_tokens=counts)
     cells, batching = [version.bundle.whole_cell(each) for each in (plan, *plan.variants)], None
     if may_batch and analysis.has_independent_rows(cells[0]):

@@ -2,6 +2,7 @@
 
 import gc
 import shutil
+import sys
 import weakref
 from dataclasses import replace
 from pathlib import Path
@@ -188,6 +189,12 @@ def test_many_refused_exports_do_not_delay_the_start(numbered, monkeypatch):
     assert (tried, followed.model.started.is_set(), followed.answering()) == ([7, 6, 5], True, None)
     followed.change()
     assert (tried, followed.answering()) == ([7, 6, 5, 4, 3], 2)
+
+
+def test_a_text_model_is_not_ready_without_its_tokenizers_package(encoder, monkeypatch):
+    monkeypatch.setitem(sys.modules, "tokenizers", None)
+    followed = Followed(encoder)
+    assert (followed.answering(), "tokenizers" in followed.statuses[1].error) == (None, True)
 
 
 def test_workers_do_not_serve_a_model_with_state(kinds):
