@@ -77,8 +77,9 @@ def run_startup(bench: Bench) -> None:
 def _conversions(bench: Bench, model: ZooModel) -> dict[str, Cost]:
     folder = bench.scratch / "conversions" / model.name
     folder.mkdir(parents=True)
-    myelin = cellmill_command(model.source, folder / "myelin", "--xla", "none")
-    both = cellmill_command(model.source, folder / "both")
+    alone = "--set", "verify.tensorflow=false"  # tf2onnx does not ask the original either
+    myelin = cellmill_command(model.source, folder / "myelin", "--xla", "none", *alone)
+    both = cellmill_command(model.source, folder / "both", *alone)
     peer = tf2onnx_command(model.source, folder / "model.onnx", model.signature, model.tags)
     commands = {"No XLA": myelin, "Both": both, "Unchanged": both, "tf2onnx": peer}
     return {name: bench.cost(command) for name, command in commands.items()}

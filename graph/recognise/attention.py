@@ -17,6 +17,7 @@ import math
 from collections import defaultdict
 from collections.abc import Callable
 from dataclasses import dataclass
+from itertools import permutations
 from typing import Any
 
 import numpy as np
@@ -177,10 +178,10 @@ class _Match(Walker):
         """The scores, if the view is their softmax along the keys."""
         if pair := self.operands(view, "div"):
             return self._normalised(*pair)
-        for powers, factor in (pair := self.operands(view, "mul")) and (pair, pair[::-1]):
-            inverse = self.operands(factor, "div")
+        for factors in permutations(self.operands(view, "mul"), 2):
+            inverse = self.operands(factors[1], "div")
             is_reciprocal = inverse and self._finder.number(inverse[0].value) == 1
-            if is_reciprocal and (scores := self._normalised(powers, inverse[1])):
+            if is_reciprocal and (scores := self._normalised(factors[0], inverse[1])):
                 return scores
         for logarithm in self.operands(view, "exp"):
             if (pair := self.operands(logarithm, "sub")) and (
@@ -300,7 +301,7 @@ class _Match(Walker):
 
         result = product(inside(self._weights), right)
         graph = Graph(tuple(inputs), tuple(body.nodes), (result,))
-        attrs = {"name": "attention", "settings": (), "body": graph}
+        attrs: dict[str, Any] = {"name": "attention", "settings": (), "body": graph}
         result = outer.emit("composite", list(inputs.values()), result.shape, **attrs)
         result = arranged(outer, View(result, [*batch, *rows, features]), self._result.axes)
         return [*outer.nodes, Node("reshape", (result,), self._last.outputs, {}, origin)]

@@ -114,7 +114,7 @@ class ChannelsLast(Editor):
         if node.op == "reshape" or 0 in result.shape:
             return None
         lead = next((x for x in operands if x in self._twins), None)
-        layout = lead and _layout_of(lead.shape, self._twins[lead])
+        layout = None if lead is None else _layout_of(lead.shape, self._twins[lead])
         if lead is None or layout is None:
             if not self.begins_at(node):
                 return None
