@@ -7,7 +7,7 @@ on it, even in a model that has no attention mask or lets padding leak past it.
 from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
@@ -45,7 +45,8 @@ def run_in_groups(
         slots = [*arrays, *(x[rows, :length] for x in tokens), lengths[rows]]
         slots = runner.run_steps(runner.steps[1:], slots, grouping.sizes(len(rows), length))
         for whole, slot in zip(results, plan.results, strict=True):
-            whole[rows, *map(slice, slots[slot].shape[1:])] = slots[slot]
+            filled: tuple[Any, ...] = (rows, *map(slice, slots[slot].shape[1:]))
+            whole[filled] = slots[slot]
     return results
 
 

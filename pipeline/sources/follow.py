@@ -8,7 +8,7 @@ import glob
 import time
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import TYPE_CHECKING, Literal
+from typing import TYPE_CHECKING, Any, Literal
 
 from ...base.errors import ConfigError, FormatError, ModelError, SourceNotReadyError, listed
 from ...formats.recognise import explain_foreign
@@ -72,7 +72,7 @@ class Follower:
     copies: Copies = field(default_factory=Copies)
 
     def source(self, config: SourceConfig, case_ranks: CaseRanks) -> Source:
-        found = {
+        found: dict[str, Any] = {
             "model": config.location and self.model(config.location),
             "checkpoint": config.checkpoint and self.checkpoint(place_of(config.checkpoint)),
             "master_spec": config.master_spec and self._spec(place_of(config.master_spec)),
@@ -80,11 +80,8 @@ class Follower:
             "case_ranks": case_ranks,
         }
         given = dict(config) | found
-        source = locate(
-            SourceOptions(
-                **{key.name: given[key.name] for key in dataclasses.fields(SourceOptions)}
-            )
-        )
+        keys = (key.name for key in dataclasses.fields(SourceOptions))
+        source = locate(SourceOptions(**{key: given[key] for key in keys}))
         if config.max_age:
             self._check_age(source, config.max_age)
         if config.checkpoint and source.checkpoint and not self.copies.holds(source.checkpoint):

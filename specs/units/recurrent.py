@@ -64,7 +64,7 @@ class Lstm(Unit):
         layers = {"lstm_h": h, "lstm_c": c, "layer_0": h}
         return layers if self._omit_logits else layers | self._logits(net, h)
 
-    def _logits(self, net: Network, h: Value) -> Mapping[str, Value]:
+    def _logits(self, net: Network, h: Value) -> dict[str, Value]:
         """The package of 2017 computes them from raw weights, even if all else is averaged."""
         names = [f"{net.spec.name}/{name}_softmax" for name in ("weights", "bias")]
         has_choice = net.spec.num_actions > 1 and names[0] + AVERAGE in net.weights.types
