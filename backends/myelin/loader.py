@@ -6,7 +6,6 @@ import ctypes
 import math
 import weakref
 from collections.abc import Callable, Mapping, Sequence
-from functools import partial
 from pathlib import Path
 from typing import Any, TypeAlias
 
@@ -17,7 +16,7 @@ from ...bundle.artifacts import Artifact
 from ...graph.dtypes import Array, to_numpy
 from ...graph.ir import failed_check
 from ...graph.sizes import Dim, evaluate, from_json
-from ..cancellation import CURRENT, Cancelled
+from ..cancellation import CURRENT, Cancellation, Cancelled
 from ..interface import CannotLoad, Sizes, Variables
 from . import abi
 from .linker import link
@@ -64,11 +63,11 @@ def allocate(shape: Sequence[int], dtype: np.dtype[Any]) -> Array:
     return np.ndarray(shape, dtype, raw, -_address(raw) % abi.ALIGNMENT)
 
 
-def _cancellable(run: Callable[[Any], int], words: Any) -> int:
-    """Calls code that has loops, so that they end if this thread's call is cancelled."""
-    current = CURRENT.get()
-    words[abi.CANCEL] = ctypes.addressof(current.flag) + 1 if current else 0
+def _cancellable(run: Callable[[Any], int], words: Any, current: Cancellation) -> int:
+    """Calls code that has loops, so that they end if `current` is cancelled."""
+    words[abi.CANCEL] = ctypes.addressof(current.flag) + 1
     status = run(words)
+    words[abi.CANCEL] = 0
     if status == abi.CANCELLED:
         raise Cancelled
     return status
@@ -102,8 +101,6 @@ class _Frame:
 class NativeInstance:
     """A frame with inputs and outputs of its own."""
 
-    __slots__ = ("_checks", "_frame", "_run", "_words", "can_fail", "inputs", "outputs", "ticks")
-
     def __init__(self, executable: NativeExecutable, sizes: Sizes) -> None:
         self.inputs: Sequence[Array]
         self.outputs: Sequence[Array]
@@ -115,9 +112,14 @@ class NativeInstance:
         self.ticks = self._frame.ticks
         self._run, self._words = executable.function, self._frame.words
         self._checks, self.can_fail = executable.checks, bool(executable.checks)
+        self._can_cancel = executable.can_cancel
 
     def compute(self) -> None:
-        if status := self._run(self._words):
+        if self._can_cancel and (current := CURRENT.get()):
+            status = _cancellable(self._run, self._words, current)
+        else:
+            status = self._run(self._words)
+        if status:
             raise failed_check(self._checks[status - 1])
 
 
@@ -132,8 +134,8 @@ class NativeExecutable:
     ) -> None:
         self.target = target.name
         self._code = link(code, target)
-        run = _Run(self._code.address(f"{info['prefix']}_run"))
-        self.function = partial(_cancellable, run) if info.get("can_cancel") else run
+        self.function = _Run(self._code.address(f"{info['prefix']}_run"))
+        self.can_cancel: bool = info.get("can_cancel", False)
         self.measure = _Measure(self._code.address(f"{info['prefix']}_arena"))
         self.symbols: list[str] = info["symbols"]
         self.checks: list[str] = info["checks"]
@@ -179,7 +181,10 @@ class NativeExecutable:
         except IndexError:
             frame = _Frame(weakref.proxy(self))  # a cycle would keep old versions in memory
         frame.point_at(arrays + outputs, sizes)
-        status = self.function(frame.words)
+        if self.can_cancel and (current := CURRENT.get()):
+            status = _cancellable(self.function, frame.words, current)
+        else:
+            status = self.function(frame.words)
         self._idle.append(frame)
         if status:
             raise failed_check(self.checks[status - 1])

@@ -43,7 +43,7 @@ def _walk(kernel: Kernel, step: Trees, row: Index, roots: list[Index]) -> list[V
     with kernel.loop(0, step.count, 1, [*map(i64, roots), i64(-1)]) as loop:
         *places, before = (value.name for value in loop.values)
         places = [following(place) for place in places]
-        total = reduce(kernel.add, places, 0)
+        total = reduce(kernel.add, list[Index](places))
         done, more = kernel.fresh(), kernel.fresh()
         kernel.do(f"br i1 {kernel.compare('sle', total, before)}, label %{done}, label %{more}")
         kernel.label(more)
