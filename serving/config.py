@@ -11,7 +11,7 @@ from pathlib import Path
 
 from ..base.errors import ConfigError, FormatError
 from ..base.text import encoding_of, read_text
-from ..formats.messages import parse_text
+from ..formats.messages import AnyMessage, parse_text
 from ..protos.serving_api_pb2 import ModelServerConfig, MonitoringConfig, SSLConfig
 from ..runtime.remote import RemotePath
 
@@ -86,16 +86,18 @@ def check_names(models: Sequence[ModelConfig]) -> None:
             raise ConfigError(f"{count} models have the name {name!r}. Each needs its own")
 
 
-def _text_of(file: Path | RemotePath) -> str:
-    if isinstance(file, Path):
-        return read_text(file, MAX_CONFIG_BYTES)
+def _read(kind: type[AnyMessage], file: Path | RemotePath) -> AnyMessage:
     try:
+        if isinstance(file, Path):
+            return parse_text(kind, read_text(file, MAX_CONFIG_BYTES), file)
         data = file.read_bytes()
-        return data.decode(encoding_of(data))
+        return parse_text(kind, data.decode(encoding_of(data)), file)
+    except FormatError as cause:
+        raise ConfigError(str(cause)) from cause
     except OSError as cause:
-        raise FormatError(f"{file}: {cause.strerror}") from cause
+        raise ConfigError(f"{file}: {cause.strerror}") from cause
     except UnicodeError as cause:
-        raise FormatError(f"{file}: is not text") from cause
+        raise ConfigError(f"{file}: is not text") from cause
 
 
 def _model(entry: ModelServerConfig.Model, file: Path | RemotePath) -> ModelConfig:
@@ -125,11 +127,7 @@ def _model(entry: ModelServerConfig.Model, file: Path | RemotePath) -> ModelConf
 
 def read_models(location: str, *, may_be_blank: bool = False) -> list[ModelConfig]:
     """The models in a `--model_config_file`. A file is blank for a moment while it is rewritten."""
-    file = place_of(location)
-    try:
-        config = parse_text(ModelServerConfig, _text_of(file), file)
-    except FormatError as cause:
-        raise ConfigError(str(cause)) from cause
+    config = _read(ModelServerConfig, file := place_of(location))
     if not config.HasField("model_config_list") and not may_be_blank:
         raise ConfigError(f"{file}: is blank. To serve no model, write 'model_config_list {{}}'")
     models = [_model(entry, file) for entry in config.model_config_list.config]
@@ -139,9 +137,5 @@ def read_models(location: str, *, may_be_blank: bool = False) -> list[ModelConfi
 
 def read_metrics_path(location: str) -> str:
     """The path that a `--monitoring_config_file` gives the metrics."""
-    file = place_of(location)
-    try:
-        config = parse_text(MonitoringConfig, _text_of(file), file)
-    except FormatError as cause:
-        raise ConfigError(str(cause)) from cause
+    config = _read(MonitoringConfig, place_of(location))
     return config.prometheus_config.path or Settings.metrics_path

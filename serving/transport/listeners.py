@@ -135,6 +135,8 @@ class Listeners:
         held back until no more come: the clients are then all waiting, and not sending. They hear
         that the server has gone before they get their replies.
         """
+        if not self._http and not self._grpc:
+            return
         gateway, stopping = self._gateway, []
         gateway.is_stopping = True
         if self._http:

@@ -9,7 +9,7 @@ import mmap
 import os
 import signal
 import sys
-from collections.abc import Awaitable, Callable, Collection, Sequence
+from collections.abc import Awaitable, Callable, Sequence
 from multiprocessing.connection import Connection
 
 import uvloop
@@ -17,15 +17,14 @@ import uvloop
 from ..config import Settings
 from ..logs import start_log
 from ..models.registry import Registry
-from ..models.state import Build, ModelState
 from ..protocols import table
 from ..transport.gateway import Gateway
 from ..transport.listeners import Listeners
 from .channel import Channel
 
 
-class Worker:
-    """A `Loader`. It is made on the event loop, and `open` and `close` run there."""
+class Worker(Registry):
+    """The loaded versions, and the ports. It is made, opened and closed on the event loop."""
 
     def __init__(
         self,
@@ -35,26 +34,15 @@ class Worker:
     ) -> None:
         gc.freeze()  # the modules stay, so no collection need walk them
         gc.set_threshold(50_000)  # a request makes many objects, and no cycles
-        self._registry = Registry(settings, clock)
-        self.gateway = Gateway(settings, self._registry, all_metrics)
-        self._listeners, self._is_open = Listeners(self.gateway), False
-
-    def load(self, build: Build) -> None:
-        self._registry.load(build)
-
-    def switch(self, name: str, state: ModelState | None, tick: int = 0) -> None:
-        self._registry.switch(name, state, tick)
-
-    def unload(self, builds: Collection[Build]) -> None:
-        self._registry.unload(builds)
+        super().__init__(settings, clock)
+        self.gateway = Gateway(settings, self, all_metrics)
+        self._listeners = Listeners(self.gateway)
 
     async def open(self) -> None:
         await self._listeners.open(table.routes(self.gateway.settings), table.SERVICES)
-        self._is_open = True
 
     async def close(self) -> None:
-        if self._is_open:
-            await self._listeners.close()
+        await self._listeners.close()
 
 
 def on_signal_to_stop(action: Callable[[], object]) -> None:

@@ -6,6 +6,7 @@ import threading
 from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
+import onnx.parser
 import pytest
 from commands import invoke
 from flat_models import FlatModel, convert_model, dense_formula, dense_model, dense_weights
@@ -136,6 +137,18 @@ def test_numbered_exports_are_served_once_they_pass(tmp_path):
             shutil.rmtree(exports / name)
         eventually(lambda: _seed_of(server) == 1)
     assert [path.name for path in exports.iterdir()] == ["00000123"]
+
+
+@pytest.mark.exhaustive
+def test_a_folder_in_tritons_layout_is_served(tmp_path):
+    model = onnx.parser.parse_model("""<ir_version: 8, opset_import: ["": 17]>
+        square (float[n, 2] x) => (float[n, 2] y) { y = Mul(x, x) }""")
+    (tmp_path / "square" / "3").mkdir(parents=True)
+    (tmp_path / "square" / "config.pbtxt").write_text('backend: "onnxruntime"')
+    onnx.save(model, tmp_path / "square" / "3" / "model.onnx")
+    with serving(tmp_path, tmp_path / "square") as server:
+        answer = server.ask("square/versions/3:predict", {"instances": [[2, 3]]})
+        assert answer == {"predictions": [[4, 9]]}
 
 
 @pytest.mark.exhaustive

@@ -104,6 +104,10 @@ def test_a_call_that_does_not_end_is_stopped(kinds, tmp_path):
             assert all("--rest_api_timeout_in_ms" in error for error in errors)
         _wait_until_idle(server)
         assert server.ask("kinds:predict", {**ENDLESS, "inputs": 50})["outputs"] == pytest.approx(2)
+        with server.connect() as client:
+            client.request("POST", "/v1/models/kinds:predict", json.dumps(ENDLESS))
+            server.process.terminate()
+            assert (client.getresponse().status, server.process.wait(240)) == (504, 0)
 
 
 @pytest.mark.exhaustive
