@@ -5,7 +5,7 @@ BIN := $(VENV)/bin
 PIP ?= $(BIN)/python -m pip
 INSTALL := $(PIP) install --quiet --constraint constraints.txt
 
-.PHONY: demo test test-full test-lowest lint bench protos clean
+.PHONY: demo test test-full test-lowest test-newest lint bench keras-releases protos clean
 
 demo: $(VENV)/.product
 	$(BIN)/cellmill convert configs/tagger.yaml
@@ -29,6 +29,16 @@ test-lowest: $(VENV)/.test
 	$(BIN)/uv pip install --quiet --python $(LOWEST) --resolution lowest-direct --editable '.[http,s3,serve]'
 	$(LOWEST)/bin/python tests/lowest.py $(BIN)/python
 
+# Converts JAX's exports with the newest JAX, which needs a newer Python than the other targets.
+NEWEST_PYTHON ?= python3.13
+NEWEST := $(VENV)/newest
+test-newest: $(BIN)/python
+	$(BIN)/python -m pip install --quiet uv
+	rm -rf $(NEWEST) && $(NEWEST_PYTHON) -m venv --without-pip $(NEWEST)
+	$(BIN)/uv pip install --quiet --python $(NEWEST) --editable . pytest
+	$(NEWEST)/bin/python -m pytest -q tests/frontends/stablehlo \
+		--ignore tests/frontends/stablehlo/test_saved_modules.py
+
 # The folders install under the name cellmill, so the checkers need to find them under it too.
 lint: $(VENV)/.lint
 	$(BIN)/ruff check .
@@ -44,6 +54,12 @@ FOLDERS := cli serving pipeline stages compat frontends runtime backends bundle 
 
 bench: $(VENV)/.bench
 	$(BIN)/python -m benchmarks $(ARGS)
+
+# Records what each release of Keras gives, which the tests replay. It needs about 25 GB, and
+# python3.6, python3.7, python3.8 and python3.11 for the releases of Keras 2.
+keras-releases: $(VENV)/.test
+	$(BIN)/python -m pip install --quiet uv
+	$(BIN)/python tests/frontends/keras/releases/refresh.py build/keras-releases
 
 protos: $(VENV)/.lint
 	$(BIN)/python protos/generate.py
@@ -74,5 +90,5 @@ $(VENV)/.lint:
 
 $(VENV)/.bench: $(VENV)/.test benchmarks/requirements.txt
 	$(INSTALL) --requirement benchmarks/requirements.txt
-	$(INSTALL) --no-deps openvino==2026.5.1  # its one other dependency is telemetry
+	$(INSTALL) --no-deps openvino==2026.5.1 nncf==3.4.0  # without their telemetry
 	touch $@

@@ -19,6 +19,14 @@ from .harness import ROOT, Bench, Failure, print_table, progress
 
 # The module and function of each part, and its further arguments.
 PARTS: dict[str, tuple[Any, ...]] = {
+    "onnx": ("onnx_models", "run", 1),
+    "onnx-threads": ("onnx_models", "run", 2),
+    "quantized": ("quantized", "run"),
+    "quantized-default": ("quantized", "run_default"),
+    "quantized-files": ("quantized", "run_files"),
+    "trees": ("trees", "run"),
+    "embeddings": ("embeddings", "run"),
+    "onnx-convert": ("footprint", "run_onnx"),
     "large": ("large", "run", "single"),
     "large-threads": ("large", "run", "threads"),
     "large-batch": ("large", "run", "batch"),
@@ -43,6 +51,8 @@ PARTS: dict[str, tuple[Any, ...]] = {
     "dragnn": ("dragnn", "run"),
     "serve": ("serving", "run_rates"),
     "serve-memory": ("serving", "run_memory"),
+    "serve-workers": ("serving", "run_workers"),
+    "tables": ("tables", "run"),
 }
 
 

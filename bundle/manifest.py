@@ -1,25 +1,21 @@
-"""The manifest, which lists all that a bundle holds, and how a bundle is found and checked.
+"""The manifest, which lists all that a bundle holds, and the check of those files.
 
 Serving imports this module, so its types are named tuples, which cost little to define.
 """
 
 from __future__ import annotations
 
-import re
 from pathlib import Path, PurePosixPath
 from typing import Any, Literal, NamedTuple, NotRequired, TypedDict
 
 from ..base.digests import remembered_digest
 from ..base.errors import FormatError, listed
 from ..base.files import json_digest, read_json
-from ..base.text import encoding_of
+from ..formats.bundles import MANIFEST as MANIFEST
+from ..formats.bundles import read_manifest, sealed
 from .quantization import Quantization
 
-# Version 2 adds primitives, host functions and keys to version 1, and changes none.
-FORMAT_VERSION = 2
-MANIFEST = "manifest.json"
 PROVENANCE = "provenance.json"
-CURRENT = "CURRENT"
 STORE = "ArrayVariableStoreData"
 
 
@@ -117,64 +113,11 @@ class Manifest(NamedTuple):
         return self.kind == "dragnn"
 
 
-def is_bundle(path: Path) -> bool:
-    """Whether `path` is a version folder, or an output folder that has versions."""
-    return (path / MANIFEST).is_file() or (path / CURRENT).is_file() or (path / "versions").is_dir()
-
-
-def number_in(current: bytes) -> int | None:
-    """The version that the contents of CURRENT name, however an editor or a shell saved them."""
-    text = current.decode(encoding_of(current), "replace").strip()
-    return int(text) if re.fullmatch("[0-9]{1,18}", text) else None
-
-
-def version_folder(path: Path) -> Path:
-    """`path` if it is a bundle, or the current version of an output folder."""
-    if (path / MANIFEST).is_file():
-        return path
-    if path.name == MANIFEST and path.is_file():
-        return path.parent
-    pointer = path / CURRENT
-    if pointer.is_file():
-        folder = path / "versions" / str(number_in(pointer.read_bytes()))
-        if not folder.is_dir():
-            raise FormatError(f"{pointer}: names no version. Choose one with 'cellmill promote'")
-        return folder
-    if (path / "versions").is_dir() or (path / "stages").is_dir():
-        raise FormatError(f"{path}: has no current version. Convert a model, or promote a version")
-    problem = f"has neither {MANIFEST} nor CURRENT" if path.exists() else "does not exist"
-    raise FormatError(f"{path}: {problem}. Give a folder that 'cellmill convert' wrote")
-
-
 def program_digest(files: dict[str, str]) -> str:
     """A digest of `cells/`, from the digests of a bundle's files. Retraining leaves it alone."""
     return json_digest(
         {name: digest for name, digest in files.items() if name.startswith("cells/")}
     )
-
-
-def read_manifest(folder: Path) -> dict[str, Any]:
-    """The manifest of a version folder as JSON, after checking its format and its own checksum."""
-    path = folder / MANIFEST
-    data = read_json(path)
-    version = data.get("format_version") if isinstance(data, dict) else None
-    if not isinstance(version, int):
-        raise FormatError(f"{path}: is not the manifest of a cellmill bundle")
-    if version > FORMAT_VERSION:
-        raise FormatError(
-            f"{path}: has bundle format version {version}, and this cellmill reads up to version "
-            f"{FORMAT_VERSION}. Upgrade cellmill"
-        )
-    checked = sealed(data)
-    if checked != data:
-        raise FormatError(f"{path}: is damaged: it does not match its own checksum")
-    return checked
-
-
-def sealed(data: dict[str, Any]) -> dict[str, Any]:
-    """A manifest's JSON, with the checksum of its own contents."""
-    body = {key: value for key, value in data.items() if key != "checksum"}
-    return {**body, "checksum": json_digest(body)}
 
 
 def check_files(folder: Path, manifest: Manifest) -> None:

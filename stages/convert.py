@@ -10,7 +10,7 @@ from ..backends.interface import Compiler
 from ..backends.table import COMPILERS
 from ..base.files import read_json, write_json
 from ..bundle.artifacts import Request
-from ..bundle.variables.store import ArrayVariableStoreWriter
+from ..formats.variables.store import ArrayVariableStoreWriter
 from ..frontends.interface import Source
 from ..frontends.weights import RawWeights
 from .catalog import Done

@@ -78,10 +78,12 @@ class Layer:
     def cost(self, precision: str) -> float:
         """The time for one row of the result."""
         if precision == FLOAT:
-            attrs = next(iter(self.nodes)).attrs
-            steps = {*attrs.get("strides", ()), *attrs.get("dilations", ())}
+            node = next(iter(self.nodes))
+            steps = {*node.attrs.get("strides", ()), *node.attrs.get("dilations", ())}
+            positions = sizes.bounds(sizes.product(node.output.shape[1:-1]))[1]
             is_winograd = self.weights[0].shape[:-2] == (3, 3) and steps == {1}
-            return self.size * (_WINOGRAD if is_winograd and self.channels >= 16 else 1)
+            is_winograd &= min(self.channels, *self.widths) >= 32 and positions >= 100
+            return self.size * (_WINOGRAD if is_winograd else 1)
         rounding = _PER_ROW + _PER_INPUT * self.channels + _PER_OUTPUT * sum(self.widths)
         padded = self.size // self.channels * (self.channels + -self.channels % 4)
         return padded * _MULTIPLICATION[precision] + rounding

@@ -44,9 +44,10 @@ from .search import Choice, Plan, fastest, ladder
 _FEWEST_ROWS = 8
 # Calibration ends after this many rows or multiplications. Three times its rows then judge.
 _MOST_TUNING_ROWS, _MOST_WORK, _JUDGES = 1024, 150e9, 3
-# A new plan must hold by two standard errors and a tenth, as other rows will differ. The last plan
-# has less to show, or every other retraining would replace it.
-_NEW_DOUBT, _NEW_MARGIN, _OLD_DOUBT = 2, 1.1, 1
+# A new plan must hold by two standard errors and a margin, as other rows will differ. That is a
+# tenth, or more for few rows, which are often alike. The last plan has only one standard error to
+# show, or every other retraining would replace it.
+_NEW_DOUBT, _OLD_DOUBT, _MARGIN = 2, 1, 0.1
 # Tables cost no time. Making all of them twice as large counts as this share of the model's time.
 _TABLE_COST = 0.01
 _TIMED_ROUNDS = 5
@@ -187,7 +188,8 @@ class _Quantizer:
         return self._trials[plan]
 
     def _spent(self, trial: _Trial) -> float:
-        return _NEW_MARGIN * trial.loss.spent(self._budget, _NEW_DOUBT)
+        margin = max(_MARGIN, _FEWEST_ROWS / sum(call.rows for call in self.judging))
+        return (1 + margin) * trial.loss.spent(self._budget, _NEW_DOUBT)
 
     def _last_plan(self, last: Quantization | None) -> Plan | None:
         """That of an earlier run, if it was for the same layers and budget, and still holds."""

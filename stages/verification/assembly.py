@@ -11,8 +11,6 @@ from ...backends.table import COMPILERS, MYELIN
 from ...base.digests import link_file, remembered_digest
 from ...base.files import files_under, read_json, write_json
 from ...bundle.manifest import (
-    FORMAT_VERSION,
-    MANIFEST,
     STORE,
     Manifest,
     Placement,
@@ -24,6 +22,7 @@ from ...bundle.manifest import (
 )
 from ...bundle.program import read_functions
 from ...bundle.reader import Bundle
+from ...formats.bundles import FORMAT_VERSION, MANIFEST
 from ...frontends.interface import Source
 from ...frontends.weights import RawWeights
 from ...graph.ir import Value

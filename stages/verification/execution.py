@@ -28,7 +28,7 @@ CASES = "verify.cases"
 
 @dataclass(frozen=True)
 class Exam:
-    """All that one back end is checked on. It may be sent to another process."""
+    """The calls that one back end must reproduce. It may be sent to another process."""
 
     folder: Path
     backend: Backend
@@ -40,7 +40,7 @@ class Exam:
 
 @dataclass
 class ExamResult:
-    """How one back end did in its exam."""
+    """The differences that one back end showed in its `Exam`."""
 
     findings: Findings
     artifacts: dict[str, str] = field(default_factory=dict)  # per target: whether it was executed

@@ -1,6 +1,6 @@
-"""What narrow weights must meet besides the comparisons, which weak inputs would pass.
+"""Extra checks for narrow weights: those that Myelin stores in a type of lower precision.
 
-Their error is real and grows with the inputs, so it matters on which inputs it was measured.
+Their rounding error grows with the inputs, so a comparison on small inputs proves little.
 """
 
 from __future__ import annotations
@@ -77,7 +77,7 @@ def overflows(bundle: Bundle, tensors: Sequence[NarrowTensor], coverage: Coverag
 def unproven(
     tensors: Sequence[NarrowTensor], coverage: Coverage, options: VerifyOptions, dtype: str
 ) -> Iterator[str]:
-    """The problems of the tensors that no real input reached, and no generated one vouches for."""
+    """Messages about narrow weights whose error neither real nor generated inputs can bound."""
     reached, exercised = coverage.exercised(by_real_inputs=True), coverage.exercised()
     untested: set[str] = set()
     coarse: dict[str, float] = {}

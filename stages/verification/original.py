@@ -67,7 +67,7 @@ class Original:
             self.notes.append(f"{self._title} said: {printable(error.strip())[:300]}")
 
     def _known(self, samples: Sequence[Sample]) -> dict[int, Sample]:
-        """By place, those of the model's own signatures: the framework does not have `text`."""
+        """The samples that the framework can run, by index. It lacks the added signature `text`."""
         plans = self._bundle.functions
         return {i: each for i, each in enumerate(samples) if not plans[each.function].grouping}
 

@@ -1,4 +1,4 @@
-"""One pass of verification: gathers the truth, and holds every back end to it."""
+"""One pass of verification: runs inputs on the reference, and compares the back ends with it."""
 
 from __future__ import annotations
 
@@ -38,7 +38,7 @@ def _size(trial: Trial) -> int:
 
 
 def _few_shapes(trials: Sequence[Trial]) -> list[Trial]:
-    """Per cell, the trials of its largest generated shape and of a few given ones."""
+    """For each cell, the trials with its largest generated shape or one of a few given ones."""
     shapes: dict[tuple[str, bool], list[Any]] = {}
     kept = []
     for trial in sorted((t for t in trials if not t.floats_only), key=_size, reverse=True):
@@ -179,7 +179,7 @@ class Round:
             self._failed += [(exam.backend, exam.trials[i]) for i in outcome.failed_trials]
 
     def may_be_rounding(self) -> bool:
-        """Whether there are faults, and generated inputs magnify rounding as much."""
+        """Whether failures may be due to generated inputs on which float32 itself is inexact."""
 
         def is_suspect(trial: Trial) -> bool:
             cell = self._bundle.cell(trial.cell)
@@ -201,7 +201,7 @@ class Round:
         )
 
     def may_be_close_decisions(self) -> bool:
-        """Whether narrow weights meet the tolerance, but tip some class or order when generated."""
+        """Whether narrow weights fail only by changing a class or an order on generated inputs."""
         is_generated = all(trial.generated for _, trial in self._failed)
         return bool(self.truth.narrow and self._failed) and is_generated and not self._floats_differ
 
@@ -216,7 +216,7 @@ class Round:
         return first_difference(*arguments)
 
     def vector(self, cell: str) -> Trial | None:
-        """The smallest generated trial that computes something. Given ones may be private."""
+        """The trial to store in the bundle: the smallest generated one, as real data is private."""
         trials = [t for t in self.truth.trials if t.cell == cell and t.generated]
         return min(
             (trial for trial in trials if not trial.floats_only),

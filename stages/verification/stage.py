@@ -113,7 +113,10 @@ def _unexecuted(options: Options, artifacts: dict[str, dict[str, str]]) -> list[
 
 
 def _last_round(make: Callable[..., Round], weights: str) -> tuple[Round, str]:
-    """Starts again where only generated inputs fail, and they are to blame. Also gives advice."""
+    """The round that decides the verdict, and advice for its error message.
+
+    If only generated inputs fail, and they may be unfair, it verifies again on other ones.
+    """
     result = make()
     if result.is_vouched_for():
         result = make(styles=MILD)

@@ -42,7 +42,10 @@ class Trial:
 
 
 class Truth:
-    """The samples and trials so far, and what they exercise. `narrow` names rounded variables."""
+    """The inputs gathered so far, the reference's results on them, and the weights they test.
+
+    `narrow` names the variables that Myelin stores in a type of lower precision.
+    """
 
     def __init__(
         self, bundle: Bundle, options: VerifyOptions, narrow: Collection[str] = ()
@@ -69,21 +72,24 @@ class Truth:
         return FunctionRunner(plan, cells, REFERENCE.name)
 
     def scrutiny(self, cell: str) -> Scrutiny | None:
-        """How to measure a generated call of a cell, or None if all its weights are exercised."""
+        """How to measure the weights' effects in a generated call. None once all are exercised."""
         strict = Scrutiny(saturated=False, decisions=not self.narrow)
         return strict if self.coverage.untested[cell] else None
 
     def unvouched(self, cell: str) -> set[str]:
-        """Its narrow weights that no real input has reached."""
+        """The cell's narrow weights that have not affected the result of any real input."""
         return self.coverage.unreached[cell].intersection(self.narrow)
 
     def sought(self, cell: str) -> set[str]:
-        """The weights to try stranger inputs for, which may show errors that real ones do not."""
+        """The weights for which more unusual inputs should be generated.
+
+        Narrow weights that real inputs test are left out: unusual inputs exaggerate their error.
+        """
         untested = self.coverage.untested[cell]
         return untested & self.unvouched(cell) if self.narrow else untested
 
     def keep(self, label: str, calls: Iterable[Seen], floats_only: bool = False) -> None:
-        """Makes trials of generated calls."""
+        """Records generated calls as trials, which every back end must then reproduce."""
         for seen in calls:
             self.trials.append(Trial(seen.cell, label, True, seen.call, floats_only))
             self.coverage.add(seen.cell, seen.effects, is_real=False)

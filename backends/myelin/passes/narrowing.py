@@ -260,7 +260,7 @@ class _Narrowing(Editor):
         if node.op not in primitives.PRODUCTS or node.attrs.get("groups", 1) != 1:
             return None
         left, right = node.inputs
-        if not self._weights.reads_variables(right) or left in self._weights or 0 in right.shape:
+        if right not in self._weights or left in self._weights or 0 in right.shape:
             return None
         if (node.op == "matmul" and right.rank > 2) or right.fixed_shape[-1] < _FEWEST_COLUMNS:
             return None

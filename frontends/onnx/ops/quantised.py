@@ -9,7 +9,7 @@ import numpy as np
 
 from ....graph import dtypes, sizes
 from ....graph.builder import Builder, axis_of
-from ....graph.ir import Value
+from ....graph.ir import Value, types_of
 from ....graph.nn import activations, arithmetic, contraction, indexing, reductions, shapes
 from ....graph.sizes import Dim
 from ...op_table import OneOf
@@ -18,6 +18,9 @@ from ..reader import PACKED, dtype_of
 from ..table import register
 from . import attention, windows
 from .products import scaled, transposed_product
+
+# Those of `reduce_range`, and of int8.
+_WEIGHT_RANGES = (-64, 64), (-128, 127)
 
 
 def unpack(b: Builder, packed: Value, bits: int, count: Dim, dtype: str = "uint8") -> Value:
@@ -37,6 +40,22 @@ def _integers(op: OnnxOp, index: int) -> Value | None:
 def _centred(b: Builder, x: Value, zero: Value | None) -> Value:
     x = b.cast(x, "int32")
     return x if zero is None else b.sub(x, b.cast(zero, "int32"))
+
+
+def _bounded(op: OnnxOp, centred: Value, index: int, zero: int) -> Value:
+    """Clamps weights to a range that they are in already, so that a compiler can rely on it."""
+    is_stored = not isinstance(op.inputs[index], Narrow) and centred.rank > 1
+    weights = op.known(index) if is_stored else None
+    if weights is None or not weights.size:
+        return centred
+    if (zeros := op.known(zero) if op.has(zero) else np.zeros(1)) is None:
+        return centred
+    low, high = int(weights.min()) - int(zeros.max()), int(weights.max()) - int(zeros.min())
+    bounds = next((each for each in _WEIGHT_RANGES if each[0] <= low and high <= each[1]), ())
+    for name, bound in zip(("max", "min"), bounds, strict=False):
+        operands = [centred, op.b.full(centred.shape, bound, "int32")]
+        (centred,) = op.b.emit_many(name, operands, types_of([centred]))  # which folds nothing
+    return centred
 
 
 def _dequantised(b: Builder, x: Value, scale: Value, zero: Value | None) -> Value:
@@ -89,7 +108,8 @@ def _quantise(op: OnnxOp) -> Item:
 @register("DequantizeLinear com.microsoft.DequantizeLinear", **_LINEAR)
 def _dequantise(op: OnnxOp) -> Value:
     x, number = _integers(op, 0) or op.value(0), op.attrs["output_dtype"]
-    y = _dequantised(op.b, x, *_scale_and_zero(op, x))
+    scale, zero = _scale_and_zero(op, x)
+    y = _dequantised(op.b, _bounded(op, _centred(op.b, x, zero), 0, 2), scale, None)
     return op.b.cast(y, dtype_of(number) if number else op.value(1).dtype)
 
 
@@ -109,7 +129,8 @@ def _quantise_by_range(op: OnnxOp) -> Result:
 def _operand(op: OnnxOp, index: int, zero: int, axis: int) -> Value:
     """An input less its zero point, which may be one for each place along the axis."""
     x = op.value(index)
-    return _centred(op.b, x, _laid_out(op, x, op.value(zero), axis) if op.has(zero) else None)
+    x = _centred(op.b, x, _laid_out(op, x, op.value(zero), axis) if op.has(zero) else None)
+    return _bounded(op, x, index, zero)
 
 
 def _requantised(op: OnnxOp, sums: Value, scale: Value, index: int, dtype: str = "") -> Value:

@@ -28,7 +28,7 @@ _COUNTS = dtypes.INTEGERS - {"int8", "uint8"}  # those are pixels
 
 
 class Attempt(NamedTuple):
-    """A call that the model took."""
+    """A generated call that the model accepted."""
 
     style: Style
     inputs: list[Array]
@@ -39,26 +39,26 @@ class Attempt(NamedTuple):
 
 
 class _Role(Enum):
-    """What calibration may do with an operand of a cell."""
+    """Whether calibration may rescale an operand of a cell, and how."""
 
     INPUT = auto()  # change the function's input itself
     PARSED = auto()  # give the cell other numbers than the host did
     KEPT = auto()
 
 
-def _fill(array: Array, wish: Array | None) -> None:
-    if wish is None:
+def _fill(array: Array, target: Array | None) -> None:
+    if target is None:
         return
     if array.dtype.kind in "iu":
         limits = np.iinfo(array.dtype)
-        wish = np.clip(np.rint(wish), limits.min / 2, limits.max / 2)
+        target = np.clip(np.rint(target), limits.min / 2, limits.max / 2)
     with np.errstate(all="ignore"):
-        narrowed = wish.astype(array.dtype)
-        np.copyto(array, narrowed, where=np.isfinite(wish) & np.isfinite(narrowed))
+        narrowed = target.astype(array.dtype)
+        np.copyto(array, narrowed, where=np.isfinite(target) & np.isfinite(narrowed))
 
 
 class Attempts:
-    """Calls at one choice of sizes: the smallest, or `large` ones."""
+    """Generates calls of one function, at the smallest valid sizes or at `large` ones."""
 
     def __init__(
         self,
@@ -96,7 +96,7 @@ class Attempts:
         return cls(truth, plan, large, truth.witnesses[name].run, cell.symbols)
 
     def _roles(self, kept: Container[str], is_whole: bool) -> Iterator[list[_Role]]:
-        """For each compiled segment, in order."""
+        """The roles of each compiled segment's operands, in the order that the segments run."""
         plan = self._plan
         parses = any(value.dtype == "string" for value in plan.inputs.values())
         loose = _Role.KEPT if is_whole else _Role.PARSED
@@ -129,17 +129,20 @@ class Attempts:
             cell, variables = truth.bundle.cell(name), truth.bundle.variable
             self._calibrations[name] = Calibration(cell, variables, by_feature=guesses)
         for products_only, places in ((False, floats), (True, floats + counts)):
-            wishes = self._calibrations[name].inputs(sizes, by.noise, products_only)
+            targets = self._calibrations[name].inputs(sizes, by.noise, products_only)
             for index in places:
                 if roles[index] == _Role.PARSED:
                     arrays[index] = np.array(arrays[index])
-                _fill(arrays[index], wishes[index])
+                _fill(arrays[index], targets[index])
         return arrays
 
     def make(
         self, style: Style, *, keeps_defaults: bool = True, is_whole: bool = False
     ) -> Attempt | None:
-        """None if the model refuses the inputs. If `is_whole`, cells get what the host gives."""
+        """One call on inputs of this style, or None if the model refuses them.
+
+        With `is_whole`, values that the host parsed are not rescaled.
+        """
         truth, values = self._truth, self._sizes
         if values is None:
             return None

@@ -1,8 +1,8 @@
-"""Finds a cell's inputs at the scale that the model works at, by undoing its first steps.
+"""Generates inputs at the scale that a model expects, by inverting its preprocessing.
 
-Layers expect numbers near 1, and what comes before them brings real inputs there: a normalisation,
-a rescaling, a logarithm. So values near 1 are wished for where the first layers begin, and each
-step before is inverted. NaN stands for an element on which there is no wish.
+Layers expect numbers near 1, and a normalisation, a rescaling or a logarithm brings real inputs
+there. So the first layers' inputs get target values near 1, and each step before them is inverted.
+NaN stands for an element that has no target.
 """
 
 from __future__ import annotations
@@ -25,7 +25,7 @@ from .first_layer import Scaling, scaling_of
 
 Noise = Callable[[tuple[int, ...]], Array]
 
-_MOST_DISTINCT_TRIPS = 16
+_MOST_DISTINCT_ITERATIONS = 16
 _LOUDNESS = 0.2  # sound stays well inside [-1, 1]
 _USUAL_FACTOR = 16  # such as attention puts after a product, whatever the inputs
 
@@ -54,7 +54,10 @@ _MOVES = {"reshape", "transpose", "broadcast", "slice", "concat", "pad", "gather
 
 
 class Calibration:
-    """With `by_feature`, a first layer's weights may give each feature a scale of its own."""
+    """Works backwards from a cell's first layers to its inputs.
+
+    With `by_feature`, a first layer's weights may give each feature a scale of its own.
+    """
 
     def __init__(self, cell: Cell, variables: Variables, by_feature: bool) -> None:
         self._graph, self._variables, self._by_feature = cell.graph, variables, by_feature
@@ -86,12 +89,15 @@ class Calibration:
     def inputs(
         self, sizes: Mapping[str, int], noise: Noise, products_only: bool
     ) -> list[Array | None]:
-        """A float64 array for each input on which a product, or else any other node, has a wish."""
+        """A float64 target for each input, or None where there is none.
+
+        With `products_only`, only matrix products and convolutions count as first layers.
+        """
         self._sizes, self._constants = sizes, {}
-        wishes: dict[Value, Array] = {}
+        targets: dict[Value, Array] = {}
         with np.errstate(all="ignore"):
-            self._walk(self._graph, wishes, noise, products_only)
-        return [wishes.get(value) for value in self._graph.inputs]
+            self._walk(self._graph, targets, noise, products_only)
+        return [targets.get(value) for value in self._graph.inputs]
 
     def _shape(self, value: Value) -> tuple[int, ...]:
         return evaluate_shape(value.shape, self._sizes)
@@ -114,44 +120,48 @@ class Calibration:
         return self._constants[wanted]
 
     def _walk(
-        self, graph: Graph, wishes: dict[Value, Array], noise: Noise, products_only: bool
+        self, graph: Graph, targets: dict[Value, Array], noise: Noise, products_only: bool
     ) -> None:
-        def wish(value: Value, array: Array) -> None:
-            earlier = wishes.get(value, np.nan)
+        def aim(value: Value, array: Array) -> None:
+            earlier = targets.get(value, np.nan)
             usable = np.where(np.isfinite(array), array, np.nan)
-            wishes[value] = np.where(np.isnan(earlier), usable, earlier)
+            targets[value] = np.where(np.isnan(earlier), usable, earlier)
 
         for node in reversed(graph.nodes):
             early = [(i, value) for i, value in enumerate(node.inputs) if value in self._early]
             if node.graphs:
-                for stack, wanted in self._walk_inside(node, wishes, noise, products_only):
-                    wish(stack, wanted)
+                for stack, wanted in self._walk_inside(node, targets, noise, products_only):
+                    aim(stack, wanted)
             elif node in self._inverted:
-                if node.output not in wishes and not products_only and node.output in graph.outputs:
-                    wish(node.output, noise(self._shape(node.output)))
-                if node.output in wishes and (wanted := wishes.pop(node.output)).size:
+                if (
+                    node.output not in targets
+                    and not products_only
+                    and node.output in graph.outputs
+                ):
+                    aim(node.output, noise(self._shape(node.output)))
+                if node.output in targets and (wanted := targets.pop(node.output)).size:
                     for index, value in early:
-                        wish(value, self._undo(node, index, wanted))
+                        aim(value, self._undo(node, index, wanted))
             elif node.op in ("matmul", "conv") or not products_only:
                 for index, value in early:
                     if value.dtype in dtypes.FLOATS and node.op != "cast":
-                        wish(value, self._wanted_by(node, index, noise(self._shape(value))))
+                        aim(value, self._wanted_by(node, index, noise(self._shape(value))))
 
     def _walk_inside(
-        self, node: Node, wishes: dict[Value, Array], noise: Noise, products_only: bool
+        self, node: Node, targets: dict[Value, Array], noise: Noise, products_only: bool
     ) -> list[tuple[Value, Array]]:
-        """Walks the sub-graphs, and gives the wishes on what a scan takes rows of."""
+        """Walks a node's sub-graphs, and gives the targets for the sequences of a scan."""
         rows = [(row, stack) for row, stack in _rows(node) if stack in self._early]
-        trips: dict[Value, list[Array]] = defaultdict(list)
-        for _ in range(min(self._shape(rows[0][1])[0] if rows else 1, _MOST_DISTINCT_TRIPS)):
+        iterations: dict[Value, list[Array]] = defaultdict(list)
+        for _ in range(min(self._shape(rows[0][1])[0] if rows else 1, _MOST_DISTINCT_ITERATIONS)):
             for inner in node.graphs:
                 # The sizes may rule this branch out, and then its shapes do not add up.
                 with suppress(ValueError, IndexError):
-                    self._walk(inner, wishes, noise, products_only)
+                    self._walk(inner, targets, noise, products_only)
             for row, stack in rows:
-                if row in wishes:
-                    trips[stack].append(wishes.pop(row))
-        return [(x, np.resize(np.stack(found), self._shape(x))) for x, found in trips.items()]
+                if row in targets:
+                    iterations[stack].append(targets.pop(row))
+        return [(x, np.resize(np.stack(found), self._shape(x))) for x, found in iterations.items()]
 
     def _wanted_by(self, node: Node, index: int, noise: Array) -> Any:
         if node.op == "fft":
@@ -224,7 +234,7 @@ class Calibration:
 
 
 def _rows(node: Node) -> list[tuple[Value, Value]]:
-    """A scan's operands that it takes a row of on each trip, each after its name in the body."""
+    """For each sequence of a scan: the body's input for one row, and the whole sequence."""
     if node.op != "scan":
         return []
     rows = node.attrs["body"].inputs[1 + node.attrs["carries"] :]

@@ -19,7 +19,7 @@ _MOST_WEIGHTS = 1 << 21
 
 
 class Scaling(NamedTuple):
-    """Of each feature."""
+    """The estimated mean and standard deviation of each input feature."""
 
     centre: Array
     spread: Array
@@ -44,10 +44,10 @@ def scaling_of(weights: Array, gain: Array, bias: Array, by_feature: bool) -> Sc
 
 
 def _offsets(matrix: Array, bias: Array) -> Array:
-    """The inputs that cancel the bias, if it is there to cancel their mean. Otherwise zeros.
+    """Estimates the features' means, as the inputs that cancel the layer's bias.
 
-    It is if it would saturate the layer. It also is if a few features explain most of it in many
-    outputs, as the three colours of raw pixels do.
+    It gives zeros unless the bias would saturate the layer, or a few features explain most of it in
+    many outputs, as the three colours of raw pixels do.
     """
     (outputs, features), power = matrix.shape, np.square(bias).mean()
     saturates = power > _SATURATING_BIAS**2

@@ -42,7 +42,7 @@ def _varies(results: Sequence[Array]) -> bool:
 
 
 class _Fitness(IntEnum):
-    """How good a test some calls are."""
+    """How useful generated calls are as a test, from worst to best."""
 
     UNUSABLE = 0
     GIVES_NAN = 1
@@ -51,10 +51,11 @@ class _Fitness(IntEnum):
 
 
 class Search:
-    """Adds generated calls to a `Truth`. With `screened`, only those that round stably.
+    """Generates calls of the model, and adds them to a `Truth`.
 
-    With `is_whole`, no cell of a sample gets other numbers than the host gave, so that another
-    program can make the same call.
+    With `screened`, it keeps only inputs whose float32 results agree with those in float64. With
+    `is_whole`, it chooses only a function's inputs, and never replaces values between its cells, so
+    that the original framework can make the same call.
     """
 
     def __init__(
@@ -106,7 +107,7 @@ class Search:
         )
 
     def _without_chance(self, function: str) -> dict[str, Array]:
-        """Values of its scalar inputs, such as a flag or a rate, that switch the draws off."""
+        """Values of scalar inputs, such as a training flag, that make a function deterministic."""
         plan = self._bundle.functions[function]
         free = {name: value for name, value in plan.inputs.items() if name not in plan.defaults}
         scalars = {
@@ -207,7 +208,7 @@ class Search:
                     truth.keep(f"generated call {index} of {name}", [seen])
 
     def cover(self, cells: Sequence[str]) -> None:
-        """Feeds directly each of these cells that no generated call gave anything to compute."""
+        """Calls a cell directly if no call of a function reached it with non-empty inputs."""
         for name in cells:
             mine = [trial for trial in self._truth.trials if trial.cell == name]
             if not any(trial.generated and all(trial.call.sizes.values()) for trial in mine):

@@ -1,4 +1,4 @@
-"""Which weight tensors the trials so far have exercised, and what those are called."""
+"""Tracks which weight tensors the trials have exercised, and names their layers for messages."""
 
 from __future__ import annotations
 
@@ -39,7 +39,7 @@ class Coverage:
         return bool((flat[:_GLANCE] != flat[0]).any() or (flat != flat[0]).any())
 
     def lacking(self, cell: str) -> int:
-        """A count that falls as trials exercise and reach the cell's tensors."""
+        """How many tensors are not exercised, plus how many no real input has reached."""
         return len(self.untested[cell]) + len(self.unreached[cell])
 
     def gain(self, cell: str, effects: Mapping[str, float]) -> set[str]:
@@ -81,7 +81,7 @@ class Coverage:
         return self._users[name].origin if name in self._users else ""
 
     def layers(self, names: set[str]) -> list[str]:
-        """In the model's order. A tensor whose layer has no name stands for itself."""
+        """These tensors' layers, in the model's order. A tensor stands in for an unnamed layer."""
         ordered = [*(n for n in self._users if n in names), *sorted(names)] if names else []
         return list(dict.fromkeys(self._layer(name) or self.kernel(name) for name in ordered))
 

@@ -1,4 +1,4 @@
-"""Counts the reference's work, and stops a call that generated inputs have sent astray.
+"""Counts the reference's work, and stops a generated call that is too slow or too large.
 
 Work is counted and not timed, so that every machine makes the same trials. A unit is about one
 operation on one element.
@@ -17,15 +17,15 @@ from ....graph.ir import Cell, Node
 
 _NODE_WORK = 20_000
 _PRODUCTS_PER_UNIT = 25
-_USUAL_TRIPS = 200
+_USUAL_ITERATIONS = 200
 _MAX_ELEMENTS = 1 << 25  # of a value whose size follows from the numbers in an input
 
 
 class Meter:
-    """Of one call. With a `patience`, a loop of many trips may take only that much work."""
+    """Counts the work of one call. `patience` limits that of a call with a very long loop."""
 
     def __init__(self, patience: float | None) -> None:
-        self.work, self._patience, self._trips = 0, patience, 0
+        self.work, self._patience, self._iterations = 0, patience, 0
         self._bound: dict[str, int] = {}
 
     def watch(self, cell: Metered, node: Node, operands: list[Array], results: list[Array]) -> None:
@@ -36,8 +36,8 @@ class Meter:
             self.work += results[0].size * terms // _PRODUCTS_PER_UNIT + operands[1].size
         if self._patience is None:
             return
-        self._trips += node in cell.loop_starts
-        if self._trips > _USUAL_TRIPS and self.work > self._patience:
+        self._iterations += node in cell.loop_starts
+        if self._iterations > _USUAL_ITERATIONS and self.work > self._patience:
             raise InputError("a loop does not end on these inputs")
         if names := node.attrs.get("binds"):
             for value, result in zip(node.outputs, results, strict=True):
@@ -46,7 +46,7 @@ class Meter:
             self.check_sizes(cell, names)
 
     def check_sizes(self, cell: Metered, names: Iterable[str]) -> None:
-        """Refuses sizes that the call has bound, before the cell makes a huge value of them."""
+        """Refuses sizes, computed from the inputs' values, that would make a huge tensor."""
         for name in self._bound.keys() & names:
             for count, symbols in cell.counts.get(name, ()):
                 values = {symbol: self._bound.get(symbol, 1) for symbol in symbols}
@@ -55,7 +55,7 @@ class Meter:
 
 
 class Metered:
-    """What the meter must know of a cell."""
+    """A cell's loops and tensor sizes, which the `Meter` watches."""
 
     def __init__(self, cell: Cell) -> None:
         self._graph = cell.graph
@@ -64,7 +64,7 @@ class Metered:
 
     @cached_property
     def counts(self) -> dict[str, list[tuple[sizes.Dim, list[str]]]]:
-        """By symbol, the numbers of elements that depend on it, each with all its symbols."""
+        """For each size symbol, the element counts that depend on it, with their symbols."""
         counts: dict[str, list[tuple[sizes.Dim, list[str]]]] = {}
         for shape in {value.shape for node in self._graph.walk() for value in node.outputs}:
             symbols = sizes.symbols(shape)

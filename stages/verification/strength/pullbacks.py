@@ -26,7 +26,7 @@ NOTICED = 10.0
 
 
 class Scrutiny(NamedTuple):
-    """Which ways from a weight to an output count."""
+    """Which paths from a weight to an output count towards the weight's effect."""
 
     saturated: bool  # through a sigmoid, tanh or softmax that is saturated
     decisions: bool  # through a close comparison, an argmax or an order
@@ -64,7 +64,7 @@ def _elementwise(step: NodeRun, index: int) -> Pullback | None:
 
 
 def _per_margin(margin: Any, spread: Any) -> Any:
-    """The slope of a decision. One that is far from going the other way has none."""
+    """A stand-in gradient for a comparison: 1 / margin if it is close, and otherwise 0."""
     return (margin <= spread) / np.maximum(margin, 1e-3 * spread)
 
 
@@ -334,7 +334,7 @@ RULES: dict[str, Callable[[NodeRun, int], Pullback | None]] = {
 
 
 def pullback_of(step: NodeRun, index: int) -> Pullback | None:
-    """None if the operand has no say in the result, or none that counts."""
+    """The gradient rule for one operand, or None if it has no effect that counts."""
     op = step.node.op
     if op not in RULES or not step.result.size or not step.operands[index].size:
         return None

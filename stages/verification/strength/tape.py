@@ -36,7 +36,7 @@ def holds_weights(dtype: str, shape: Sequence[object]) -> bool:
 
 
 class Dependence:
-    """What a cell's values depend on."""
+    """Which of a cell's values are independent of its inputs, and which depend on weights."""
 
     def __init__(self, cell: Cell) -> None:
         self.fixed: dict[Value, frozenset[str]] = {}  # on no input, and on these variables
@@ -55,7 +55,7 @@ class Dependence:
 
 
 def _squares(array: Array) -> float:
-    """Their sum, over the finite elements."""
+    """The sum of the squares of the finite elements."""
     total = float(np.vdot(array, array))
     if not math.isfinite(total):
         total = float(np.square(array[np.isfinite(array)], dtype=np.float64).sum())
@@ -93,7 +93,7 @@ def _noise_effect(step: NodeRun, index: int) -> Pullback | None:
 
 
 class Tape:
-    """Give `watch` to an interpreter for one run, and then ask for the `effects`."""
+    """Reverse-mode differentiation. Give `watch` to an interpreter, then ask for `effects`."""
 
     def __init__(
         self, cell: Cell, dependence: Dependence, sizes: Mapping[str, int], scrutiny: Scrutiny
@@ -135,17 +135,17 @@ class Tape:
         return any(v in self._weighted and v not in self._fixed for v in node.outputs[:1])
 
     def _course(self, node: Node, operands: list[Array]) -> Any:
-        """The branch that was taken, or the trips that were made."""
+        """The branch that a `cond` took, or the iterations that a loop made."""
         if node.op == "cond":
             return node.attrs["then" if operands[0] else "otherwise"]
         if node.op == "while":
             return range(sum(self._runs.pop(first, 0) for first in node.attrs["body"].nodes[:1]))
-        trips = range(evaluate(node.attrs["length"], self._sizes))
-        trips = trips[::-1] if node.attrs["reverse"] else trips
-        return trips[: max(0, int(operands[0]))] if node.attrs["bounded"] else trips
+        iterations = range(evaluate(node.attrs["length"], self._sizes))
+        iterations = iterations[::-1] if node.attrs["reverse"] else iterations
+        return iterations[: max(0, int(operands[0]))] if node.attrs["bounded"] else iterations
 
     def effects(self, outputs: Sequence[Array]) -> dict[str, float]:
-        """By variable, in tolerances. Those that are absent have none."""
+        """Each variable's effect on the outputs, in tolerances. Those without one are absent."""
         random = np.random.default_rng(0)
         with np.errstate(all="ignore"):
             self.go_back([self._seed(output, random) for output in outputs])
@@ -184,7 +184,7 @@ class Tape:
         return np.zeros(evaluate_shape(value.shape, self._sizes), np.float32)
 
     def _back(self, graph: Graph, seeds: Gradients) -> Gradients:
-        """Undoes the graph's latest run, and gives the gradients of its inputs."""
+        """Back-propagates through the graph's latest run, and gives its inputs' gradients."""
         self._add(graph.outputs, seeds)
         for node in filter(self._is_recorded, reversed(graph.nodes)):
             step = self._steps[node].pop()
@@ -203,16 +203,16 @@ class Tape:
                         self._add([value], [pullback(*filled)])
         return [self._gradients.pop(value, None) for value in graph.inputs]
 
-    def _back_loop(self, node: Node, trips: range, given: Gradients) -> None:
+    def _back_loop(self, node: Node, iterations: range, given: Gradients) -> None:
         count, is_scan = node.attrs.get("carries", len(given)), node.op == "scan"
         operands = node.inputs[node.attrs.get("bounded", 0) :]
         carries, ys = given[:count], given[count:]
         xs = [self._zeros(x) if x in self._weighted else None for x in operands[count:]]
-        for trip in reversed(trips):
-            rows = [None if y is None else y[trip, ...] for y in ys]
+        for iteration in reversed(iterations):
+            rows = [None if y is None else y[iteration, ...] for y in ys]
             found = self._back(node.attrs["body"], [*carries, *rows])[is_scan:]
             carries = found[:count]
             for x, row in zip(xs, found[count:], strict=True):
                 if x is not None and row is not None:
-                    x[trip, ...] = row
+                    x[iteration, ...] = row
         self._add(operands, [*carries, *xs])

@@ -1,4 +1,4 @@
-"""Runs compiled cells on the reference, and logs each call with its strength."""
+"""Runs compiled cells on the reference, and logs each call with the effects of its weights."""
 
 from __future__ import annotations
 
@@ -20,7 +20,7 @@ from .tape import Dependence, Tape
 
 
 class Seen(NamedTuple):
-    """One call of a cell."""
+    """One logged call of a cell."""
 
     cell: str
     call: CellCall
@@ -28,7 +28,7 @@ class Seen(NamedTuple):
 
 
 class Conditions(NamedTuple):
-    """How the next calls are made. The functions take a cell's name."""
+    """What to measure and change in the next calls. The functions take a cell's name."""
 
     scrutiny: Callable[[str], Scrutiny | None]  # None: do not measure
     adjust: Callable[[str, Sequence[Array], Sizes], Sequence[Array]] | None = None
@@ -36,7 +36,7 @@ class Conditions(NamedTuple):
 
 
 class Log:
-    """What all of a model's witnesses share."""
+    """The calls of all a model's cells since `start`, and the work that they took."""
 
     def __init__(self) -> None:
         self.start(Conditions(lambda _: None))
@@ -52,7 +52,7 @@ class Log:
 
 
 class Witness:
-    """Stands in for a cell's executable."""
+    """An executable that runs its cell on the reference interpreter, and logs every call."""
 
     target = Interpreter.target
 

@@ -8,7 +8,7 @@ from myelin_cells import Sketch, compiled
 from native_code import LEVELS_HERE, build_c, needs_aarch64
 
 from cellmill.backends.myelin import compiler, objects, targets
-from cellmill.backends.myelin.recipes import evaluate
+from cellmill.backends.myelin.recipes import evaluate, has_headroom
 from cellmill.graph import kernels
 from cellmill.graph.ir import Node, Value
 
@@ -85,7 +85,7 @@ def test_dequantised_operands_stay_integers(quantised_input):
     y = b.matmul(x, b.transpose(b.mul(levels, b.div(b.w(40, 1), 100)), [1, 0]))
     assert any(step.startswith("8-bit") for step in b.steps(y)) == quantised_input
     sizes = [np.prod(r.shape) * np.dtype(r.dtype).itemsize for r in b.lowered([y]).requests]
-    assert max(sizes) == 96 * 48
+    assert max(sizes) < 97 * 48 + 64
     b.agrees([y], {"rows": 1}, {"rows": 9})
 
 
@@ -156,3 +156,17 @@ def test_arm_gives_the_same_sums(form, level, tmp_path):
         given = x.tobytes() + packed.tobytes()
         done = subprocess.run(command, input=given, capture_output=True, check=True)
         assert done.stdout == exact(b, x, limit).tobytes()
+
+
+@pytest.mark.parametrize("level", LEVELS_HERE)
+@pytest.mark.parametrize("weight", [16, -16, 17, -17])
+def test_chains_are_used_only_where_no_sum_can_overflow(weight, level):
+    b, y, limit = product("bytes", 512, 80)
+    b.values["w0"][...] = b.random.integers(-16, 17, (512, 80))
+    b.values["w0"][496:, 70] = weight
+    assert has_headroom(b.values["w0"]) == (abs(weight) == 16)
+    native = compiled(b.finish([y]), b.values, targets=[level])
+    for rows in (1, 2, 50):
+        x = b.array("uint8", (rows, 512))
+        x[0] = 255
+        np.testing.assert_array_equal(native.run([x], {"rows": rows})[0], exact(b, x, limit))

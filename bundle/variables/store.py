@@ -1,3 +1,0 @@
-"""Moved to `formats.variables`."""
-
-from ...formats.variables.store import *  # noqa: F403
