@@ -21,7 +21,11 @@ def _complex(b: Builder, x: Value) -> Complex:
 def _transform(op: OnnxOp, z: Complex, axis: int, *, inverse: bool = False) -> Value:
     b, length = op.b, z.shape[axis]
     z = fourier.fft(b, z, [axis], inverse=inverse)
-    y = b.cast(b.stack([z.real, z.imag], -1), op.value(0).dtype)
+    imaginary = z.imag
+    if op.value(0).shape[-1] == 1:  # a real signal's first and middle terms are exactly real
+        is_real = b.eq(b.binary("rem", b.mul(b.iota(length), 2), length), 0)
+        imaginary = b.select(shapes.along(b, is_real, axis, imaginary.rank), 0, imaginary)
+    y = b.cast(b.stack([z.real, imaginary], -1), op.value(0).dtype)
     return b.slice_axis(y, axis, 0, length // 2 + 1) if op.attrs["onesided"] else y
 
 
