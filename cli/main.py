@@ -82,8 +82,8 @@ class _Commands(click.Group):
         _log.setLevel(_log.level or logging.INFO)
         try:
             return super().invoke(ctx)
-        except click.ClickException as error:
-            error.message = redacted(error.message)
+        except click.ClickException as misuse:
+            misuse.message = redacted(misuse.message)  # type: ignore[misc]  # it may hold a URL
             raise
         except (click.exceptions.Exit, click.Abort, BrokenPipeError):
             raise
