@@ -12,7 +12,6 @@ from ...base.digests import link_file, remembered_digest
 from ...base.errors import CellmillError, SourceNotReadyError
 from ...formats.archive import SUFFIXES, unpack
 from ...runtime.places import Place
-from ...runtime.places import place_of as place_of
 from ...runtime.remote import RemotePath, cached, download_all
 from . import exports, hub
 from .exports import TEXT_FILE
