@@ -17,7 +17,7 @@ def operands(node: onnx.NodeProto) -> list[str]:
     """The names that a node reads, with those that its sub-graphs take from around them."""
     names = list(filter(None, node.input))
     for graph in subgraphs(node):
-        own = {each.name for each in (*graph.input, *graph.initializer)}
+        own = {each.name for each in graph.input} | {each.name for each in graph.initializer}
         own.update(name for inner in graph.node for name in inner.output)
         used = [name for inner in graph.node for name in operands(inner)]
         names += [name for name in (*used, *(x.name for x in graph.output)) if name not in own]

@@ -170,7 +170,8 @@ class OnnxFile:
                 raise ValueError("it lacks outputs or opsets")
         except (ValueError, DecodeError) as cause:
             raise FormatError(f"{path}: is damaged, or is no ONNX model: {cause}") from cause
-        nodes = [n for each in (self.model.graph, *self.model.functions) for n in walk(each.node)]
+        bodies = [self.model.graph.node, *(each.node for each in self.model.functions)]
+        nodes = [node for body in bodies for node in walk(body)]
         graphs = [self.model.graph, *(graph for node in nodes for graph in subgraphs(node))]
         # Every tensor in the file, by a key that its `doc_string` keeps: its name, unless taken.
         self.tensors: dict[str, TensorProto] = {}

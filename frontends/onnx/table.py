@@ -72,7 +72,7 @@ class Definition:
     name: str
     version: int
     entry: Entry | None
-    schema: defs.OpSchema | None
+    schema: Any  # an `OpSchema`, whose stubs lack some members, or None
     defaults: Mapping[str, AttributeProto]
 
     def check(self, attributes: Mapping[str, AttributeProto]) -> None:
@@ -93,7 +93,7 @@ class Definition:
 
 
 @cache
-def _schema(op: str, opset: int, domain: str) -> defs.OpSchema | None:
+def _schema(op: str, opset: int, domain: str) -> Any:
     try:
         return defs.get_schema(op, opset, domain)
     except (defs.SchemaError, TypeError):
@@ -116,8 +116,8 @@ def definition_of(node: onnx.NodeProto, opsets: Opsets) -> Definition:
         entry = entry if schema.since_version <= NEWEST_OPSET else None
     elif not domain and defs.has(node.op_type) and entry:
         # ONNX Runtime has had some ops, such as LayerNormalization, since before ONNX did.
-        later = (_schema(node.op_type, n, domain) for n in range(opset, NEWEST_OPSET + 1))
-        schema = next(filter(None, later), None)
+        newer = (_schema(node.op_type, n, domain) for n in range(opset, NEWEST_OPSET + 1))
+        schema = next(filter(None, newer), None)
     has_body = schema and (schema.has_function or schema.has_context_dependent_function)
     if not entry and not has_body:
         raise Refusal(TABLE.objections(name, {})[0] if not TABLE.get(name) else _TOO_NEW)
