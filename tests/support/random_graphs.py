@@ -8,6 +8,7 @@ comparisons, sorting) take only exact values.
 import math
 import os
 import random
+from itertools import islice
 
 import numpy as np
 
@@ -100,7 +101,19 @@ class RandomCell:
     def outputs(self, steps):
         self.grow(steps)
         kept = [x for x in self.pool if x not in self.builder.used or self.chance(0.1)]
-        return kept or [self.pick()]
+        kept = kept or [self.pick()]
+        tables = (x for x in self.pool if x.rank == 2 and x.dtype in ("float32", "float64"))
+        exact = (x for x in tables if self.builder.grade(x) != ROUNDED and x.shape[1] in SMALL[1:])
+        return [*kept, *map(self.stumps, islice(exact, 1))]
+
+    def stumps(self, x):
+        """The leaves of five trees of one split each. Some send NaN left, and some right."""
+        dtype = x.dtype.replace("float", "int")
+        nodes = np.array([(np.iinfo(dtype).max, place, place) for place in range(16)], dtype)
+        for tree, threshold in enumerate(np.array([0, 0.25, 1, 2, np.inf], x.dtype).view(dtype)):
+            nodes[tree] = threshold, 3 * tree % (2 * x.shape[1]), 5 + 2 * tree
+        operands = [x, self.builder.constant(nodes, dtype)]
+        return self.builder.emit("tree_leaves", operands, "int32", (x.shape[0], 5))
 
     def some_sizes(self):
         return {symbol.name: self.length() for symbol in SYMBOLS}
