@@ -8,8 +8,20 @@ from typing import Any
 
 import numpy as np
 
-# ONNX Runtime's fast paths for these are less exact than the ops' definitions, or give no tensor.
-_EDITED = {"ai.onnx.ml.ZipMap", "com.microsoft.MatMulNBits"}
+# ONNX Runtime's results for these are less exact than the ops' definitions, or are no tensors.
+_EDITED = {"Attention", "ai.onnx.ml.ZipMap", "com.microsoft.MatMulNBits"}
+# On x86 without VNNI, its products saturate unless both operands are unsigned. For each op: the
+# places of the operands with their zero points, and that of the result's zero point.
+_INTEGER_PRODUCTS: dict[str, tuple[list[tuple[int, int]], int | None]] = {
+    "MatMulInteger": ([(0, 2), (1, 3)], None),
+    "ConvInteger": ([(0, 2), (1, 3)], None),
+    "QLinearMatMul": ([(0, 2), (3, 5)], 7),
+    "QLinearConv": ([(0, 2), (3, 5)], 7),
+    "com.microsoft.QGemm": ([(0, 2), (3, 5)], 8),
+    "com.microsoft.QAttention": ([(0, 6), (1, 7)], None),
+    "com.microsoft.MatMulIntegerToFloat": ([(0, 4), (1, 5)], None),
+    "com.microsoft.DynamicQuantizeMatMul": ([(1, 3)], None),
+}
 
 
 def warm_up(release: None = None) -> Any:
@@ -22,6 +34,63 @@ def warm_up(release: None = None) -> Any:
         return None
     runtime.disable_telemetry_events()
     return runtime
+
+
+def _make_unsigned(onnx: Any, graph: Any) -> None:
+    """Adds 128 to the int8 operands of products and to their zero points, which changes no sum."""
+    signed = {each.name for each in graph.initializer if each.data_type == onnx.TensorProto.INT8}
+    nodes: list[Any] = []
+
+    def add(op: str, inputs: list[str], output: str = "", **attrs: Any) -> str:
+        nodes.append(
+            onnx.helper.make_node(
+                op, inputs, [output or f"/unsigned/{id(nodes)}/{len(nodes)}"], **attrs
+            )
+        )
+        return str(nodes[-1].output[0])
+
+    def moved(name: str, by: int, to: int, output: str = "") -> str:
+        step = add("Constant", [], value=onnx.numpy_helper.from_array(np.array(by, np.int32)))
+        total = add("Add", [add("Cast", [name], to=onnx.TensorProto.INT32), step]) if name else step
+        return add("Cast", [total], output, to=to)
+
+    for node in graph.node:
+        for each in node.attribute:
+            if each.HasField("g"):
+                _make_unsigned(onnx, each.g)
+        pairs, result = _INTEGER_PRODUCTS.get(
+            f"{node.domain}.{node.op_type}".lstrip("."), ([], None)
+        )
+        given = dict(enumerate(node.input))
+        places = [i for pair in pairs if signed & {*map(given.get, pair)} for i in pair]
+        places += [result] if result and given.get(result) in signed else []
+        node.input.extend([""] * (max(places, default=-1) + 1 - len(node.input)))
+        for place in places:
+            node.input[place] = moved(node.input[place], 128, onnx.TensorProto.UINT8)
+        nodes.append(node)
+        if result in places:
+            name, node.output[0] = node.output[0], f"/unsigned/{id(nodes)}/{len(nodes)}/result"
+            moved(node.output[0], -128, onnx.TensorProto.INT8, name)
+    graph.ClearField("node")
+    graph.node.extend(nodes)
+
+
+def _finite_mask(onnx: Any, attention: Any) -> list[Any]:
+    """The nodes that halve the lowest float in a mask. ONNX Runtime would take it for -inf.
+
+    It then gives zeros where all keys are masked, while ONNX and PyTorch give the values' mean.
+    """
+    make, given, lowest = onnx.helper.make_node, attention.input[3], float(np.finfo("f").min)
+    floats, low, half, is_low, raised, mask = (f"{attention.output[0]}/mask/{n}" for n in range(6))
+    attention.input[3] = mask
+    return [
+        make("Cast", [given], [floats], to=onnx.TensorProto.FLOAT),
+        make("Constant", [], [low], value_float=lowest),
+        make("Constant", [], [half], value_float=lowest / 2),
+        make("Equal", [floats, low], [is_low]),
+        make("Where", [is_low, half, floats], [raised]),
+        make("CastLike", [raised, given], [mask]),
+    ]
 
 
 def _edited(settings: Any) -> Any:
@@ -39,6 +108,11 @@ def _edited(settings: Any) -> Any:
             node.output[:] = [f"{name}/unused" if name in fed else name for name in node.output]
             for each in node.attribute if node.op_type == "MatMulNBits" else ():
                 each.i = 0 if each.name == "accuracy_level" else each.i
+            if (node.domain, node.op_type) == ("", "Attention") and any(node.input[3:4]):
+                for added in reversed(_finite_mask(onnx, node)):
+                    graph.node.insert(place, added)
+    if not _INTEGER_PRODUCTS.keys().isdisjoint(settings["ops"]):
+        _make_unsigned(onnx, graph)
     if not any(each.domain in ("", "ai.onnx") for each in model.opset_import):
         model.opset_import.add(version=13)
     model.ir_version = max(model.ir_version, 4)  # from which weights need not be inputs
@@ -55,7 +129,7 @@ def _session(runtime: Any, settings: Any) -> Any:
     options.add_session_config_entry("session.intra_op.allow_spinning", "0")
     options.add_session_config_entry("session.disable_prepacking", "1")  # a copy of the weights
     model = settings["path"]
-    if settings["nodes"] is not None or not _EDITED.isdisjoint(settings["ops"]):
+    if settings["nodes"] is not None or {*_EDITED, *_INTEGER_PRODUCTS} & {*settings["ops"]}:
         key = "session.model_external_initializers_file_folder_path"
         options.add_session_config_entry(key, os.path.dirname(model))
         model = _edited(settings).SerializeToString()

@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 from assertions import assert_close
 from flat_models import convert_model
-from onnx_models import agrees, floats, model, runtime, save
+from onnx_models import agrees, floats, model, run, runtime, save
 
 from cellmill.base.errors import VerificationError
 from cellmill.frontends.onnx import oracle
@@ -63,3 +63,15 @@ def test_a_misread_model_is_not_published(title, tmp_path, out, monkeypatch):
     monkeypatch.setattr(products, "scaled", lambda op, x, name: x)
     with pytest.raises(VerificationError, match=f"against {title}"):
         convert_model(path, tmp_path / "misread")
+
+
+@pytest.mark.parametrize("hidden", [np.finfo("f").min, np.float32(-np.inf), False])
+def test_onnx_runtime_is_corrected_for_a_query_with_all_keys_masked(hidden, tmp_path):
+    text = "g (float[1, 5, 3, 10] x) => (float[1, 5, 3, 10] y) { y = Attention(x, x, x, mask) }"
+    mask = np.where(np.tri(3, k=-1), np.asarray(1, type(hidden)), hidden)
+    path = save(model(text, 23, mask=mask), tmp_path / "model.onnx")
+    title, call = oracle.open_model(OnnxSource(SourceOptions(path)).oracle_settings(None, tmp_path))
+    found, expected = call("serving_default", {"x": X[None]})["y"], run(path, {"x": X[None]})["y"]
+    assert title.startswith("ONNX Runtime")
+    assert_close(found, expected, 1e-5, "y")
+    np.testing.assert_allclose(found[0, :, 0], X.mean(1) * (-np.inf < hidden < 0), atol=1e-6)
