@@ -9,6 +9,8 @@ from ...graph.builder import Builder
 from ...graph.ir import Value
 from ...graph.nn import activations
 from ...graph.nn.arithmetic import clamp, square
+from ...graph.nn.reductions import top_k
+from ...graph.nn.shapes import move_axis
 from .architecture import Spec
 from .registry import users_entry
 from .releases import Release, Rule
@@ -55,6 +57,19 @@ def log_softmax(b: Builder, x: Value, axis: Axes = -1) -> Value:
 
 def _sparse_plus(b: Builder, x: Value) -> Value:
     return b.select(b.lt(x, 1), b.mul(square(b, activations.relu(b, b.add(x, 1))), 0.25), x)
+
+
+def _early_sparsemax(b: Builder, x: Value, axis: int = -1) -> Value:
+    """Its threshold adds up the running totals of the largest values, and not those values."""
+    x = move_axis(b, x, axis, -1)
+    ordered, _ = top_k(b, x, x.shape[-1])
+    totals, ranks = b.cumulate("add", ordered, -1), b.add(b.iota(x.shape[-1], x.dtype), 1)
+    is_kept = b.lt(b.div(b.sub(totals, 1), ranks), ordered)
+    total, count = (
+        b.reduce("add", each, [-1], keepdims=True)
+        for each in (b.select(is_kept, totals, 0), b.cast(is_kept, x.dtype))
+    )
+    return move_axis(b, activations.relu(b, b.sub(x, b.div(b.sub(total, 1), count))), -1, axis)
 
 
 _BLOCKS = (
@@ -117,6 +132,15 @@ def is_known(given: Any, release: Release) -> bool:
     )
 
 
+def formula_of(layer: Layer, name: str) -> Callable[..., Value]:
+    """What an activation computes in the release that saved the file."""
+    if name == "hard_sigmoid" and layer.follows(Rule.GENTLE_HARD_SIGMOID):
+        return lambda b, x: activations.hard_sigmoid(b, x, 0.2)
+    if name == "sparsemax" and layer.follows(Rule.SPARSEMAX_ADDS_TOTALS):
+        return _early_sparsemax
+    return FORMULAS[name]
+
+
 def activate(layer: Layer, x: Value, key: str = "activation") -> Value:
     """Applies the activation that a key of the layer's config names. It may be a layer itself."""
     b, given = layer.b, layer.config.get(key)
@@ -128,6 +152,4 @@ def activate(layer: Layer, x: Value, key: str = "activation") -> Value:
         return y
     if name == "gelu" and isinstance(given, dict) and ".ops" in str(given.get("module")):
         return activations.gelu(b, x, approximate=str(given["module"]).startswith("keras"))
-    if name == "hard_sigmoid" and layer.follows(Rule.GENTLE_HARD_SIGMOID):
-        return activations.hard_sigmoid(b, x, 0.2)
-    return FORMULAS[name](b, x)
+    return formula_of(layer, name)(b, x)

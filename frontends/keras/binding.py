@@ -24,6 +24,8 @@ _SCOPES = {
 }
 # Wrappers that list their own weights after those of the layer inside.
 _OWN_WEIGHTS_LAST = ("PruneLowMagnitude", "QuantizeWrapper", "QuantizeWrapperV2")
+# Wrappers whose place may repeat the inner layer's kernels before their own weights, or take them.
+_TAKE_KERNELS = (*_OWN_WEIGHTS_LAST, "SpectralNormalization")
 _TRAINING_STATE = re.compile(r"(^|/)(\w*metrics|optimizer|\w*seed_generator)(/|$)")
 _MAX_LISTED = 20
 _QUANTIZED = ". It was quantized, but the config does not say how. Save it unquantized"
@@ -62,12 +64,17 @@ def _own(layer: LayerInstance) -> list[Weight]:
 def _by_place(model: LayerInstance, file: KerasFile, problems: list[str]) -> Pairs:
     pairs: Pairs = []
     layers = dict.fromkeys(model.walk())
+    taken: dict[LayerInstance, list[Stored]] = {}
     for layer in (layer for layer in layers if layer.is_called):
         stored = file.places.get(layer.place, {})
         arrays = [stored[name] for name in sorted(stored, key=lambda name: (len(name), name))]
-        if layer.spec.class_name == "SpectralNormalization":
-            arrays = arrays[-1:]  # it may repeat the kernel of the layer inside
-        if _fit(weights := _own(layer), arrays):
+        weights = _own(layer)
+        spare = len(arrays) - len(weights)
+        if layer.spec.class_name in _TAKE_KERNELS and spare > 0:
+            taken[layer.children["layer"]], arrays = arrays[:spare], arrays[spare:]
+        elif layer in taken and spare < 0:
+            arrays = taken[layer][spare:] + arrays
+        if _fit(weights, arrays):
             pairs += zip(weights, arrays, strict=True)
         else:
             problems.append(_mismatch(layer, weights, arrays))

@@ -11,11 +11,15 @@ import numpy as np
 from ...graph import dtypes
 from ...graph.builder import Builder
 from ...graph.ir import Value
+from ...graph.nn.arithmetic import clamp
+from ...graph.nn.indexing import wrapped
 from ...graph.nn.shapes import move_axis
+from ...graph.sizes import Dim
 from ..op_table import OneOf
 from .layer import Layer
 from .nests import leaves
 from .registry import Handler
+from .releases import Rule
 
 # None stands for the default of the Keras that reads the file.
 DATA_FORMAT = OneOf("channels_last", "channels_first", None)
@@ -47,6 +51,14 @@ def promoted(b: Builder, values: Sequence[Value]) -> list[Value]:
     if len(kinds) > 1:
         kinds = {dtypes.name_of(np.result_type(*map(dtypes.to_numpy, kinds)))}
     return [b.cast(x, *kinds) for x in values]
+
+
+def in_range(layer: Layer, ids: Value, length: Dim) -> Value:
+    """Indices as this Keras reads them. Any that are still out of range are an input error."""
+    b = layer.b
+    if layer.follows(Rule.IDS_ARE_CLAMPED):
+        return clamp(b, ids, 0, b.size(length - 1, ids.dtype))
+    return wrapped(b, ids, length) if layer.follows(Rule.NEGATIVE_IDS_WRAP) else ids
 
 
 def per_axis(setting: Any, count: int) -> list[Any]:

@@ -27,6 +27,7 @@ class Rule(Enum):
     TIME_DISTRIBUTED_TAKES_INNER_MASK = "the mask of the layer in TimeDistributed", "2.2..2"
     IDENTITY_KEEPS_MASK = "the mask after Identity", "3"
     SCALING_KEEPS_MASK = "the mask after Rescaling or Normalization", "3"
+    AUTOCAST_DROPS_MASK = "the mask of an input of another float type", "3.0..3.13"
     NAMED_MASK_IS_PASSED_ON = "a mask that is given by name", "2 3.11.."
     LIST_DROPS_MASKS = "the mask after a layer that takes a list", "3.0..3.3"
     MERGE_KEEPS_ANY_STEP = "the mask of a merge", "3.4.."
@@ -47,6 +48,7 @@ class Rule(Enum):
     HEADS_STRIP_MASKS = "the masks of the inputs of MultiHeadAttention", "3.8.."
     HEADS_ARE_FUSED = "a mask or attention_axes in attention without dropout", "3.7.."
     NEGATIVE_AXES_COUNT_HEADS = "negative attention_axes", "2 3.0..3.11"
+    HEADS_TAKE_FLAGS = "a mask of numbers in MultiHeadAttention", "3.7.."
     # Images
     UPSAMPLING_FROM_CORNER = "bilinear UpSampling2D", "2.0..2.1.6-tf"
     RANDOM_CROP_FITS = "RandomCrop", "2 3.0..3.5"
@@ -64,8 +66,13 @@ class Rule(Enum):
     GENTLE_HARD_SIGMOID = "hard_sigmoid", "2"
     UNIT_NORM_BOUNDS_SQUARE = "UnitNormalization", "2 3.0..3.5"
     DOT_BOUNDS_SQUARE = "Dot with normalize", "2"
-    # In these, what some releases take is an error in the others, so no result has changed.
-    NEGATIVE_IDS_WRAP = "a negative index in Embedding", "3"
+    SPARSEMAX_ADDS_TOTALS = "sparsemax", "3.0..3.15"
+    FLOOR_DIVISION_IS_EXACT = "the floor division of floats", "3.16.."
+    NEGATIVE_ZERO_IS_LESS = "argmax or argmin of floats, between 0 and -0", "3.9.."
+    EINSUM_KEEPS_INT8 = "einsum of int8", "3.0"
+    # These concern only inputs that are out of range, so no valid call's result has changed.
+    IDS_ARE_CLAMPED = "an index out of range in Embedding or take", "3.0..3.2"
+    NEGATIVE_IDS_WRAP = "a negative index in Embedding or take", "3.3.."
     CATEGORIES_ARE_CHECKED = "a category out of range, or the hash of a float", "2"
 
     def __init__(self, subject: str, releases: str) -> None:
@@ -102,5 +109,5 @@ class Release:
 
     def in_doubt(self) -> list[str]:
         """What the file uses that may mean something else in a release that the table lacks."""
-        harmless = (Rule.NEGATIVE_IDS_WRAP, Rule.CATEGORIES_ARE_CHECKED)
+        harmless = (Rule.IDS_ARE_CLAMPED, Rule.NEGATIVE_IDS_WRAP, Rule.CATEGORIES_ARE_CHECKED)
         return [] if self.is_known else [r.subject for r in self.consulted if r not in harmless]

@@ -155,6 +155,9 @@ class LayerTracer:
             if (given := kwargs.pop("training", None)) is not None:
                 training = bool(given) and not self.release.follows(Rule.PREDICT_OVERRIDES_TRAINING)
             args = args or [kwargs.pop(_first_name(entry.handler, kwargs))]
+            if floats := self._float_type(spec):
+                dtype = floats
+                args, kwargs = mapped(lambda x: self._autocast(x, floats), [args, kwargs])
             own, args[0] = args[0], self._with_masks(args[0], kwargs.get("mask"))
             for x, masked in zip(leaves(own), leaves(args[0]), strict=True):
                 if masked is not x and "layers" in spec.config:
@@ -164,9 +167,6 @@ class LayerTracer:
             args[0] = own if "layers" in spec.config else args[0]
             if "mask" not in inspect.signature(entry.handler).parameters:
                 kwargs.pop("mask", None)
-            if floats := self._float_type(spec):
-                dtype = floats
-                args, kwargs = mapped(lambda x: self._autocast(x, floats), [args, kwargs])
         if name.startswith("Lambda:"):
             kwargs = (spec.config.get("arguments") or {}) | kwargs
         layer = Layer({**entry.defaults, **spec.config}, self.b, dtype, instance, self, training)
@@ -213,7 +213,8 @@ class LayerTracer:
     def _autocast(self, x: Any, dtype: str) -> Any:
         if not isinstance(x, Value) or x.dtype not in dtypes.FLOATS or x.dtype == dtype:
             return x
-        return self.with_mask(self.b.cast(x, dtype), self.masks.get(x))
+        is_dropped = x in self.masks and self.release.follows(Rule.AUTOCAST_DROPS_MASK)
+        return self.with_mask(self.b.cast(x, dtype), None if is_dropped else self.masks.get(x))
 
 
 def _first_name(handler: Any, kwargs: dict[str, Any]) -> str:

@@ -7,6 +7,8 @@ import math
 from collections.abc import Callable, Sequence
 from typing import Any
 
+import numpy as np
+
 from ....graph import dtypes
 from ....graph.builder import Builder, axis_of
 from ....graph.ir import Value
@@ -20,6 +22,7 @@ from .. import activations
 from ..activations import Axes, axes_of
 from ..formulas import EPSILON, truth
 from ..layer import Layer
+from ..releases import Rule
 from .table import alike, dims, function, is_tensorflows, real, tensor
 
 Formula = Callable[..., Value]
@@ -71,8 +74,8 @@ _binary("mul", "math.multiply", "Multiply")
 _binary("atan2", "", "Arctan2", real)
 _binary("max", "math.maximum", "Maximum")
 _binary("min", "math.minimum", "Minimum")
-_binary("eq", "math.equal __operators__.eq", "Equal")
-_binary("ne", "math.not_equal __operators__.ne", "NotEqual")
+_binary("eq", "math.equal", "Equal")
+_binary("ne", "math.not_equal", "NotEqual")
 _binary("lt", "math.less", "Less")
 _binary("le", "math.less_equal", "LessEqual")
 _binary("and", "math.logical_and", "LogicalAnd", _boolean)
@@ -84,9 +87,18 @@ _binary(lambda b, x, y: square(b, b.sub(x, y)), "math.squared_difference", "")
 _binary(
     lambda b, x, y: b.select(b.eq(y, 0), 0, b.div(x, y)), "math.divide_no_nan", "DivideNoNan", real
 )
-_binary(arithmetic.floor_divide, "math.floordiv floor_div", "FloorDivide")
 _binary(arithmetic.floor_mod, "math.floormod", "Mod")
 _binary(arithmetic.power, "math.pow", "Power")
+
+
+@function("__operators__.eq __operators__.ne")
+def _equality_operator(layer: Layer, x: Any, y: Any = None) -> Value:
+    if y is None:
+        layer.refuse(
+            "this Keras did not save the second operand of == or !=. Write tf.equal or "
+            "tf.not_equal instead, or call export(...) on the model in memory"
+        )
+    return layer.b.binary(layer.config["function"][-2:], *alike(layer.b, x, y))
 
 
 @function("math.divide math.truediv realdiv", "Divide TrueDivide")
@@ -96,10 +108,20 @@ def _divide(layer: Layer, x: Any, y: Any) -> Value:
     return b.div(*(b.cast(each, "float64") if is_wide else real(b, each) for each in parts))
 
 
+@function("math.floordiv floor_div", "FloorDivide")
+def _floor_divide(layer: Layer, x: Any, y: Any) -> Value:
+    """1.0 // 0.1 is 9 exactly, as in Python, but 10 if the quotient is rounded first."""
+    b, (x, y) = layer.b, alike(layer.b, x, y)
+    if x.dtype not in dtypes.FLOATS or not layer.follows(Rule.FLOOR_DIVISION_IS_EXACT):
+        return arithmetic.floor_divide(b, x, y)
+    whole = b.unary("round", b.div(b.sub(x, arithmetic.floor_mod(b, x, y)), y))
+    return b.select(b.eq(y, 0), b.div(x, y), whole)
+
+
 def _activation(name: str, tf: str, ops: str) -> None:
     @function(tf, ops)
     def convert(layer: Layer, x: Any, **settings: Any) -> Value:
-        return activations.FORMULAS[name](layer.b, real(layer.b, x), **settings)
+        return activations.formula_of(layer, name)(layer.b, real(layer.b, x), **settings)
 
 
 for _name in ("elu", "gelu", "relu6", "selu", "silu", "softsign"):
@@ -223,6 +245,9 @@ def _extreme(kind: str, tf: str, ops: str) -> None:
     ) -> Value:
         b, is_tf = layer.b, is_tensorflows(layer)
         searched = flatten(b, x) if axis is None and not is_tf else x
+        if not is_tf and x.dtype in dtypes.FLOATS and layer.follows(Rule.NEGATIVE_ZERO_IS_LESS):
+            is_negative_zero = arithmetic.both(b, b.eq(searched, 0), b.lt(b.div(1, searched), 0))
+            searched = b.select(is_negative_zero, -float(np.finfo(x.dtype).tiny), searched)
         y = reductions.arg_extreme(b, kind, searched, axis or 0, skip_nan=True)
         y = b.cast(y, dtype or ("int64" if is_tf else "int32"))
         if not keepdims:
@@ -295,5 +320,7 @@ def _matmul(
 
 @function(ops="Einsum")
 def _einsum(layer: Layer, *operands: Any, equation: str) -> Value:
-    values = (_widened(layer, each, ["int8"]) for each in alike(layer.b, *operands))
+    values = alike(layer.b, *operands)
+    if values[0].dtype == "int8" and not layer.follows(Rule.EINSUM_KEEPS_INT8):
+        values = [layer.b.cast(each, "int32") for each in values]
     return einsum(layer.b, equation, *values)

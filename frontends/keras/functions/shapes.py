@@ -16,6 +16,7 @@ from ....graph.nn.indexing import Range
 from ....graph.nn.resize import resize_images
 from ....graph.nn.shapes import flatten, move_axis, repeat
 from ..activations import Axes, axes_of
+from ..formulas import in_range
 from ..layer import Layer
 from ..layers.images import INTERPOLATION, resized_like
 from .table import alike, dims, function, is_tensorflows, tensor
@@ -224,7 +225,7 @@ def _gather(
     b, x, indices = layer.b, tensor(layer.b, x), tensor(layer.b, indices)
     if not is_tensorflows(layer):
         x = flatten(b, x) if axis is None else x
-        indices = indexing.wrapped(b, indices, x.shape[axis or 0])
+        indices = in_range(layer, indices, x.shape[axis or 0])
     return indexing.gather(b, x, indices, batch_dims if axis is None else axis, batch_dims)
 
 

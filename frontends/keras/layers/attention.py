@@ -161,7 +161,9 @@ def _multi_head(
         masks.append(b.lt(b.unary("abs", lags), config["sliding_window"]))
     if attention_mask is not None:
         given = attention_mask if isinstance(attention_mask, Value) else b.constant(attention_mask)
-        masks.append(truth(b, given) if masks else given)
+        is_flag = masks or given.dtype == "bool"
+        is_flag = is_flag or (not is_grouped and layer.follows(Rule.HEADS_TAKE_FLAGS))
+        masks.append(truth(b, given) if is_flag else given)
 
     q = b.mul(_project(layer, "query", query, 1, [heads, depth]), depth**-0.5)
     k = _project(layer, "key", key or value, 1, [shared_heads, depth])

@@ -113,11 +113,12 @@ def _output_length(have: Dim, span: int, stride: int, padding: str, extra: int |
 def _output_padding(layer: Layer, place: int, axis: windows.Axis) -> int | None:
     """Keras 3.0 to 3.14 do not save it, but the shapes that the file records may show it."""
     spec, rank = layer.instance.spec, spatial_rank(layer)
-    if "output_padding" in spec.config or not spec.build_shape or len(spec.calls) > 1:
+    shape = spec.calls[0].refs[0].shape if spec.calls else spec.build_shape
+    if "output_padding" in spec.config or not shape or len(spec.calls) > 1:
         given: int | None = per_axis(layer.config["output_padding"], rank)[place]
         return given
     place += 1 + is_channels_first(layer)
-    before, after = spec.build_shape[place], (spec.result_shapes or [[None] * 5])[0][place]
+    before, after = shape[place], (spec.result_shapes or [[None] * 5])[0][place]
     sliding = axis.span, axis.stride, layer.config["padding"]
     if None in (before, after) or after == _output_length(before, *sliding, None):
         return None

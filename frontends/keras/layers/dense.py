@@ -9,19 +9,18 @@ from typing import Any
 from ....graph.ir import Value
 from ....graph.nn.arithmetic import clamp
 from ....graph.nn.contraction import einsum, matmul
-from ....graph.nn.indexing import wrapped
 from ....graph.nn.reductions import mean
 from ....graph.sizes import Dim
 from ...op_table import OneOf
 from ..activations import activate
-from ..formulas import EPSILON, floats, keeps_mask
+from ..formulas import EPSILON, floats, in_range, keeps_mask
 from ..layer import Layer
 from ..policies import policy_of
 from ..registry import register_layer
-from ..releases import Rule
 
 LORA: dict[str, Any] = {"lora_rank": None, "lora_alpha": None}
 _ADAPTED: dict[str, Any] = {**LORA, "quantization_config": None}
+_ABS_MAX = "keras.quantizers", "AbsMaxQuantizer", "int8"
 _QUANTIZER: dict[str, Any] = {
     "axis": None,
     "value_range": (-127, 127),
@@ -53,21 +52,25 @@ def _kernel(layer: Layer, name: str, shape: Sequence[Dim]) -> Value:
 
 
 def _rounded_inputs(layer: Layer, x: Value, axes: Sequence[int]) -> tuple[Value, Value | None]:
-    """An int8 layer scales and rounds its input, unless told not to. Gives it and its scale."""
+    """An int8 layer scales and rounds its input, unless told not to. Gives it and its scale.
+
+    The levels are cast through int8, from which a back end sees that the product is of integers.
+    """
     b, settings = layer.b, _QUANTIZER
     if (config := layer.config["quantization_config"]) is not None:
         if (quantizer := config["config"]["activation_quantizer"]) is None:
             return x, None
         settings = _QUANTIZER | quantizer["config"]
         kind = quantizer["module"], quantizer["class_name"], settings["output_dtype"]
-        if kind != ("keras.quantizers", "AbsMaxQuantizer", "int8") or len(settings) > len(
-            _QUANTIZER
-        ):
+        if kind != _ABS_MAX or settings.keys() != _QUANTIZER.keys():
             layer.refuse("its activation_quantizer must be an AbsMaxQuantizer to int8, or None")
     low, high = settings["value_range"]
+    if not -128 <= low < high <= 127:
+        layer.refuse(f"the value_range of its activation_quantizer, {low} to {high}, exceeds int8")
     largest = b.reduce("max", b.unary("abs", x), axes, keepdims=True)
     scale = b.div(high, b.add(largest, settings["epsilon"]))
-    return clamp(b, b.unary("round", b.mul(x, scale)), low, high), scale
+    levels = clamp(b, b.unary("round", b.mul(x, scale)), low, high)
+    return floats(layer, b.cast(levels, "int8")), scale
 
 
 def _product(layer: Layer, x: Value, kernel: Value) -> Value:
@@ -177,7 +180,7 @@ def _embedding(layer: Layer, inputs: Value) -> Value:
     if inputs.dtype == "string":
         layer.refuse("its input must be numbers, not strings")
     ids = inputs if inputs.dtype in ("int32", "int64") else b.cast(inputs, "int32")
-    ids = wrapped(b, ids, table.shape[0]) if layer.follows(Rule.NEGATIVE_IDS_WRAP) else ids
+    ids = in_range(layer, ids, table.shape[0])
     y = floats(layer, b.gather(table, ids))
     if _is_quantized(layer):
         scales = b.gather(layer.weight("embeddings_scale", table.shape[:1]), ids)

@@ -21,6 +21,7 @@ from cellmill.runtime import load
 X = np.random.default_rng(0).normal(size=(4, 3)).astype("float32")
 PUBLISHED = SHARED / "models" / "published"
 RELEASES = SHARED / "models" / "hard" / "keras_releases"
+GELU_APPROXIMATION = 4.8e-4  # the most by which the formula with tanh differs
 CUSTOM = {
     "keras_dataprofiler": "EncodingLayer at .*\n.*ThreshArgMaxLayer at ",
     "keras_retvec_emotions": "RETVecTokenizer at ",
@@ -361,7 +362,20 @@ def test_the_samples_of_five_releases_match_or_are_refused_as_ambiguous(folder):
         return
     inputs, outputs = read_case(folder / "cases" / "serving_default.0.npz")
     if folder.name.endswith("approximate_gelu") and not folder.name.startswith("3.16"):
-        # These releases write keras.ops.gelu just as they write the exact one.
+        # These releases write keras.ops.gelu just as they write the exact one, and load that.
         assert b'"activation": "gelu"' in zipfile.ZipFile(path).read("config.json")
+        assert np.abs(Converted(path)(inputs)["y"] - outputs["y"]).max() < GELU_APPROXIMATION
         return
     assert_close(Converted(path)(inputs)["y"], outputs["y"], 1e-4, "y")
+
+
+def test_a_layer_in_int8_gets_a_product_of_integers(tmp_path):
+    random = np.random.default_rng(0)
+    kernel, scale = random.integers(-127, 128, (3, 32), "int8"), random.uniform(50, 99, 32)
+    quantized = layer("Dense", "y", units=32, use_bias=False, dtype="int8_from_float32")
+    places = {"layers/dense": [kernel, scale.astype("float32")]}
+    convert(write_keras(tmp_path / "m.keras", sequential([3], quantized), places), tmp_path / "out")
+    assert "16-bit product" in invoke("profile", tmp_path / "out").stdout
+    gain = 127 / (np.abs(X).max(1, keepdims=True) + 1e-7)
+    wanted = np.round(X * gain) @ kernel / (gain * scale)
+    assert_close(load(tmp_path / "out").run({"x": X})["y"], wanted.astype("float32"), 1e-5, "y")

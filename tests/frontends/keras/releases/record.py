@@ -37,6 +37,7 @@ FEEDS = {
     "number": _normal(4, 1),
     "square": _normal(5, 4, 4),
     "image": _normal(6, 5, 4, 2),
+    "colors": np.random.RandomState(14).rand(3, 4, 4, 3).astype("float32"),
     "video": _normal(7, 2, 3, 3, 1),
     "batch": _normal(8, 2, 4),
     "first": _normal(9, 4),
@@ -248,6 +249,11 @@ def main(folder, *headings):
     warnings.simplefilter("ignore")
     gc.disable()
     gc.collect = lambda: 0  # Keras calls it after every model, which takes half of the time
+    # Keras 2 traces a second LSTM or GRU for GPUs, with its gradients, which takes long too.
+    for name, module in list(sys.modules.items()):
+        for key in ("function_register", "_function_register", "register"):
+            if name.endswith(("gru_lstm_utils", "recurrent_v2", "eager.function")):
+                setattr(module, key, lambda *args, **kwargs: None)
     for heading, lines in groups().items():
         if headings and heading not in headings:
             continue
