@@ -92,7 +92,8 @@ def _plain(data: Any) -> Any:
         case "__ellipsis__":
             return ...
         case "__keras_tensor__":
-            return LayerOutput(*inner["keras_history"], shape=inner.get("shape"))
+            layer, call, result = inner["keras_history"]
+            return LayerOutput(layer, call, result, inner.get("shape"))
     if data.get("type") == "ndarray" and data.keys() == {"type", "value"}:  # Keras 2.0
         return data["value"]
     return {key: _plain(item) for key, item in data.items()}

@@ -13,6 +13,7 @@ from ...graph.sizes import Dim
 from ..op_table import Refusal
 from .architecture import Spec, read_spec
 from .instances import LayerInstance
+from .registry import users_entry
 from .releases import Rule
 
 if TYPE_CHECKING:
@@ -51,7 +52,8 @@ class Layer:
         Ask for each one, in the order in which the layer makes them.
         """
         if not isinstance(kind, Spec):
-            described = {"class_name": kind, "config": {"dtype": self.dtype, **config}}
+            owner = {"module": "" if users_entry(kind) else "keras", "class_name": kind}
+            described = {**owner, "config": {"dtype": self.dtype, **config}}
             kind = read_spec(described, self.tracer.release.generation)
         child = self.tracer.instances.child(self.instance, attribute, kind)
         return functools.partial(self.tracer.call, child, kind, self.training)

@@ -74,7 +74,7 @@ def _prelu(layer: Layer, inputs: Value) -> Value:
     b, shape = layer.b, list(inputs.shape[1:])
     for axis in layer.config["shared_axes"] or ():
         shape[axis - 1] = 1
-    return b.add(nn.relu(b, inputs), b.mul(b.minimum(inputs, 0), layer.weight("alpha", shape)))
+    return nn.leaky_relu(b, inputs, layer.weight("alpha", shape))
 
 
 MASKED_SCORE = -1e9
