@@ -282,8 +282,8 @@ def _chunks(request: Request, recipe: _Recipe) -> Iterator[Array]:
     if layout != "stack":
         yield from _by_columns(request, recipe, layout, groups)
         return
-    for matrix in _windows(recipe.shape[:-2], 1):
-        recipe.batch = matrix
+    for window in _windows(recipe.shape[:-2], 1):
+        recipe.batch = window
         yield from _by_columns(request, recipe, "panels", 1)
 
 

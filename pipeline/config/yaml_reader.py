@@ -15,6 +15,7 @@ from pathlib import Path
 from typing import Any
 
 import yaml
+from yaml._yaml import CParser
 
 from ...base.errors import ConfigError, listed
 from ...base.text import read_text
@@ -43,11 +44,11 @@ _HINTS = {
 }
 
 
-class _Loader(yaml.composer.Composer, yaml.cyaml.CParser, yaml.resolver.BaseResolver):
+class _Loader(yaml.composer.Composer, CParser, yaml.resolver.BaseResolver):
     """libyaml's parser, which takes tabs between values. Its composer would overflow the stack."""
 
     def __init__(self, source: str) -> None:
-        yaml.cyaml.CParser.__init__(self, _VARIABLE.sub(lambda v: v[0].translate(_HIDE), source))
+        CParser.__init__(self, _VARIABLE.sub(lambda v: v[0].translate(_HIDE), source))
         yaml.composer.Composer.__init__(self)
         yaml.resolver.BaseResolver.__init__(self)
 

@@ -19,7 +19,6 @@ from .layers import INT8, Layer
 _BLOCK = 256  # weights make up for each other within this many depths
 _CHAIN_DEPTH = 4 * CHAIN
 _QUIETEST = 0.3  # a channel that was silent in the sample may not be so later
-_CLIPPED = 1.1  # the largest chain may be too large by this factor, as others make up for it
 
 
 class Quantized(NamedTuple):
@@ -78,7 +77,7 @@ def _bytes(matrix: Array, feedback: Array, has_chains: bool) -> tuple[Array, Arr
     scales = np.abs(matrix).max(0) / BYTE_WEIGHT
     for side in (np.maximum, np.minimum) if has_chains else ():
         sums = np.abs(chains(side(matrix, 0)).sum((1, 3))).max((0, 1))
-        scales = np.maximum(scales, sums / (HEADROOM * _CLIPPED))
+        scales = np.maximum(scales, sums / HEADROOM)
     scales = np.maximum(scales, 1e-30)
     wanted = _in_blocks(matrix / scales)
     errors = np.zeros_like(wanted)

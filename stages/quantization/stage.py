@@ -14,7 +14,7 @@ from typing import NamedTuple
 from ...backends.interface import CannotCompile, Executable, LoadOptions
 from ...backends.myelin.loader import allocate
 from ...backends.reference.interpreter import Interpreter
-from ...backends.table import MYELIN
+from ...backends.table import MYELIN, REFERENCE
 from ...base.errors import ConfigError, VerificationError
 from ...base.files import read_json, write_json
 from ...bundle.origins import ORIGINS
@@ -121,7 +121,7 @@ class _Quantizer:
                 own.get(each.cell) or Interpreter(bundle.cell(each.cell), bundle.variable)
                 for each in plan.all_segments
             ]
-            return FunctionRunner(plan, cells, "")
+            return FunctionRunner(plan, cells, REFERENCE.name)
 
         return {name: runner(name) for name in self.data.functions}
 

@@ -18,6 +18,7 @@ import numpy as np
 
 from ...backends.interface import Sizes, Variables
 from ...backends.reference.interpreter import Interpreter
+from ...backends.table import REFERENCE
 from ...base.errors import InputError
 from ...bundle.program import FunctionPlan
 from ...graph import dtypes, primitives
@@ -191,7 +192,7 @@ class Ties:
 
         def nudged(by: float) -> Iterable[Sequence[Array]]:
             cells = [self._nudged(each.cell, by) for each in plan.all_segments]
-            runner = FunctionRunner(plan, cells, "")
+            runner = FunctionRunner(plan, cells, REFERENCE.name)
             for _, group in itertools.groupby(samples, lambda each: each.kind):
                 state = AssignedVariables(self._bundle.variable)
                 with fixed_draws(0):

@@ -52,9 +52,10 @@ def _bounded(op: OnnxOp, centred: Value, index: int, zero: int) -> Value:
         return centred
     low, high = int(weights.min()) - int(zeros.max()), int(weights.max()) - int(zeros.min())
     bounds = next((each for each in _WEIGHT_RANGES if each[0] <= low and high <= each[1]), ())
-    for name, bound in zip(("max", "min"), bounds, strict=False):
-        operands = [centred, op.b.full(centred.shape, bound, "int32")]
-        (centred,) = op.b.emit_many(name, operands, types_of([centred]))  # which folds nothing
+    b, types = op.b, types_of([centred])
+    for name, bound in zip(("max", "min"), bounds, strict=False):  # `emit_many` folds nothing
+        limit = b.emit_many("broadcast", [b.full([1] * centred.rank, bound, "int32")], types)
+        (centred,) = b.emit_many(name, [centred, *limit], types)
     return centred
 
 

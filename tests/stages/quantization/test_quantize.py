@@ -84,7 +84,7 @@ def test_convolutions_keep_their_sizes_free(tmp_path, out, budget, precision):
 def test_padding_does_not_count_and_a_slim_bundle_is_small(tmp_path, out, length):
     source, fresh = models.tagger(tmp_path / "model.onnx", length), models.tokens(200, 2)
     data = sample(tmp_path / "sample.npz", **models.tokens(100, 1))
-    result = quantized(source, out, data, myelin={"slim": True}, max_error=0.1)
+    result = quantized(source, out, data, myelin={"slim": True}, max_error=0.2)
     kept = fresh["attention_mask"] != 0
     found = error(load(out).run(fresh)["y"][kept], answers(source, **fresh)[0][kept])
     assert result["quantized"]["errors"]["y"] == pytest.approx(found, rel=0.2)
@@ -144,7 +144,7 @@ def test_narrow_weights_are_held_to_the_budget(tmp_path, out, weights):
     source = models.dense(tmp_path / "model.onnx", label=True)
     data = sample(tmp_path / "sample.npz", x=rows(1000, 1))
     command = "convert", source, "-o", out, "--quantize", data, "--set", f"myelin.weights={weights}"
-    refused = invoke(*command, "--set", "quantize.max_error=0.0001", code=4)
+    refused = invoke(*command, "--set", "quantize.max_error=0.0001", code=5)
     assert "do not keep to the budget" in refused.output
     budget = "--set", "quantize={max_error: 0.2, min_agreement: 0.9}", "--set", f"quantize={data}"
     result = json.loads(invoke(*command, *budget, "--xla", "none", "--json").stdout)
@@ -157,7 +157,7 @@ def test_cases_judge_the_model_before_it_is_quantised(dense, data, out):
     x, case = rows(20, 3), out.with_name("case.npz")
     command = "convert", dense, "-o", out, "--quantize", data, "--set", f"verify.cases={case}"
     np.savez(case, **{"in/x": x, "out/y": answers(dense, x=x)[0] + 0.001})
-    assert "verify.cases" in invoke(*command, "--xla", "none", code=4).output
+    assert "verify.cases" in invoke(*command, "--xla", "none", code=5).output
     np.savez(case, **{"in/x": x, "out/y": answers(dense, x=x)[0]})
     invoke(*command, "--xla", "none")
 

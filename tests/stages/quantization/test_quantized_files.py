@@ -79,7 +79,7 @@ def test_a_misread_zero_point_is_not_taken_for_a_tie(tmp_path, out, monkeypatch)
         return levels, scale, b.add(zero, 1)
 
     monkeypatch.setattr(quantised, "_quantised_by_range", wrong)
-    assert "ONNX Runtime" in invoke("convert", path, "-o", out, "--xla", "none", code=4).output
+    assert "ONNX Runtime" in invoke("convert", path, "-o", out, "--xla", "none", code=5).output
 
 
 def test_a_kernel_that_is_slightly_off_is_not_taken_for_a_tie(tmp_path, out, monkeypatch):
@@ -93,7 +93,7 @@ def test_a_kernel_that_is_slightly_off_is_not_taken_for_a_tie(tmp_path, out, mon
         return right(code, code.instruction("add", sums, code.number(1, sums)), pairs)
 
     monkeypatch.setattr(dots, "add_widened", wrong)
-    said = invoke("convert", path, "-o", out, "--xla", "none", code=4).output
+    said = invoke("convert", path, "-o", out, "--xla", "none", code=5).output
     assert "the unrounded values in cell0 on myelin" in said
 
 
