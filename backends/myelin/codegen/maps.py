@@ -12,6 +12,8 @@ _LONG_CHAIN = 16
 _MAX_WIDENED_COST = 64
 # The side of the squares that a transpose is done in.
 _SQUARE = 8
+# The width of a strip of squares: one cache line of each row that is read.
+_STRIP = 16
 
 
 def _transposed_axis(kernel: Kernel, step: Map, axes: list[Axis]) -> Axis | None:
@@ -31,20 +33,22 @@ def _transposed_axis(kernel: Kernel, step: Map, axes: list[Axis]) -> Axis | None
 
 
 def _transpose(kernel: Kernel, step: Map, axes: list[Axis], across: Axis) -> None:
-    """Computes a square at a time along `across`, and turns it in registers."""
+    """Computes a square at a time, and transposes it in registers. A task is a strip of them."""
     (store,), (*outer, along) = step.stores, [axis for axis in axes if axis != across]
     height, width = kernel.dim(along.extent), kernel.dim(across.extent)
-    side = kernel.minimum(height, width)
-    with kernel.loop(*kernel.share(sizes.product(axis.extent for axis in outer))) as task:
-        start = kernel.unravel(Point({}), outer, task.index)
+    side, strips = kernel.minimum(height, width), sizes.ceildiv(across.extent, _STRIP)
+    with kernel.loop(*kernel.share(sizes.product(x.extent for x in outer) * strips)) as task:
+        matrix, strip = kernel.divmod(task.index, kernel.dim(strips))
+        start, left = kernel.unravel(Point({}), outer, matrix), kernel.mul(strip, _STRIP)
+        right = kernel.minimum(kernel.add(left, _STRIP), width)
         if not all(sizes.at_most(_SQUARE, axis.extent) for axis in (along, across)):
-            with kernel.when(kernel.compare("slt", side, _SQUARE)):
-                for point in kernel.nest(start, [across, along], 1):
+            with kernel.when(kernel.compare("slt", side, _SQUARE)), kernel.loop(left, right) as x:
+                for point in kernel.nest(start.at(across.place, x.index), [along], 1):
                     kernel.finish(step.stores, point)
         with (
             kernel.when(kernel.compare("sge", side, _SQUARE)),
             kernel.loop(0, height, _SQUARE) as rows,
-            kernel.loop(0, width, _SQUARE) as columns,
+            kernel.loop(left, right, _SQUARE) as columns,
         ):
             # The last square along each side steps back to end with it.
             row = kernel.minimum(rows.index, kernel.sub(height, _SQUARE))

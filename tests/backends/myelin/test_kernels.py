@@ -191,3 +191,18 @@ def test_a_transpose_of_any_size():
     outputs = [b.transpose(b.mul(x, b.x("d")), [0, 2, 3, 1]), b.transpose(b.x(19, 8), [1, 0])]
     sizes = [(2, 8, 8), (1, 21, 13), (2, 7, 30), (1, 30, 1), (1, 0, 9)]
     b.agrees(outputs, *(dict(zip("ntd", each, strict=True)) for each in sizes))
+
+
+def test_threads_share_one_transposed_matrix_of_any_size():
+    b = Sketch()
+    y = b.transpose(b.add(b.x("n", "h", "w"), 1), [0, 2, 1])
+    shapes = [
+        (1, 7, 40),
+        (2, 40, 7),
+        (2, 9, 17),
+        (1, 0, 9),
+        (1, 9, 0),
+        (1, 301, 531),
+        (1, 3, 50_000),
+    ]
+    b.agrees([y], *(dict(zip("nhw", shape, strict=True)) for shape in shapes), threads=3)
