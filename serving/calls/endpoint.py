@@ -22,7 +22,7 @@ from ..config import Settings
 from ..histogram import Histogram
 from . import shapes
 from .lane import Arrays, Batching, Lane, ModelCall
-from .replies import LimitedRunner, expected_bytes
+from .replies import LimitedRunner
 from .sentences import Sentences
 
 DEFAULT_SIGNATURE = "serving_default"
@@ -69,13 +69,7 @@ def _endpoint(version: Version, name: str, settings: Settings, batches: Histogra
     plan, backend = runner.plan, BACKENDS[runner.backend]
     signature, is_pure = signature_of(plan), not plan.states and not plan.draws
     may_batch = settings.max_batch_size > 1 and is_pure and not backend.compiles_each_shape
-    new_lane = partial(
-        Lane,
-        settings=settings,
-        batches=batches,
-        expected_bytes=partial(expected_bytes, plan),
-        ordered=bool(plan.states),
-    )
+    new_lane = partial(Lane, settings=settings, batches=batches, ordered=bool(plan.states))
     if plan.grouping is not None:
         # No text's result depends on the others, but outputs for each token are padded together.
         may_batch &= all(is_static(value.shape[1:]) for value in plan.outputs.values())

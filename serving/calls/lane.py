@@ -50,7 +50,6 @@ class _Waiting:
     requests: int
     answer: asyncio.Future[Arrays]
     since: float
-    reply_bytes: int  # as far as the shapes tell
 
 
 @dataclass(slots=True, eq=False)
@@ -82,13 +81,12 @@ class Lane:
         settings: Settings,
         batches: Histogram,
         batching: Batching | None = None,
-        expected_bytes: Callable[[Arrays], int] = lambda _: 0,
         *,
         steady: bool = False,
         ordered: bool = False,
     ) -> None:
         """If `steady`, a call's time follows from its shapes. If `ordered`, one runs at a time."""
-        self._function, self._batches, self._expected_bytes = function, batches, expected_bytes
+        self._function, self._batches = function, batches
         self._joined = batching.function if batching else function
         self._min_inputs = batching.min_inputs if batching else math.inf
         self._steady = steady
@@ -118,19 +116,13 @@ class Lane:
     async def run(self, inputs: Arrays, requests: int = 1) -> Arrays:
         """The outputs. A caller that has joined several requests itself says how many."""
         rows, kind = self._classify(inputs)
-        reply_bytes = 0
-        if rows > self._quick_rows.get(kind, -1):
-            if (reply_bytes := self._expected_bytes(inputs)) > self._max_reply_bytes:
-                raise reply_too_large(self._max_reply_bytes)
-        elif self._direct_calls:
+        if self._direct_calls and rows <= self._quick_rows.get(kind, -1):
             self._direct_calls -= 1
             self._batches.observe(requests)
             return self._function(inputs) if requests == 1 else self._joined(inputs)
         loop = asyncio.get_running_loop()
         answer: asyncio.Future[Arrays] = loop.create_future()
-        self._waiting.append(
-            _Waiting(inputs, rows, kind, requests, answer, loop.time(), reply_bytes)
-        )
+        self._waiting.append(_Waiting(inputs, rows, kind, requests, answer, loop.time()))
         if not self._is_due and len(self._runs) < self._max_running:
             self._is_due = True
             loop.call_soon(self._start)  # after the other requests that were read with this one
@@ -172,7 +164,7 @@ class Lane:
         first = self._waiting.popleft()
         calls = [first]
         if first.rows and self._waiting:
-            size = max(sum(x.nbytes for x in first.inputs.values()), first.reply_bytes, 1)
+            size = max(sum(x.nbytes for x in first.inputs.values()), 1)
             room = min(self._max_rows, _MAX_BATCH_BYTES * first.rows // size) - first.rows
             passed = []
             while self._waiting and room > 0:
