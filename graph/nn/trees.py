@@ -57,7 +57,7 @@ class _Splits(NamedTuple):
 
 
 def _key(x: Array) -> Array:
-    return keys(x)[: len(x)].astype(np.int64)
+    return np.asarray(keys(x)[: len(x)], np.int64)
 
 
 def _splits(forest: Forest, dtype: str) -> _Splits:

@@ -9,7 +9,7 @@ import functools
 import itertools
 import math
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from typing import TypedDict, Unpack
 
 from .. import dtypes, primitives, sizes
@@ -72,6 +72,16 @@ def slide(space: Sequence[Dim], window: Sequence[int], **sliding: Unpack[Sliding
             low, high = padding[len(axes)]
         axes.append(Axis(dim, width, stride, gap, low, high))
     return axes
+
+
+def margins(
+    space: Sequence[Dim], window: Sequence[int], *, ceil_mode: bool, **sliding: Unpack[Sliding]
+) -> list[tuple[Dim, Dim]]:
+    """The padding at both ends of each axis. `ceil_mode` adds room for a partial window."""
+    axes = slide(space, window, **sliding)
+    if ceil_mode:  # a last, partial window must start before the padding at the end does
+        return [(a.low, sizes.minimum(a.high + a.stride - 1, a.span - 1)) for a in axes]
+    return [(axis.low, axis.high) for axis in axes]
 
 
 def filter_shape(x: Value, kernel: Value) -> tuple[int, ...]:
@@ -243,10 +253,9 @@ def pool(
     Padding counts towards a mean only with `count_padding`, and what `ceil_mode` adds never does.
     If `finite`, a maximum starts from the lowest finite number, and is never minus infinity.
     """
-    given = axes = slide(x.shape[1:-1], window, **sliding)
-    if ceil_mode:  # a last, partial window must start before the padding at the end does
-        axes = [replace(a, high=sizes.minimum(a.high + a.stride - 1, a.span - 1)) for a in given]
-    ends, strides = [(axis.low, axis.high) for axis in axes], [axis.stride for axis in axes]
+    axes = slide(x.shape[1:-1], window, **sliding)
+    ends = margins(x.shape[1:-1], window, ceil_mode=ceil_mode, **sliding)
+    strides = [axis.stride for axis in axes]
 
     def pooled(how: str, values: Value, around: Margins) -> Value:
         if all(axis.dilation == 1 for axis in axes):
@@ -265,8 +274,8 @@ def pool(
     if not ceil_mode and (count_padding or all(pair == (0, 0) for pair in ends)):
         return b.cast(b.div(sums, math.prod(window)), x.dtype)
     if count_padding:
-        space = tuple(axis.low + axis.length + axis.high for axis in given)
-        ends = [(0, sizes.maximum(a.high - g.high, 0)) for a, g in zip(axes, given, strict=True)]
+        space = tuple(axis.low + axis.length + axis.high for axis in axes)
+        ends = [(0, sizes.maximum(z - a.high, 0)) for a, (_, z) in zip(axes, ends, strict=True)]
     return b.cast(b.div(sums, pooled("add", b.full([1, *space, 1], 1, sums.dtype), ends)), x.dtype)
 
 
