@@ -8,8 +8,8 @@ from typing import Any
 
 import numpy as np
 
-# ONNX Runtime's results for these are less exact than the ops' definitions, or are no tensors.
-_EDITED = {"Attention", "ai.onnx.ml.ZipMap", "com.microsoft.MatMulNBits"}
+# ONNX Runtime's results for these may differ from those in training, or are no tensors.
+_EDITED = {"Attention", "ai.onnx.ml.Normalizer", "ai.onnx.ml.ZipMap", "com.microsoft.MatMulNBits"}
 # On x86 without VNNI, its products saturate unless both operands are unsigned. For each op: the
 # places of the operands with their zero points, and that of the result's zero point.
 _INTEGER_PRODUCTS: dict[str, tuple[list[tuple[int, int]], int | None]] = {
@@ -93,6 +93,22 @@ def _finite_mask(onnx: Any, attention: Any) -> list[Any]:
     ]
 
 
+def _by_magnitude(onnx: Any, normalizer: Any) -> list[Any]:
+    """ONNX Runtime's Normalizer divides by the signed maximum, and scikit-learn's by magnitude.
+
+    This makes the node a product with the signs, and gives the nodes that come before it.
+    """
+    make, (x,), (y,) = onnx.helper.make_node, normalizer.input, normalizer.output
+    floats, sizes, signs, scaled = (f"{y}/normalizer/{n}" for n in range(4))
+    normalizer.CopyFrom(make("Mul", [scaled, signs], [y]))
+    return [
+        make("Cast", [x], [floats], to=onnx.TensorProto.FLOAT),
+        make("Abs", [floats], [sizes]),
+        make("Sign", [floats], [signs]),
+        make("Normalizer", [sizes], [scaled], domain="ai.onnx.ml", norm="MAX"),
+    ]
+
+
 def _edited(settings: Any) -> Any:
     """The model between the bundle's inputs and outputs, with a matrix for each ZipMap."""
     onnx = importlib.import_module("onnx")
@@ -108,9 +124,13 @@ def _edited(settings: Any) -> Any:
             node.output[:] = [f"{name}/unused" if name in fed else name for name in node.output]
             for each in node.attribute if node.op_type == "MatMulNBits" else ():
                 each.i = 0 if each.name == "accuracy_level" else each.i
+            before = []
             if (node.domain, node.op_type) == ("", "Attention") and any(node.input[3:4]):
-                for added in reversed(_finite_mask(onnx, node)):
-                    graph.node.insert(place, added)
+                before = _finite_mask(onnx, node)
+            elif node.op_type == "Normalizer" and all(x.s == b"MAX" for x in node.attribute):
+                before = _by_magnitude(onnx, node)
+            for added in reversed(before):
+                graph.node.insert(place, added)
     if not _INTEGER_PRODUCTS.keys().isdisjoint(settings["ops"]):
         _make_unsigned(onnx, graph)
     if not any(each.domain in ("", "ai.onnx") for each in model.opset_import):
