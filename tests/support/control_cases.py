@@ -202,7 +202,7 @@ def elements_of_different_lengths(x, n):
     return found.concat(), found.read(0)
 
 
-@case("scan", on_host=True)
+@case("scan")
 def map_with_sizes_from_the_data(x, n):
     return tf.map_fn(lambda rows: tf.reduce_sum(tf.boolean_mask(rows, rows[:, 0] > 0), 0), x)
 
