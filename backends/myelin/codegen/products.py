@@ -8,7 +8,7 @@ from dataclasses import replace
 from typing import Any
 
 from ....graph import dtypes, sizes
-from ..abi import CHAIN, PANEL
+from ..abi import BLOCK, CHAIN, PANEL
 from ..schedule.expressions import Load
 from ..schedule.steps import Product, Step, Store, WinogradProduct
 from ..writer import SCALARS, Index, Vector, i64
@@ -27,7 +27,7 @@ from .tiles import (
 )
 
 # A depth of more than two pieces is summed in pieces, so that rounding errors do not pile up.
-_DEPTH_PIECE = 2048
+_DEPTH_PIECE, _BLOCKS_PIECE = 2048, 4 * BLOCK
 # Weights that stream come in shorter pieces. Those of one tile fill this much of the first cache.
 _PIECE_BYTES = 24 << 10
 # With less depth, the weights of a block stay in the first-level cache.
@@ -162,6 +162,8 @@ class Blocks:
         """How much of a run one call of the block function takes, unless it takes all runs."""
         run = self.step.depth[-1]
         longest = sizes.bounds(run)[1]
+        if self.step.group == 1 and self.step.right.dtype == "int32":  # weights of 4 bits
+            return _BLOCKS_PIECE
         most = _PIECE_BYTES // (4 * tile_columns(self.kernel.module))
         if self.streams and longest >= _STREAMING_DEPTH and longest * self.taps > most * 3 // 2:
             if not isinstance(run, int):
