@@ -117,6 +117,6 @@ class SVMClassifier(_Wrapper):
         return self.own(x, **attributes)
 
 
-FIXES = [BatchNormalization, Loop, Resize, SVMClassifier]
+FIXES: list[Any] = [BatchNormalization, Loop, Resize, SVMClassifier]
 FIXES += [type(name, (_OverAxes,), {}) for name in ("Softmax", "LogSoftmax", "Hardmax")]
 FIXES += [type(name, (_Recurrent,), {}) for name in ("RNN", "GRU", "LSTM")]

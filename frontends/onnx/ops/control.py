@@ -70,7 +70,7 @@ class _Loop:
     def __init__(self, op: OnnxOp) -> None:
         self.op, self.b, self.first = op, op.b, op.inputs[2:]
         self.limit = op.b.maximum(op.scalar(0), 0) if op.has(0) else None
-        self.count = self.limit and op.b.known_size(self.limit)
+        self.count = op.b.known_size(self.limit) if self.limit else None
         self.begins = op.scalar(1) if op.has(1) else op.b.constant(True)
         self.lists = [p for p, item in enumerate(self.first) if isinstance(item, TensorSequence)]
         self.carries = _tensors(op, [x for p, x in enumerate(self.first) if p not in self.lists])

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
+from typing import Any
 
 from ....graph.builder import Builder, Results
 from ....graph.ir import Value
@@ -61,7 +62,7 @@ def _step(
         new = contraction.matmul(b, x, kernel)
         if op.type == "GRU":
             new, bias = (b.add(new, biases[0]), biases[1]) if biases else (new, None)
-            kind = {"gate": functions[0], "candidate": functions[1]}
+            kind: Any = {"gate": functions[0], "candidate": functions[1]}
             after = bool(op.attrs["linear_before_reset"])
             found = recurrent.gru_step(b, new, states[0], hidden, bias, reset_after=after, **kind)
             return [found.hidden]

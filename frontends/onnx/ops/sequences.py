@@ -53,7 +53,7 @@ def _length(op: OnnxOp) -> Value:
 def _at(op: OnnxOp) -> Value:
     b, sequence, place = op.b, _readable(op), op.known(1)
     if sequence.stacked is None and place is not None:
-        return sequence.items[place.item()]
+        return sequence.items[int(place.item())]
     return indexing.index(b, stacked(b, sequence), [op.scalar(1)])
 
 
