@@ -1,4 +1,4 @@
-"""The smallest of each family in `keras.applications`, from its `.keras` file, against Keras."""
+"""The smallest of each family in `keras.applications`, with free sizes, against Keras."""
 
 import numpy as np
 import pytest
@@ -6,8 +6,9 @@ from keras_files import Converted
 
 pytestmark = [pytest.mark.exhaustive, pytest.mark.filterwarnings("ignore")]
 FAMILIES = [
-    *("ConvNeXtTiny", "DenseNet121", "EfficientNetV2B0", "InceptionResNetV2", "MobileNetV3Small"),
-    *("NASNetMobile", "ResNet50V2", "Xception"),
+    *("ConvNeXtTiny", "DenseNet121", "EfficientNetB0", "EfficientNetV2B0", "InceptionResNetV2"),
+    *("InceptionV3", "MobileNet", "MobileNetV2", "MobileNetV3Small", "NASNetMobile", "ResNet50"),
+    *("ResNet50V2", "VGG16", "Xception"),
 ]
 
 
@@ -29,12 +30,15 @@ def test_an_application_matches_keras(name, tmp_path):
     import keras
 
     keras.utils.set_random_seed(0)
-    images = np.random.default_rng(0).uniform(0, 255, (8, 96, 96, 3)).astype("float32")
+    images = np.random.default_rng(0).uniform(0, 255, (8, 96, 110, 3)).astype("float32")
     build = getattr(keras.applications, name)
-    model = build(weights=None, input_shape=images.shape[1:], classifier_activation=None)
+    is_free = name != "NASNetMobile"  # with free sizes, Keras itself cannot run it
+    shape = (None, None, 3) if is_free else images.shape[1:]
+    model = build(weights=None, include_top=False, input_shape=shape)
     with_every_layer_at_work(model, images).save(tmp_path / "model.keras")
-    expected = np.asarray(model(images[:2], training=False))
-    assert np.abs(expected[0] - expected[1]).max() > 0.01
-
-    (actual,) = Converted(tmp_path / "model.keras", "myelin")([images[:2]]).values()
-    np.testing.assert_allclose(actual, expected, rtol=1e-4, atol=1e-4)
+    converted = Converted(tmp_path / "model.keras", "myelin")
+    for given in (images[:2, :, :96], images[2:4, :77]) if is_free else (images[:2],):
+        expected = np.asarray(model(given, training=False))
+        assert np.abs(expected[0] - expected[1]).max() > 0.01
+        (actual,) = converted([given]).values()
+        np.testing.assert_allclose(actual, expected, rtol=1e-4, atol=1e-4)

@@ -18,6 +18,7 @@ from typing import NamedTuple
 
 HERE = Path(__file__).parent
 ARCHIVE = HERE / "recorded.tar.xz"
+INDEX = HERE / "recorded.txt"  # the releases in the archive
 
 
 class Release(NamedTuple):
@@ -36,7 +37,7 @@ def _tensorflow(version):
     return python, [f"tensorflow-cpu=={version}.*", pin]
 
 
-# The last patch of each minor release, and of each that differs from the one before it.
+# The last patch of each minor release, and Keras 2.2.4, which differs from 2.2.5.
 KERAS_3 = "0.5 1.1 2.1 3.3 4.1 5.0 6.0 7.0 8.0 9.2 10.0 11.3 12.4 13.2 14.1 15.1 16.0"
 TF_KERAS = "2.16.0 2.17.0 2.18.0 2.19.0 2.20.1 2.21.0 2.22.0"
 STANDALONE = "2.0.9 2.1.6 2.2.4 2.2.5 2.3.1"
@@ -77,7 +78,8 @@ def record(name, cache, folder, headings):
         for stale in folder.glob(f"{heading}*"):
             shutil.rmtree(stale)
     with (cache / f"{name}.log").open("w") as log:
-        command = [python, HERE / "record.py", release.module, folder, *headings]
+        flags = ["-S"] if release.tensorflow else []  # an old TensorFlow fails on a new JAX
+        command = [python, *flags, HERE / "record.py", release.module, folder, *headings]
         subprocess.run(command, env=os.environ | settings, stdout=log, stderr=log, check=True)
 
 
@@ -87,7 +89,8 @@ def pack(folder):
     def plain(member):
         return member.replace(mtime=0, uid=0, gid=0, uname="", gname="")
 
-    with tarfile.open(ARCHIVE, "w:xz") as archive:
+    INDEX.write_text("".join(f"{name}\n" for name in RELEASES if (folder / name).exists()))
+    with tarfile.open(ARCHIVE, "w:xz", preset=3) as archive:
         for path in sorted(folder.glob("*/*/*"), key=lambda path: path.parts[::-1]):
             archive.add(path, path.relative_to(folder), filter=plain)
 
