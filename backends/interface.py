@@ -16,12 +16,12 @@ from typing import TYPE_CHECKING, Any, ClassVar, Generic, Literal, NamedTuple, P
 from ..base.errors import ModelError
 
 if TYPE_CHECKING:  # a run that finds nothing to do imports no NumPy
-    from ..bundle.artifacts import Artifact, Request
+    from ..bundle.artifacts import Artifact, PackedWeight
     from ..bundle.manifest import Manifest
     from ..graph.dtypes import Array
     from ..graph.ir import Cell
 
-# A raw or requested variable by name: read-only, contiguous and aligned to 64 bytes.
+# A raw variable or a packed weight, by name: read-only, contiguous and aligned to 64 bytes.
 Variables = Callable[[str], "Array"]
 Sizes = Mapping[str, int]
 Components = Literal["all"] | tuple[str, ...]
@@ -133,6 +133,6 @@ class Compiler(Backend, Generic[Own]):
         """The options that shape the compiled files, as JSON for the stage's key."""
         return {"targets": self.targets(options)}
 
-    def evaluate(self, request: Request, variables: Variables) -> Iterator[Array]:
-        """The elements of a variable that one of its artifacts requests, in flat pieces."""
-        raise NotImplementedError(f"{self.name} requests no variables")
+    def evaluate(self, packed: PackedWeight, variables: Variables) -> Iterator[Array]:
+        """The elements of a packed weight of one of its artifacts, in flat pieces."""
+        raise NotImplementedError(f"{self.name} packs no weights")

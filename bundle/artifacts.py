@@ -8,7 +8,7 @@ from typing import Any
 
 
 @dataclass(frozen=True)
-class Request:
+class PackedWeight:
     """A variable that compiled code needs, made from raw variables by a recipe.
 
     Equal recipes have equal names, so cells share them. `myelin.recipes` evaluates them.
@@ -20,7 +20,7 @@ class Request:
     recipe: Any  # JSON
 
     @classmethod
-    def from_json(cls, data: Mapping[str, Any]) -> Request:
+    def from_json(cls, data: Mapping[str, Any]) -> PackedWeight:
         return cls(data["name"], data["dtype"], tuple(data["shape"]), data["recipe"])
 
 
@@ -30,12 +30,13 @@ class Artifact:
 
     files: tuple[str, ...]  # relative to the back end's folder
     info: Mapping[str, Any]  # JSON: all else that the loader needs
-    requests: tuple[Request, ...] = ()
+    packed_weights: tuple[PackedWeight, ...] = ()
 
     def to_json(self) -> dict[str, Any]:
-        return asdict(self)
+        packed = [asdict(each) for each in self.packed_weights]
+        return {"files": self.files, "info": self.info, "requests": packed}
 
     @classmethod
     def from_json(cls, data: Mapping[str, Any]) -> Artifact:
-        requests = tuple(map(Request.from_json, data["requests"]))
-        return cls(tuple(data["files"]), data["info"], requests)
+        packed_weights = tuple(map(PackedWeight.from_json, data["requests"]))
+        return cls(tuple(data["files"]), data["info"], packed_weights)

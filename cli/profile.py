@@ -20,7 +20,7 @@ from ..bundle.describe import same_as
 from ..bundle.reader import Bundle
 from ..graph.dtypes import Array
 from ..graph.recognise import NearMiss
-from ..runtime.executables import open_runners, with_requests
+from ..runtime.executables import open_runners, with_packed_weights
 from ..runtime.function import FunctionRunner
 from ..runtime.model import locate
 from ..runtime.npz import inputs_among, read_npz
@@ -70,7 +70,9 @@ def _measure(
         artifact = compiler.compile_cell(
             source, folder, cell, targets=[plain.target], weights=weights, slim=slim, profile=True
         )
-        counting = loader.load(artifact, folder, with_requests(bundle, artifact), threads=threads)
+        counting = loader.load(
+            artifact, folder, with_packed_weights(bundle, artifact), threads=threads
+        )
     return profiling.profile(plain, counting, call.inputs, call.sizes, seconds)
 
 

@@ -43,24 +43,22 @@ def recompile(
     with tempfile.TemporaryDirectory(prefix="cellmill-") as scratch:
         folder, here = Path(scratch), compiler.options_for_here(bundle.manifest)
         artifact = compiler.compile(cell, folder, "cell", here)
-        variables = with_requests(bundle, artifact, compiler)
+        variables = with_packed_weights(bundle, artifact, compiler)
         return compiler.load(StoredCell(lambda: cell, lambda: artifact, folder, variables), options)
 
 
-def with_requests(
+def with_packed_weights(
     bundle: Bundle, artifact: Artifact, compiler: Compiler[Any] = MYELIN
 ) -> Variables:
     """The bundle's variables, and in memory any layout that a newer compiler asks for."""
     from ..backends.myelin.loader import allocate
 
     made: dict[str, Array] = {}
-    for request in artifact.requests:
-        if request.name not in bundle.manifest.variables:
-            array = made[request.name] = allocate(request.shape, to_numpy(request.dtype))
+    for packed in artifact.packed_weights:
+        if packed.name not in bundle.manifest.variables:
+            array = made[packed.name] = allocate(packed.shape, to_numpy(packed.dtype))
             if array.size:
-                np.concatenate(
-                    [*compiler.evaluate(request, bundle.variable)], out=array.reshape(-1)
-                )
+                np.concatenate([*compiler.evaluate(packed, bundle.variable)], out=array.reshape(-1))
     return lambda name: made[name] if name in made else bundle.variable(name)
 
 

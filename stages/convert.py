@@ -9,7 +9,7 @@ from typing import Any
 from ..backends.interface import Compiler
 from ..backends.table import COMPILERS
 from ..base.files import read_json, write_json
-from ..bundle.artifacts import Request
+from ..bundle.artifacts import PackedWeight
 from ..formats.variables.store import ArrayVariableStoreWriter
 from ..frontends.interface import Source
 from ..frontends.weights import RawWeights
@@ -17,29 +17,29 @@ from .catalog import Done
 from .options import Options
 
 
-def read_requests(done: Done) -> list[tuple[Compiler[Any], Request]]:
+def read_packed_weights(done: Done) -> list[tuple[Compiler[Any], PackedWeight]]:
     """The variables that the compiled code needs besides the raw ones, and who can make each."""
     return [
-        (compiler, Request.from_json(entry))
+        (compiler, PackedWeight.from_json(entry))
         for name, compiler in COMPILERS.items()
         for entry in read_json(done[name] / "requests.json")
     ]
 
 
 def write_store(
-    weights: RawWeights, requests: Sequence[tuple[Compiler[Any], Request]], out: Path
+    weights: RawWeights, packed_weights: Sequence[tuple[Compiler[Any], PackedWeight]], out: Path
 ) -> dict[str, Any]:
     """Gives the manifest's entry for each variable."""
     with ArrayVariableStoreWriter(out, align=64) as writer:
         for name, entry in weights.entries.items():
             writer.add(name, weights.chunks(name), entry["dtype"], tuple(entry["shape"]))
-        if requests:
+        if packed_weights:
             # Recipes read the store itself: there a tensor is whole and aligned, and takes no
             # memory, however the checkpoint sliced or encoded it.
             raw = writer.written()
-            for compiler, request in requests:
-                chunks = compiler.evaluate(request, raw.__getitem__)
-                writer.add(request.name, chunks, request.dtype, request.shape)
+            for compiler, packed in packed_weights:
+                chunks = compiler.evaluate(packed, raw.__getitem__)
+                writer.add(packed.name, chunks, packed.dtype, packed.shape)
     table = {}
     for name, entry in writer.table.items():
         key = weights.entries[name]["key"] if name in weights.entries else None
@@ -50,4 +50,4 @@ def write_store(
 
 def convert(options: Options, source: Source, done: Done, out: Path) -> None:
     weights = RawWeights(source, done[options.model_stage])
-    write_json(out / "variables.json", write_store(weights, read_requests(done), out))
+    write_json(out / "variables.json", write_store(weights, read_packed_weights(done), out))

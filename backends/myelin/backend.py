@@ -15,7 +15,7 @@ from . import targets
 from .abi import WeightType
 
 if TYPE_CHECKING:
-    from ...bundle.artifacts import Artifact, Request
+    from ...bundle.artifacts import Artifact, PackedWeight
     from ...bundle.manifest import Manifest
     from ...graph.dtypes import Array
     from ...graph.ir import Cell
@@ -62,7 +62,7 @@ class Myelin(Compiler[MyelinOptions]):
     def settings(self, options: MyelinOptions) -> dict[str, Any]:
         return {"weights": options.weights, "targets": self.targets(options), "slim": options.slim}
 
-    def evaluate(self, request: Request, variables: Variables) -> Iterator[Array]:
+    def evaluate(self, packed: PackedWeight, variables: Variables) -> Iterator[Array]:
         from .recipes import evaluate
 
-        return evaluate(request, variables)
+        return evaluate(packed, variables)

@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from ...base.errors import ConfigError
-from ...bundle.artifacts import Artifact, Request
+from ...bundle.artifacts import Artifact, PackedWeight
 from ...graph import dtypes, sizes
 from ...graph.ir import Cell
 from ...graph.serialize import type_to_json
@@ -27,7 +27,7 @@ from .targets import Target, best_level, resolve
 class Lowered(NamedTuple):
     ir: str
     info: dict[str, Any]
-    requests: tuple[Request, ...]
+    packed_weights: tuple[PackedWeight, ...]
 
 
 @sizes.unlimited()
@@ -81,8 +81,8 @@ def _write(
             else {"steps": program.labels, "layers": labels.layers(block)}
         ),
     }
-    requests = {request.name: request for request in program.requests.values()}
-    return Lowered(ir, info, tuple(requests.values()))
+    packed_weights = {packed.name: packed for packed in program.packed_weights.values()}
+    return Lowered(ir, info, tuple(packed_weights.values()))
 
 
 def _with_dots(targets: Iterable[Target], block: Block) -> list[Target]:
@@ -113,4 +113,6 @@ def compile_cell(
     files = {target: f"{name}.{target}.o" for target in compiling}
     for file, code in zip(files.values(), compiling.values(), strict=True):
         (folder / file).write_bytes(code.result())
-    return Artifact(tuple(files.values()), {**lowered.info, "objects": files}, lowered.requests)
+    return Artifact(
+        tuple(files.values()), {**lowered.info, "objects": files}, lowered.packed_weights
+    )

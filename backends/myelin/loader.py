@@ -201,7 +201,7 @@ def load(
 ) -> NativeExecutable:
     """Loads the object for `target`, or else the best one that this machine runs.
 
-    `variables` gives the requested variables as well as the raw ones.
+    `variables` gives the packed weights as well as the raw variables.
     """
     info = artifact.info
     if info["abi"] != abi.VERSION:

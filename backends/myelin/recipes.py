@@ -1,4 +1,4 @@
-"""Evaluates the recipes of requested variables, a bounded piece at a time.
+"""Evaluates the recipes of packed weights, a bounded piece at a time.
 
 A recipe is a cell without inputs, and a layout for its one result. Most layouts see the result as a
 matrix, whose columns are its last axis:
@@ -27,7 +27,7 @@ from typing import TypeAlias
 
 import numpy as np
 
-from ...bundle.artifacts import Request
+from ...bundle.artifacts import PackedWeight
 from ...formats.dtypes import boxes
 from ...graph import dtypes, kernels, primitives
 from ...graph.dtypes import Array
@@ -93,8 +93,8 @@ def shape_of(shape: tuple[int, ...], layout: str, groups: int) -> tuple[int, ...
 
 
 class _Recipe:
-    def __init__(self, request: Request, variables: Variables) -> None:
-        graph = cell_from_json(request.recipe["cell"]).graph
+    def __init__(self, packed: PackedWeight, variables: Variables) -> None:
+        graph = cell_from_json(packed.recipe["cell"]).graph
         self._makers = {node.output: node for node in graph.nodes}
         self._variables = variables
         self._result = graph.outputs[0]
@@ -259,8 +259,8 @@ def _blocks_of_nibbles(stack: Array, block: int) -> Array:
     return np.concatenate(both, 1).reshape(-1, columns)
 
 
-def _chunks(request: Request, recipe: _Recipe) -> Iterator[Array]:
-    layout, groups = request.recipe["layout"], request.recipe["groups"]
+def _chunks(packed: PackedWeight, recipe: _Recipe) -> Iterator[Array]:
+    layout, groups = packed.recipe["layout"], packed.recipe["groups"]
     if layout == "plain":
         yield from map(recipe.part, _windows(recipe.shape, CHUNK))
         return
@@ -277,17 +277,17 @@ def _chunks(request: Request, recipe: _Recipe) -> Iterator[Array]:
             has_room = has_room and has_headroom(matrix)
             yield _in_panels(pack(matrix, groups))
         if layout == "words":
-            yield np.full(PANEL, has_room, request.dtype)
+            yield np.full(PANEL, has_room, packed.dtype)
         return
     if layout != "stack":
-        yield from _by_columns(request, recipe, layout, groups)
+        yield from _by_columns(packed, recipe, layout, groups)
         return
     for window in _windows(recipe.shape[:-2], 1):
         recipe.batch = window
-        yield from _by_columns(request, recipe, "panels", 1)
+        yield from _by_columns(packed, recipe, "panels", 1)
 
 
-def _by_columns(request: Request, recipe: _Recipe, layout: str, groups: int) -> Iterator[Array]:
+def _by_columns(packed: PackedWeight, recipe: _Recipe, layout: str, groups: int) -> Iterator[Array]:
     # Columns come in blocks that fit one chunk. A block that does not is one column or panel wide.
     unit = 1 if layout in ("columns", "rows") else PANEL
     width = max(1, CHUNK // max(1, math.prod(recipe.shape[:-1])) // unit) * unit
@@ -297,14 +297,14 @@ def _by_columns(request: Request, recipe: _Recipe, layout: str, groups: int) -> 
             if layout == "columns":
                 yield from (rows.T for rows in recipe.matrix(columns))
             elif layout == "rows":
-                yield from (rows.T for rows in _narrowed(recipe, columns, request.dtype))
+                yield from (rows.T for rows in _narrowed(recipe, columns, packed.dtype))
             elif layout == "scales":
                 yield _scales(recipe, columns)
             else:
-                yield from map(_in_panels, _narrowed(recipe, columns, request.dtype))
+                yield from map(_in_panels, _narrowed(recipe, columns, packed.dtype))
 
 
-def evaluate(request: Request, variables: Variables) -> Iterator[Array]:
-    """The elements of the requested variable, as consecutive flat chunks."""
-    for chunk in _chunks(request, _Recipe(request, variables)):
+def evaluate(packed: PackedWeight, variables: Variables) -> Iterator[Array]:
+    """The elements of the packed weight, as consecutive flat chunks."""
+    for chunk in _chunks(packed, _Recipe(packed, variables)):
         yield np.ascontiguousarray(chunk).reshape(-1)

@@ -1,4 +1,4 @@
-"""Finds the values that depend on weights and constants alone, and writes requests for them."""
+"""Finds the values that depend on weights and constants alone, and writes their recipes."""
 
 from __future__ import annotations
 
@@ -6,7 +6,7 @@ import hashlib
 import json
 from typing import NamedTuple
 
-from ...bundle.artifacts import Request
+from ...bundle.artifacts import PackedWeight
 from ...graph import kernels, primitives, sizes
 from ...graph.ir import Cell, Graph, Node, Value
 from ...graph.serialize import cell_to_json
@@ -122,11 +122,11 @@ class Weights:
                 self._nodes(operand, found)
             found[node] = None
 
-    def request(self, value: Value, layout: str, dtype: str, groups: int) -> Request:
+    def pack(self, value: Value, layout: str, dtype: str, groups: int) -> PackedWeight:
         nodes: dict[Node, None] = {}
         self._nodes(value, nodes)
         cell = cell_to_json(Cell(Graph((), tuple(nodes), (value,))))
         recipe = {"cell": cell, "layout": layout, "groups": groups}
         digest = hashlib.sha256(json.dumps([recipe, dtype], sort_keys=True).encode()).hexdigest()
         shape = recipes.shape_of(value.fixed_shape, layout, groups)
-        return Request(f"myelin/{digest[:32]}", dtype, shape, recipe)
+        return PackedWeight(f"myelin/{digest[:32]}", dtype, shape, recipe)

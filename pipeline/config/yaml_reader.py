@@ -55,7 +55,7 @@ class _Loader(yaml.composer.Composer, CParser, yaml.resolver.BaseResolver):
     def compose_node(self, parent: Any, index: Any) -> Any:
         """Sets an anchor once its value ends, so that a name may be reused and no cycle forms."""
         event, anchor = self.peek_event(), None
-        if not isinstance(event, yaml.AliasEvent):
+        if isinstance(event, yaml.ScalarEvent | yaml.CollectionStartEvent):
             anchor, event.anchor = event.anchor, None
         node = super().compose_node(parent, index)
         if anchor and node:

@@ -12,7 +12,7 @@ import numpy as np
 from ...backends.interface import Variables
 from ...backends.myelin.weights import Weights
 from ...backends.table import MYELIN
-from ...bundle.artifacts import Request
+from ...bundle.artifacts import PackedWeight
 from ...graph import dtypes, sizes
 from ...graph.dtypes import Array
 from ...graph.ir import Cell, Node, Value, join_origins
@@ -37,7 +37,7 @@ class Layer:
 
     kind: Literal["pointwise", "spatial", "table"]
     is_positive: bool  # whether the graph proves that no input is below zero
-    weights: list[Request]
+    weights: list[PackedWeight]
     nodes: dict[Node, int] = field(default_factory=dict)  # each with the place of its weights
 
     @property
@@ -129,20 +129,20 @@ def _weights_of(node: Node, weights: Weights) -> Value | None:
     return value if is_plain and value.fixed_shape[-1] >= _FEWEST_COLUMNS else None
 
 
-def _is_quantised(request: Request) -> bool:
-    nodes = request.recipe["cell"]["nodes"]
+def _is_quantised(packed: PackedWeight) -> bool:
+    nodes = packed.recipe["cell"]["nodes"]
     return any(op == "variable" and out[0][0] in dtypes.SMALL for op, _, out, _ in nodes)
 
 
-def _groups(cell: Cell) -> Iterable[list[tuple[Node, Request]]]:
-    weights, groups = Weights(cell.graph), dict[Hashable, list[tuple[Node, Request]]]()
+def _groups(cell: Cell) -> Iterable[list[tuple[Node, PackedWeight]]]:
+    weights, groups = Weights(cell.graph), dict[Hashable, list[tuple[Node, PackedWeight]]]()
     for node in cell.graph.walk():
         if value := _weights_of(node, weights):
-            request = weights.request(value, "plain", FLOAT, 1)
+            packed = weights.pack(value, "plain", FLOAT, 1)
             shares = node.op != "gather" and _is_pointwise(node)
             key = (node.inputs[0], node.attrs.get("strides")) if shares else node
-            if not _is_quantised(request):
-                groups.setdefault(key, []).append((node, request))
+            if not _is_quantised(packed):
+                groups.setdefault(key, []).append((node, packed))
     return groups.values()
 
 
@@ -153,7 +153,7 @@ def find_layers(cells: Mapping[str, Cell]) -> list[Layer]:
         positive = _positive_values(cell)
         for group in _groups(cell):
             first = group[0][0]
-            layer = Layer("table", False, [request for _, request in group])
+            layer = Layer("table", False, [packed for _, packed in group])
             if first.op != "gather":
                 layer.kind = "pointwise" if _is_pointwise(first) else "spatial"
                 layer.is_positive = first.inputs[0] in positive

@@ -13,7 +13,7 @@ import numpy as np
 
 from ...backends.myelin.recipes import rounded
 from ...backends.table import MYELIN
-from ...bundle.artifacts import Request
+from ...bundle.artifacts import PackedWeight
 from ...bundle.reader import Bundle
 from ...graph.serialize import cell_from_json
 from ..options import VerifyOptions
@@ -31,20 +31,20 @@ class NarrowTensor(NamedTuple):
     overflows: bool
 
 
-def _measured(bundle: Bundle, request: Request) -> NarrowTensor:
-    cell = cell_from_json(request.recipe["cell"])
+def _measured(bundle: Bundle, packed: PackedWeight) -> NarrowTensor:
+    cell = cell_from_json(packed.recipe["cell"])
     shape = cell.graph.outputs[0].fixed_shape
-    plain = replace(request, dtype="float32", recipe={**request.recipe, "layout": "plain"})
+    plain = replace(packed, dtype="float32", recipe={**packed.recipe, "layout": "plain"})
     error, overflows = None, False
     for chunk in MYELIN.evaluate(plain, bundle.variable):
         largest = np.abs(chunk[np.isfinite(chunk)]).max(initial=0, keepdims=True)
-        overflows |= not np.isfinite(rounded(largest[None], request.dtype)).all()
+        overflows |= not np.isfinite(rounded(largest[None], packed.dtype)).all()
         if error is None:
             width = min(chunk.size, shape[-1])
             rows = max(1, min(chunk.size, _MOST_MEASURED) // width)
             matrix = chunk[: rows * width].reshape(rows, width).astype(np.float64)
             power = np.square(matrix).sum()
-            loss = np.square(rounded(matrix, request.dtype) - matrix).sum()
+            loss = np.square(rounded(matrix, packed.dtype) - matrix).sum()
             error = float(np.sqrt(loss / power)) if power else 0.0
     matrices = [name for name, value in cell.variables.items() if value.rank > 1]
     return NarrowTensor(
@@ -52,13 +52,13 @@ def _measured(bundle: Bundle, request: Request) -> NarrowTensor:
     )
 
 
-def narrow_tensors(bundle: Bundle, requests: Sequence[Request]) -> list[NarrowTensor]:
+def narrow_tensors(bundle: Bundle, packed_weights: Sequence[PackedWeight]) -> list[NarrowTensor]:
     dtype = bundle.manifest.myelin_weights
     narrow = [
-        r for r in requests if r.dtype == dtype != "float32" and r.recipe["layout"] != "plain"
+        r for r in packed_weights if r.dtype == dtype != "float32" and r.recipe["layout"] != "plain"
     ]
     with np.errstate(all="ignore"):
-        return [_measured(bundle, request) for request in narrow if all(request.shape)]
+        return [_measured(bundle, packed) for packed in narrow if all(packed.shape)]
 
 
 def overflows(bundle: Bundle, tensors: Sequence[NarrowTensor], coverage: Coverage) -> Iterator[str]:

@@ -19,7 +19,7 @@ from ...frontends.interface import Source, import_plugins
 from ...frontends.weights import RawWeights
 from ...runtime.vectors import write_vector
 from ..catalog import UNCONFIRMED_FILE, Done
-from ..convert import read_requests
+from ..convert import read_packed_weights
 from ..options import Options
 from .assembly import assemble, empty_report, float_bundle, write_manifest
 from .execution import CASES, NUMPY_REFERENCE, compiled_cells
@@ -227,10 +227,12 @@ def verify(options: Options, source: Source, done: Done, out: Path) -> None:
     folder, report = out / "bundle", empty_report(options)
     assemble(options, done, folder)
     write_manifest(options, source, done, folder, report)
-    bundle, requests = Bundle(folder, check=False), read_requests(done)
-    if faults := store_faults(bundle, RawWeights(source, done[options.model_stage]), requests):
+    bundle, packed_weights = Bundle(folder, check=False), read_packed_weights(done)
+    if faults := store_faults(
+        bundle, RawWeights(source, done[options.model_stage]), packed_weights
+    ):
         raise _refuse(faults, report)
-    narrow = narrow_tensors(bundle, [request for by, request in requests if by is MYELIN])
+    narrow = narrow_tensors(bundle, [packed for by, packed in packed_weights if by is MYELIN])
     judge = _judge_quantized if options.quantize else _judge_reading
     with blas_threads(1):  # other processes have the other cores, and idle threads spin
         result, original_notes = judge(bundle, options, source, done, narrow, report)

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from ...backends.interface import Compiler
-from ...bundle.artifacts import Request
+from ...bundle.artifacts import PackedWeight
 from ...bundle.reader import Bundle
 from ...frontends.weights import RawWeights
 from ...graph.dtypes import Array
@@ -33,7 +33,9 @@ def _holds(stored: Array, chunks: Iterable[Array]) -> bool:
 
 
 def store_faults(
-    bundle: Bundle, weights: RawWeights, requests: Sequence[tuple[Compiler[Any], Request]]
+    bundle: Bundle,
+    weights: RawWeights,
+    packed_weights: Sequence[tuple[Compiler[Any], PackedWeight]],
 ) -> list[str]:
     """The stored variables that differ from the source's, or from their recipes.
 
@@ -44,7 +46,7 @@ def store_faults(
         for name, entry in weights.entries.items()
         if not _holds(bundle.variable(name), weights.chunks(name))
     ]
-    for compiler, request in requests:
-        if not _holds(bundle.variable(request.name), compiler.evaluate(request, bundle.variable)):
-            faults.append(f"the packed variable {request.name!r} differs from its recipe")
+    for compiler, packed in packed_weights:
+        if not _holds(bundle.variable(packed.name), compiler.evaluate(packed, bundle.variable)):
+            faults.append(f"the packed variable {packed.name!r} differs from its recipe")
     return faults

@@ -15,11 +15,11 @@ from cellmill.graph.builder import Builder
 def packed(artifact, variables):
     """The raw variables and the requested ones."""
     store = dict(variables)
-    for request in artifact.requests:
-        chunks = list(recipes.evaluate(request, variables.__getitem__))
-        assert {chunk.dtype.name for chunk in chunks} <= {request.dtype}
-        empty = np.zeros(0, dtypes.to_numpy(request.dtype))
-        store[request.name] = np.concatenate([empty, *chunks]).reshape(request.shape)
+    for packed in artifact.packed_weights:
+        chunks = list(recipes.evaluate(packed, variables.__getitem__))
+        assert {chunk.dtype.name for chunk in chunks} <= {packed.dtype}
+        empty = np.zeros(0, dtypes.to_numpy(packed.dtype))
+        store[packed.name] = np.concatenate([empty, *chunks]).reshape(packed.shape)
     return store
 
 

@@ -9,7 +9,7 @@ from __future__ import annotations
 from collections.abc import Callable, Hashable
 from typing import Any
 
-from ....bundle.artifacts import Request
+from ....bundle.artifacts import PackedWeight
 from ....graph.ir import Cell
 from ....graph.sizes import Dim
 from .. import abi, threads
@@ -53,7 +53,7 @@ class Program:
     ) -> None:
         self.module, self.arena = Module(target), arena
         self.variables: dict[str, int] = {}
-        self.requests: dict[Buffer, Request] = {}
+        self.packed_weights: dict[Buffer, PackedWeight] = {}
         # By `form_of` a step: the kernel, its name, and the buffers of the step that it was for.
         self.kernels: dict[Hashable, tuple[Kernel, str, list[Buffer]]] = {}
         self.checks: dict[str, int] = {}
@@ -84,10 +84,10 @@ class Program:
         if buffer.kind in ("input", "output"):
             return self._first[buffer.kind] + int(buffer.source)
         name = buffer.source
-        if buffer.kind == "request":
-            if buffer not in self.requests:
-                self.requests[buffer] = buffer.source()
-            name = self.requests[buffer].name
+        if buffer.kind == "packed":
+            if buffer not in self.packed_weights:
+                self.packed_weights[buffer] = buffer.source()
+            name = self.packed_weights[buffer].name
         return self._first["variable"] + self.variables.setdefault(name, len(self.variables))
 
     def function(self, block: Block) -> str:

@@ -280,7 +280,7 @@ class Kernel(Arithmetic):
 
     def _load(self, load: Load, point: Point, known: dict[Any, Vector]) -> Vector:
         is_first = not load.lookups and all(dim == 0 for dim in (load.offset, *load.strides))
-        if is_first and load.buffer.kind in ("variable", "request"):
+        if is_first and load.buffer.kind in ("variable", "packed"):
             return self._scalar(load)
         pointers, dtype = self._pointers(load, point, known), in_memory(load.dtype)
         if len(pointers) > 1:

@@ -280,7 +280,7 @@ class Blocks:
     def _ordered(self, task: Index, begin: Index, end: Index) -> Index:
         """Every other run of few rows goes backwards, to begin with weights that are cached."""
         kernel, step = self.kernel, self.step
-        if step.right.buffer.kind != "request" or step.batch_rank:
+        if step.right.buffer.kind != "packed" or step.batch_rank:
             return task
         columns, depth = sizes.evaluate_shape((step.shape[-1], sizes.product(step.depth)), {})
         if columns <= BLOCK_COLUMNS or columns * depth <= _CACHED_WEIGHTS:

@@ -40,7 +40,7 @@ class Export:
             key: compiler.lower(cell, target, prefix=f"{name}__cell{index}", weights=weights)
             for index, (key, cell) in enumerate(cells.items())
         }
-        self._requests = {r.name: r for each in self._lowered.values() for r in each.requests}
+        self._packed = {r.name: r for each in self._lowered.values() for r in each.packed_weights}
         needed = [key for each in self._lowered.values() for key in each.info["variables"]]
         needed += [key for entry in entries for key in entry.states]
         self._offsets, self._size = {}, abi.ALIGNMENT
@@ -52,15 +52,15 @@ class Export:
         self._tag = hashlib.sha256(repr(described).encode()).digest()[:TAG_BYTES]
 
     def _type(self, key: str) -> tuple[np.dtype[np.generic], tuple[int, ...]]:
-        if key in self._requests:
-            return to_numpy(self._requests[key].dtype), self._requests[key].shape
+        if key in self._packed:
+            return to_numpy(self._packed[key].dtype), self._packed[key].shape
         return self._raw(key).dtype, self._raw(key).shape
 
     def _weights(self) -> Iterator[bytes | memoryview]:
         yield self._tag.ljust(abi.ALIGNMENT, b"\0")
         for key in self._offsets:
-            request, size = self._requests.get(key), 0
-            for chunk in recipes.evaluate(request, self._raw) if request else [self._raw(key)]:
+            packed, size = self._packed.get(key), 0
+            for chunk in recipes.evaluate(packed, self._raw) if packed else [self._raw(key)]:
                 yield np.ascontiguousarray(chunk).reshape(-1).view(np.uint8).data
                 size += chunk.nbytes
             yield bytes(-size % abi.ALIGNMENT)

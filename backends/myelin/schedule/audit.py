@@ -6,7 +6,7 @@ from . import expressions as ex
 from .expressions import Buffer
 from .steps import Block, Map, Step, walk
 
-_WEIGHTS = ("variable", "request")
+_WEIGHTS = ("variable", "packed")
 
 
 def _has_positions(step: Map) -> bool:

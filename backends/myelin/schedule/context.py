@@ -118,15 +118,13 @@ class Context:
         buffer = self._constants.setdefault(key, Buffer("constant", key[0], array.size, key[1]))
         return ex.whole(buffer, array.shape)
 
-    def requested(
+    def packed(
         self, value: Value, layout: str = "plain", groups: int = 1, dtype: str = ""
     ) -> Buffer:
         """A weight-only value in a layout of `recipes`. Unless a step reads it, it is not made."""
         usual = value.dtype if layout in ("plain", "columns") else "float32"
         dtype = dtype or (self.narrow if layout in ("panels", "rows") else usual)
-        return Buffer(
-            "request", dtype, 0, lambda: self.weights.request(value, layout, dtype, groups)
-        )
+        return Buffer("packed", dtype, 0, lambda: self.weights.pack(value, layout, dtype, groups))
 
     def may_grow(self, elements: int) -> bool:
         """Takes `elements` from the budget for larger weights, if it has that many left."""
@@ -141,7 +139,7 @@ class Context:
             isinstance(expr, Load) and expr.strides == ex.contiguous(source.shape)
         ):
             return expr
-        return ex.whole(self.requested(source), source.shape)
+        return ex.whole(self.packed(source), source.shape)
 
     def store(self, target: Load, expr: Expr, shape: Shape) -> None:
         if 0 not in shape:

@@ -55,7 +55,7 @@ def _by_columns(context: Context, right: Value) -> Load:
     """The right operand with its last axis moved before its depth, which is contiguous."""
     *depth, columns = right.shape
     if right in context.weights:
-        return ex.whole(context.requested(right, "columns"), (columns, *depth))
+        return ex.whole(context.packed(right, "columns"), (columns, *depth))
     view = ex.remap(context[right], ex.permuting([right.rank - 1, *range(right.rank - 1)]))
     return context.dense(view, (columns, *depth))
 
@@ -100,14 +100,14 @@ def _packed(context: Context, right: Value, groups: int) -> Load:
     depth = sizes.product(right.shape[:-1])
     group = sizes.ceildiv(right.shape[-1] // groups, PANEL) * depth * PANEL
     strides = (*([group] if groups > 1 else []), PANEL, depth * PANEL)
-    return Load(context.requested(right, "panels", groups), 0, strides)
+    return Load(context.packed(right, "panels", groups), 0, strides)
 
 
 def _stacked(context: Context, right: Value) -> Load:
     """A batch of matrices of weights as [*batch, depth, panel]."""
     *batch, depth, columns = right.shape
     strides = ex.contiguous((*batch, sizes.ceildiv(columns, PANEL) * depth * PANEL))[:-1]
-    return Load(context.requested(right, "stack"), 0, (*strides, PANEL, depth * PANEL))
+    return Load(context.packed(right, "stack"), 0, (*strides, PANEL, depth * PANEL))
 
 
 def _rescaled(context: Context, result: Load, right: Value) -> Expr:
@@ -115,7 +115,7 @@ def _rescaled(context: Context, result: Load, right: Value) -> Expr:
     if context.narrow != "int8":
         return result
     strides = (*[0] * (len(result.strides) - 1), result.strides[-1])
-    return ex.apply("mul", result, Load(context.requested(right, "scales"), 0, strides))
+    return ex.apply("mul", result, Load(context.packed(right, "scales"), 0, strides))
 
 
 def _is_one_query(context: Context, left: Value, right: Value) -> bool:
@@ -278,12 +278,12 @@ def _narrow(context: Context, node: Node) -> Expr:
     else:
         depth, left = x.shape[-1:], in_rows(context, x)
     if node.op == "block_matmul":
-        buffer = context.requested(weights, "blocks", node.attrs["block"], "int32")
+        buffer = context.packed(weights, "blocks", node.attrs["block"], "int32")
         rows, stride = x.shape[-1], PANEL * BLOCK_WORDS // BLOCK
     else:
         group = 4 // dtypes.to_numpy(x.dtype).itemsize
         word = f"int{8 * group * dtypes.to_numpy(weights.dtype).itemsize}"
-        buffer = context.requested(weights, "words", group, word)
+        buffer = context.packed(weights, "words", group, word)
         rows, stride = sizes.product(weights.shape[:-1]) // group, PANEL
     result = context.room_for(node.output, node.output.dtype)
     _tiled(context, result, shape, depth, left, Load(buffer, 0, (stride, rows * stride)))

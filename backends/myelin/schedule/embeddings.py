@@ -27,7 +27,7 @@ def _from_panels(context: Context, matrix: Value, row: Expr, step: sizes.Shape, 
         Lookup(panel, sizes.ceildiv(rows, PANEL), depth * PANEL, layer),
         Lookup(column, PANEL, 1),
     )
-    return Load(context.requested(matrix, "panels"), 0, tuple(PANEL * x for x in step), lookups)
+    return Load(context.packed(matrix, "panels"), 0, tuple(PANEL * x for x in step), lookups)
 
 
 def rows_of(context: Context, table: Value, indices: Value, layer: str) -> Expr | None:
@@ -48,10 +48,8 @@ def rows_of(context: Context, table: Value, indices: Value, layer: str) -> Expr 
         stored = _from_panels(context, matrix, row, step, layer)
     else:
         matrix = weights.transposed(table)
-        stored = Load(
-            context.requested(matrix, "rows"), 0, step, (Lookup(row, rows, width, layer),)
-        )
+        stored = Load(context.packed(matrix, "rows"), 0, step, (Lookup(row, rows, width, layer),))
     if context.narrow != "int8":
         return ex.cast(stored, "float32")
-    scales = Load(context.requested(matrix, "scales"), 0, (0,) * len(step), (Lookup(row, rows, 1),))
+    scales = Load(context.packed(matrix, "scales"), 0, (0,) * len(step), (Lookup(row, rows, 1),))
     return ex.apply("mul", ex.cast(stored, "float32"), scales)

@@ -26,10 +26,10 @@ class Buffer:
     """Memory for `size` elements.
 
     `source` is the position of an input or output, a variable's name, a constant's array, a
-    function that makes a `Request`, or the block of steps that a temporary belongs to.
+    function that makes a `PackedWeight`, or the block of steps that a temporary belongs to.
     """
 
-    kind: Literal["input", "output", "variable", "constant", "request", "temporary"]
+    kind: Literal["input", "output", "variable", "constant", "packed", "temporary"]
     dtype: str
     size: Dim
     source: Any

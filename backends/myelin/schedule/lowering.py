@@ -63,7 +63,7 @@ def _lower_node(context: Context, node: Node) -> Sequence[Expr]:
     # Elementwise work on constants alone is left to LLVM.
     worthwhile = context.weights.reads_variables(value) or node.op in contractions.RULES
     if node.inputs and node.op not in VIEWS and value in context.weights and worthwhile:
-        return [ex.whole(context.requested(value), value.shape)]
+        return [ex.whole(context.packed(value), value.shape)]
     return [_RULES[node.op](context, node)]
 
 

@@ -118,7 +118,7 @@ def convolve(context: Context, node: Node, patches: Load) -> Expr:
     left = _to_terms(context, patches, (batch, down, right, depth))
     terms = _terms_buffer(context, (batch, down, right, columns))
     matrix: Dim = sizes.ceildiv(columns, PANEL) * depth * PANEL
-    weights = Load(context.requested(filters, "winograd"), 0, (matrix, PANEL, depth * PANEL))
+    weights = Load(context.packed(filters, "winograd"), 0, (matrix, PANEL, depth * PANEL))
     stores = [Store(terms, ex.Result("float32"))]
     space = _TERMS, batch, down, right, columns
     plain = context.stored(context[filters], filters.shape)

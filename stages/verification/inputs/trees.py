@@ -127,9 +127,8 @@ class Features:
         return columns
 
     def _follow(self, node: Node) -> None:
-        traces, known = (
-            [table.get(x) for x in node.inputs] for table in (self._traces, self._known)
-        )
+        traces = [self._traces.get(x) for x in node.inputs]
+        known: list[Any] = [self._known.get(x) for x in node.inputs]
         first: Any = traces[0]
         if node.op == "select":
             if chosen := traces[2] or traces[1]:

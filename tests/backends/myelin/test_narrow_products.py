@@ -84,7 +84,7 @@ def test_dequantised_operands_stay_integers(quantised_input):
     levels = b.cast(b.weights(40, 96, dtype="int8", limit=64), "float32")
     y = b.matmul(x, b.transpose(b.mul(levels, b.div(b.w(40, 1), 100)), [1, 0]))
     assert any(step.startswith("8-bit") for step in b.steps(y)) == quantised_input
-    sizes = [np.prod(r.shape) * np.dtype(r.dtype).itemsize for r in b.lowered([y]).requests]
+    sizes = [np.prod(r.shape) * np.dtype(r.dtype).itemsize for r in b.lowered([y]).packed_weights]
     assert max(sizes) < 97 * 48 + 64
     b.agrees([y], {"rows": 1}, {"rows": 9})
 
@@ -98,8 +98,8 @@ def test_weights_of_4_bits_stay_so(block):
     zero = b.cast(b.binary("and", b.w(72, 2, 1, dtype="uint8"), 15), "float32")
     weights = b.reshape(b.mul(b.sub(levels, zero), b.w(72, 2, 1)), [72, 2 * block])
     y = b.matmul(b.x("rows", 2 * block), b.transpose(weights, [1, 0]))
-    (request,) = b.lowered([y]).requests
-    assert 4 * np.prod(request.shape) == 80 * 2 * block * 6 // 8
+    (packed,) = b.lowered([y]).packed_weights
+    assert 4 * np.prod(packed.shape) == 80 * 2 * block * 6 // 8
     b.agrees([y], {"rows": 1}, {"rows": 11}, tolerance=1e-4)
 
 
@@ -139,8 +139,8 @@ def test_arm_gives_the_same_sums(form, level, tmp_path):
     b, y, limit = product(form, 132, 40)
     lowered = b.lowered([y], level)
     (tmp_path / "cell.o").write_bytes(objects.compile_object(lowered.ir, targets.resolve(level)))
-    (request,) = lowered.requests
-    packed = np.concatenate([*evaluate(request, b.values.__getitem__)])
+    (weight,) = lowered.packed_weights
+    packed = np.concatenate([*evaluate(weight, b.values.__getitem__)])
     for rows in (1, 11):
         x = b.array(FORMS[form][0], (rows, 132))
         source = f"""#include <stdint.h>

@@ -12,13 +12,13 @@ from cellmill.base.errors import ConfigError
 from cellmill.graph import dtypes
 
 
-def requests_of(b, outputs, weights="float32", **options):
-    return b.lowered(outputs, weights=weights, **options).requests
+def packed_of(b, outputs, weights="float32", **options):
+    return b.lowered(outputs, weights=weights, **options).packed_weights
 
 
-def contents(b, request):
-    chunks = recipes.evaluate(request, b.values.__getitem__)
-    return np.concatenate(list(chunks)).reshape(request.shape)
+def contents(b, packed):
+    chunks = recipes.evaluate(packed, b.values.__getitem__)
+    return np.concatenate(list(chunks)).reshape(packed.shape)
 
 
 def composed(b):
@@ -31,8 +31,8 @@ def composed(b):
 
 def test_panels_are_sixteen_columns_each_and_padded_with_zeros():
     b = Sketch()
-    (request,) = requests_of(b, [b.matmul(b.x("n", 3), b.w(3, 20))])
-    panels = contents(b, request)
+    (packed,) = packed_of(b, [b.matmul(b.x("n", 3), b.w(3, 20))])
+    panels = contents(b, packed)
     assert panels.shape == (1, 2, 3, 16)
     np.testing.assert_array_equal(np.hstack(panels[0]), np.pad(b.values["w0"], [(0, 0), (0, 12)]))
 
@@ -45,13 +45,13 @@ def test_chunks_join_up_to_the_whole(monkeypatch, weights, chunk):
     outputs = [b.matmul(x, matrix), b.mul(b.x(12, 30), matrix)]
     outputs += [b.matmul(b.x("n", 12), b.slice_axis(matrix, 1, 3, 2))]
     outputs += [b.conv(b.x("n", 5, 5, 6), b.w(2, 3, 3, 40), [1, 1], [1, 1], [(0, 0)] * 2, 2)]
-    requests = requests_of(b, outputs, weights)
-    assert {"plain", "columns", "panels"} <= {request.recipe["layout"] for request in requests}
-    wholes = [contents(b, request) for request in requests]
+    packed_weights = packed_of(b, outputs, weights)
+    assert {"plain", "columns", "panels"} <= {packed.recipe["layout"] for packed in packed_weights}
+    wholes = [contents(b, packed) for packed in packed_weights]
     b.agrees(outputs, {"n": 2}, weights=weights, tolerance=0.3 if weights == "int8" else 1e-4)
     monkeypatch.setattr(recipes, "CHUNK", chunk)
-    for request, whole in zip(requests, wholes, strict=True):
-        np.testing.assert_array_equal(contents(b, request), whole)
+    for packed, whole in zip(packed_weights, wholes, strict=True):
+        np.testing.assert_array_equal(contents(b, packed), whole)
 
 
 @pytest.mark.parametrize("shape", [(1 << 13, 1 << 13), (1 << 22, 16)])
@@ -60,18 +60,18 @@ def test_memory_is_bounded_by_the_chunk(monkeypatch, shape):
     b = Sketch()
     b.values["big"] = np.broadcast_to(np.float32(2), shape)
     weights = b.mul(b.variable("big", "float32", shape), 0.5)
-    (request,) = requests_of(b, [b.matmul(b.x(1, shape[0]), weights)])
+    (packed,) = packed_of(b, [b.matmul(b.x(1, shape[0]), weights)])
     with allocating_less_than(6 * 4 * recipes.CHUNK):
-        total = sum(chunk.sum(dtype=float) for chunk in recipes.evaluate(request, b.values.get))
+        total = sum(chunk.sum(dtype=float) for chunk in recipes.evaluate(packed, b.values.get))
     assert total == 1 << 26
 
 
 def test_requests_are_json_and_the_same_for_every_target():
     b = Sketch()
     outputs = [b.matmul(b.x("n", 12), composed(b))]
-    (request,) = requests_of(b, outputs)
-    assert json.loads(json.dumps(request.recipe)) == request.recipe
-    assert requests_of(b, outputs, level="aarch64") == (request,)
+    (packed,) = packed_of(b, outputs)
+    assert json.loads(json.dumps(packed.recipe)) == packed.recipe
+    assert packed_of(b, outputs, level="aarch64") == (packed,)
 
 
 @pytest.mark.parametrize("weights", ["float16", "bfloat16", "int8"])
@@ -102,4 +102,4 @@ def test_int8_does_not_hide_a_weight_that_is_not_finite():
 def test_an_unknown_weight_type_is_refused():
     b = Sketch()
     with pytest.raises(ConfigError, match="int4"):
-        requests_of(b, [b.x(1)], "int4")
+        packed_of(b, [b.x(1)], "int4")

@@ -15,7 +15,7 @@ def conv(b, x, columns, padding=((1, 1), (1, 1))):
 
 
 def layouts(b, outputs, **options):
-    return [request.recipe["layout"] for request in b.lowered(outputs, **options).requests]
+    return [packed.recipe["layout"] for packed in b.lowered(outputs, **options).packed_weights]
 
 
 @pytest.mark.parametrize("level", LEVELS_HERE)
