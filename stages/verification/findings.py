@@ -9,7 +9,7 @@ from typing import Any
 from ...graph.dtypes import Array
 from ...runtime.comparison import Leeway, compare
 
-Leeways = dict[tuple[str, str], Leeway | None]  # by subject and output
+Leeways = dict[tuple[str, ...], Leeway | None]  # by subject, output and perhaps a call's label
 
 
 @dataclass
@@ -38,7 +38,7 @@ class Findings:
         row["calls"] += 1
         wrong = []
         for name, wanted in expected.items():
-            leeway = self.leeways.get((subject, name))
+            leeway = self.leeways.get((subject, name, label)) or self.leeways.get((subject, name))
             difference = compare(actual[name], wanted, self.rtol, self.atol, leeway)
             worst = row["outputs"].setdefault(name, {"max_abs_error": 0.0, "max_rel_error": 0.0})
             worst["max_abs_error"] = max(worst["max_abs_error"], difference.absolute)

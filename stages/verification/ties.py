@@ -34,11 +34,13 @@ from ...runtime.vectors import CellCall
 from .execution import compiled_cells, output_names
 from .findings import Findings, Leeways
 from .probes import Probe, compare_probe
+from .samples import Sample
 from .strength.tape import Dependence
 from .truth import Truth
 
 # Values are moved by these shares of their range, which is some hundred times their rounding error.
 NUDGES = (2e-5, -2e-5, 5e-5, -5e-5)
+_FINE_NUDGES = (2e-6, -2e-6)  # about ten times that error
 _ENOUGH_ELEMENTS = 256  # after two nudges, if each output has had this many
 _SAFETY = 4
 
@@ -117,6 +119,28 @@ def leeways(
     ]
 
 
+def _tied_shares(
+    expected: Sequence[Sequence[Array]],
+    nudged: Callable[[float], Iterable[Sequence[Array]]],
+) -> list[list[float]]:
+    """For each call and output, at least the share of its elements that a close tie can change."""
+    shares = np.zeros((len(expected), len(expected[0]) if expected else 0))
+    for by in _FINE_NUDGES:
+        if (shares < 1).any():
+            try:
+                for row, results, wanted in zip(shares, nudged(by), expected, strict=True):
+                    pairs = zip(results, wanted, strict=True)
+                    row += [_share_changed(x, y) for x, y in pairs]
+            except InputError:
+                shares += 1
+    return [[*row] for row in np.minimum(shares, 1).tolist()]
+
+
+def _share_changed(x: Array, y: Array) -> float:
+    """Without a tie the nudge changes nothing at all, so the least change counts."""
+    return compare(x, y, 0, 0).wrong / y.size if x.shape == y.shape and y.size else 1
+
+
 def call_leeways(
     cell: Cell,
     variables: Variables,
@@ -187,18 +211,34 @@ class Ties:
 
         return leeways([call.outputs for call in self._calls(name)], nudged, *self._tolerance)
 
-    def _of_function(self, plan: FunctionPlan) -> list[Leeway]:
+    def _repeated(
+        self, plan: FunctionPlan, samples: Sequence[Sample], by: float
+    ) -> Iterable[Sequence[Array]]:
+        cells = [self._nudged(each.cell, by) for each in plan.all_segments]
+        runner = FunctionRunner(plan, cells, REFERENCE.name)
+        for _, group in itertools.groupby(samples, lambda each: each.kind):
+            state = AssignedVariables(self._bundle.variable)
+            with fixed_draws(0):
+                yield from [state.call(runner, each.inputs) for each in group]
+
+    def _of_function(self, plan: FunctionPlan) -> Leeways:
+        """Of the results that no close tie reaches, a call must get at least half right.
+
+        A misreading by one level is no larger than a few ties are, but it reaches every result.
+        """
         samples = [each for each in self._truth.samples if each.function == plan.name]
-
-        def nudged(by: float) -> Iterable[Sequence[Array]]:
-            cells = [self._nudged(each.cell, by) for each in plan.all_segments]
-            runner = FunctionRunner(plan, cells, REFERENCE.name)
-            for _, group in itertools.groupby(samples, lambda each: each.kind):
-                state = AssignedVariables(self._bundle.variable)
-                with fixed_draws(0):
-                    yield from [state.call(runner, each.inputs) for each in group]
-
-        return leeways([[*each.results.values()] for each in samples], nudged, *self._tolerance)
+        expected = [[*each.results.values()] for each in samples]
+        nudged = partial(self._repeated, plan, samples)
+        whole = dict(zip(plan.outputs, leeways(expected, nudged, *self._tolerance), strict=False))
+        subject = f"signature {plan.name!r}"
+        found: Leeways = {(subject, output): leeway for output, leeway in whole.items()}
+        shares = _tied_shares(expected, nudged)
+        for sample, of_call in zip(samples, shares, strict=True):
+            for (output, leeway), tied in zip(whole.items(), of_call, strict=True):
+                key = subject, output, sample.label
+                own = leeway._replace(share=min(leeway.share, (1 + tied) / 2))
+                found[key] = max(own, found.get(key) or own)  # calls may share a label
+        return found
 
     def measure(self) -> Leeways:
         found: Leeways = {}
@@ -206,10 +246,9 @@ class Ties:
             self.by_cell[name] = self._of_cell(name)
             subject, outputs = output_names(self._bundle, name)
             found |= {(subject, n): x for n, x in zip(outputs, self.by_cell[name], strict=True)}
-        for name, plan in self._bundle.functions.items():
+        for plan in self._bundle.functions.values():
             if any(each.cell in self._nodes for each in plan.all_segments):
-                pairs = zip(plan.outputs, self._of_function(plan), strict=False)
-                found |= {(f"signature {name!r}", output): x for output, x in pairs}
+                found |= self._of_function(plan)
         self._nudged.cache_clear()
         return found
 

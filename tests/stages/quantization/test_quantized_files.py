@@ -86,13 +86,15 @@ def test_a_kernel_that_is_slightly_off_is_not_taken_for_a_tie(tmp_path, out, mon
     """Each sum is off by some tens in ten thousands, which is less than one tie does."""
     _, path, _ = quantised_file(tmp_path, "dense", "dynamic", **REDUCED)
     monkeypatch.setattr("cellmill.stages.verification.ties._SAFETY", 1e6)
-    monkeypatch.setattr("cellmill.stages.verification.ties.NUDGES", (1e-3, -1e-3))
-    right = dots.add_widened
+    for nudges in ("NUDGES", "_FINE_NUDGES"):
+        monkeypatch.setattr(f"cellmill.stages.verification.ties.{nudges}", (1e-3, -1e-3))
+    right = dots._intrinsic
 
-    def wrong(code, sums, pairs):
-        return right(code, code.instruction("add", sums, code.number(1, sums)), pairs)
+    def wrong(code, name, result, *operands):
+        found = right(code, name, result, *operands)
+        return code.instruction("add", found, code.number(1, found))
 
-    monkeypatch.setattr(dots, "add_widened", wrong)
+    monkeypatch.setattr(dots, "_intrinsic", wrong)
     said = invoke("convert", path, "-o", out, "--xla", "none", code=5).output
     assert "the unrounded values in cell0 on myelin" in said
 

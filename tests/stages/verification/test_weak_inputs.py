@@ -75,6 +75,7 @@ def test_float32_converts_with_every_weight_exercised(kind, tmp_path):
         "compared_with": ["the NumPy reference"],
         "exercised": 1,
         "untested": [],
+        "original": "not compared with TensorFlow, which is not installed",
     }
 
 

@@ -78,7 +78,7 @@ def record(name, cache, folder, headings):
         for stale in folder.glob(f"{heading}*"):
             shutil.rmtree(stale)
     with (cache / f"{name}.log").open("w") as log:
-        flags = ["-S"] if release.tensorflow else []  # an old TensorFlow fails on a new JAX
+        flags = ["-S"] if python == "python3.11" else []  # an old TensorFlow fails on a new JAX
         command = [python, *flags, HERE / "record.py", release.module, folder, *headings]
         subprocess.run(command, env=os.environ | settings, stdout=log, stderr=log, check=True)
 
