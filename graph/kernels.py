@@ -59,8 +59,14 @@ def _count(x: Array, count: Array) -> Any:
     return np.clip(count, 0, x.dtype.itemsize * 8 - 1)
 
 
+def _in_float64(function: Callable[..., Any], x: Array) -> Any:
+    """For a function whose float32 form NumPy computes less exactly on processors with AVX-512."""
+    return function(x, dtype=np.float64).astype(x.dtype)
+
+
 _ELEMENTWISE: dict[str, Callable[..., Any]] = {
-    **{n: getattr(np, n) for n in ("floor", "ceil", "sqrt", "exp", "expm1", "log", "log1p")},
+    **{n: getattr(np, n) for n in ("floor", "ceil", "sqrt", "exp", "log")},
+    **{n: partial(_in_float64, getattr(np, n)) for n in ("expm1", "log1p")},
     **{n: getattr(np, n) for n in ("tanh", "sin", "cos", "abs", "sign")},
     **_UFUNCS,
     "round": np.rint,
