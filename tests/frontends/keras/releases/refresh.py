@@ -87,7 +87,7 @@ def pack(folder):
     """Files of one heading lie together, since they hardly differ from release to release."""
 
     def plain(member):
-        return member.replace(mtime=0, uid=0, gid=0, uname="", gname="")
+        return member.replace(mtime=0, uid=0, gid=0, uname="", gname="", deep=False)
 
     INDEX.write_text("".join(f"{name}\n" for name in RELEASES if (folder / name).exists()))
     with tarfile.open(ARCHIVE, "w:xz", preset=3) as archive:
