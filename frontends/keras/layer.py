@@ -41,6 +41,10 @@ class Layer:
         """Whether the release that saved the file does this."""
         return self.tracer.release.follows(rule)
 
+    def depends_on(self, rule: Rule) -> None:
+        """For a rule that cellmill never follows. A file that may follow it needs a comparison."""
+        self.tracer.release.follows(rule)
+
     def weight(self, name: str, shape: Sequence[Dim], *, trainable: bool = True) -> Value:
         """A weight from the file. Ask for each one, in the order in which the layer adds them."""
         weight = self.tracer.weight(self.instance, name, self.dtype, shape, trainable)

@@ -18,6 +18,9 @@ class Rule(Enum):
 
     The order is 2.0 to 2.3 of the standalone package, then TensorFlow's 2.1.6-tf to 2.3.0-tf, then
     2.4 and so on. `2` and `3` stand for a whole generation.
+
+    A third item names the versions that do not settle it. TensorFlow 1.13 to 2.0 all write
+    2.2.4-tf, and 2.1 and 2.2 write 2.3.0-tf.
     """
 
     PREDICT_OVERRIDES_TRAINING = "a layer that is called with training=True", "3.0..3.15"
@@ -25,6 +28,10 @@ class Rule(Enum):
     RNN_DROPS_MASK = "the mask after a recurrent layer", "3.16.."
     TIME_DISTRIBUTED_DROPS_MASK = "the mask after TimeDistributed", "3.16.."
     TIME_DISTRIBUTED_TAKES_INNER_MASK = "the mask of the layer in TimeDistributed", "2.2..2"
+    TIME_DISTRIBUTED_HIDES_MASK = "a mask of three axes in TimeDistributed", "", "2.0..2.3.0-tf"
+    RELU_DROPS_MASK = "the mask after ReLU", "2.2.4-tf..2.4"
+    REGULARIZATION_DROPS_MASK = "the mask after ActivityRegularization", "2.1.6-tf", "2.2.4-tf"
+    MODEL_DROPS_MASK = "the mask after a nested model", "", "2.2.4-tf"
     IDENTITY_KEEPS_MASK = "the mask after Identity", "3"
     SCALING_KEEPS_MASK = "the mask after Rescaling or Normalization", "3"
     AUTOCAST_DROPS_MASK = "the mask of an input of another float type", "3.0..3.13"
@@ -39,7 +46,10 @@ class Rule(Enum):
     MASKED_STEP_GIVES_STATE = "the output of a masked step", "2.0..2.2.4 2.1.6-tf"
     BIDIRECTIONAL_REPEATS_OUTPUT = "masked steps in Bidirectional", "2.0..2.1.6-tf"
     KEPT_STATE_COMES_FIRST = "a stateful layer with initial_state", "2.3.0-tf..2"
-    BIDIRECTIONAL_FORGETS_STATE = "a stateful Bidirectional", "2.0..2.2.4"
+    BIDIRECTIONAL_FORGETS_STATE = "a stateful Bidirectional", "2.1..2.2.4-tf", "2.2.4-tf"
+    BIDIRECTIONAL_OBEYS_ZEROING = "zero_output_for_mask in Bidirectional", "2.2.4-tf"
+    FAST_PATH_REPEATS_OUTPUT = "masked steps of an LSTM or GRU", "2.2.4-tf", "2.2.4-tf 2.3.0-tf"
+    STACKED_STATES_ARE_REVERSED = "the order of the states of stacked cells", "2.0..2.2.2"
     # Attention
     SOFTMAX_REPLACES_MASKED = "a masked score in a softmax", "3.13.."
     SOFTMAX_ZEROES_MASKED = "a wholly masked row in a softmax", "3.10.."
@@ -51,6 +61,10 @@ class Rule(Enum):
     HEADS_TAKE_FLAGS = "a mask of numbers in MultiHeadAttention", "3.7.."
     # Images
     UPSAMPLING_FROM_CORNER = "bilinear UpSampling2D", "2.0..2.1.6-tf"
+    TRANSPOSED_IGNORES_DILATION = "dilation in a transposed convolution", "2.1.6-tf"
+    IMAGES_KEEP_INTEGERS = "integers in Resizing or in augmentation", "2.0..2.7"
+    CENTER_CROP_KEEPS_INTEGERS = "integers in CenterCrop", "2.0..2.6"
+    RANDOM_CROP_RESIZES_FIRST = "the order of cropping and resizing in RandomCrop", "2.0..2.6"
     RANDOM_CROP_FITS = "RandomCrop", "2 3.0..3.5"
     RANDOM_CROP_CUTS = "RandomCrop of an image of another shape", "3.6..3.7"
     RESIZE_TRUNCATES = "resizing integers with keras.ops or UpSampling2D", "3.0..3.5"
@@ -62,7 +76,11 @@ class Rule(Enum):
     ONE_HOT_KEEPS_COLUMN = "one_hot of a column", "3.0..3.3"
     ONE_HOT_OF_ONE_ROW = "one_hot of a vector with one element", "2"
     LOOKUP_GIVES_INTEGERS = "the type of a lookup's encoding", "3"
+    LOOKUP_DTYPE_IS_OF_TOKENS = "the dtype of a lookup", "2.0..2.7"
+    HASHING_SAVES_UNUSED_SALT = "Hashing without a salt", "2.0..2.5"
     # Arithmetic
+    MEAN_WRAPS = "the mean of narrow integers", "", "2.2.4-tf 2.3.0-tf"
+    EMBEDDING_SCALES_COLUMNS = "the scales of a quantized Embedding", "3.2"
     GENTLE_HARD_SIGMOID = "hard_sigmoid", "2"
     UNIT_NORM_BOUNDS_SQUARE = "UnitNormalization", "2 3.0..3.5"
     DOT_BOUNDS_SQUARE = "Dot with normalize", "2"
@@ -75,8 +93,8 @@ class Rule(Enum):
     NEGATIVE_IDS_WRAP = "a negative index in Embedding or take", "3.3.."
     CATEGORIES_ARE_CHECKED = "a category out of range, or the hash of a float", "2"
 
-    def __init__(self, subject: str, releases: str) -> None:
-        self.subject, self.releases = subject, releases
+    def __init__(self, subject: str, releases: str, unsettled: str = "") -> None:
+        self.subject, self.releases, self.unsettled = subject, releases, unsettled
 
 
 def _order(version: str) -> tuple[int, ...]:
@@ -108,6 +126,8 @@ class Release:
         return self.is_among(rule.releases)
 
     def in_doubt(self) -> list[str]:
-        """What the file uses that may mean something else in a release that the table lacks."""
+        """What the file uses, and its version does not tell the meaning of."""
+        if self.is_known:
+            return [rule.subject for rule in self.consulted if self.is_among(rule.unsettled)]
         harmless = (Rule.IDS_ARE_CLAMPED, Rule.NEGATIVE_IDS_WRAP, Rule.CATEGORIES_ARE_CHECKED)
-        return [] if self.is_known else [r.subject for r in self.consulted if r not in harmless]
+        return [rule.subject for rule in self.consulted if rule not in harmless]

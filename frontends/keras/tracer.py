@@ -198,7 +198,8 @@ class LayerTracer:
     def _float_type(self, spec: Spec) -> str | None:
         """The type to which a layer casts its float inputs, if it does."""
         policy = policy_of(spec.config).name
-        if "layers" in spec.config or policy in (None, "_infer", *dtypes.TENSORS - dtypes.FLOATS):
+        never_casts = "layers" in spec.config or spec.class_name == "TensorFlowOpLayer"
+        if never_casts or policy in (None, "_infer", *dtypes.TENSORS - dtypes.FLOATS):
             return None
         if policy in _HALF_POLICIES:
             self.warnings[

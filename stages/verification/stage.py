@@ -141,7 +141,7 @@ def _refuse_unconfirmed(source: Source, done: Done, original: Original) -> None:
     if doubts := read_json(done["load"] / UNCONFIRMED_FILE):
         assert source.oracle
         release = f"{source.oracle.title} {source.release()}"
-        heading = f"{release} is newer than cellmill knows, and releases have differed in:"
+        heading = f"cellmill cannot tell what a file of {release} means by:"
         raise ModelError(
             f"{listed(heading, map(printable, doubts), _MAX_PROBLEMS_SHOWN)}\n"
             f"The model was not checked by that release ({original.verdict}). Convert it where "

@@ -28,7 +28,8 @@ class Converted:
 
     def __init__(self, path, backend="reference", **options):
         source = KerasSource(SourceOptions(path, **options))
-        model = source.load().model
+        loaded = source.load()
+        model, self.doubts = loaded.model, loaded.needs_comparison
         program, reader = ProgramWriter(model), source.open_weights()
         self.plan, self.cells = program.functions["serving_default"], program.cells
         self.warnings = model.warnings

@@ -15,6 +15,7 @@ from ...tensorflow.standalone import convert_op, draws_random
 from ..layer import Layer
 from ..nests import leaves
 from ..registry import register_layer
+from ..releases import Rule
 from .table import tensor
 
 # The kinds of attribute, in the JSON form of a protocol buffer.
@@ -43,10 +44,14 @@ def _node(layer: Layer, inputs: Any) -> Any:
         layer.refuse(f"{node['op']} draws random numbers, so its results cannot be verified")
     given = {name: x for name, x in node.get("attr", {}).items() if not name.startswith("_")}
     attrs = {name: _attribute(layer, name, x) for name, x in given.items()}
+    # The constants are plain numbers. In an op with one type, they have that type.
+    dtype = attrs["T"] if attrs.keys() == {"T"} and not node["op"].startswith("Select") else None
     for place, constant in sorted(
         (int(k), x) for k, x in (layer.config["constants"] or {}).items()
     ):
-        operands.insert(place, tensor(layer.b, constant))
+        operands.insert(place, tensor(layer.b, constant, dtype))
+    if node["op"] == "Mean" and operands[0].dtype in ("int8", "uint8", "int16", "uint16"):
+        layer.depends_on(Rule.MEAN_WRAPS)
     result = convert_op(layer.b, node["op"], *operands, **attrs)
     results = leaves(list(result.values()) if isinstance(result, dict) else result)
     if not isinstance(results[0], Value):

@@ -20,6 +20,7 @@ from ..releases import Rule
 from ..strings import hash_buckets, hash_crosses
 
 MODES = OneOf("int", "one_hot", "multi_hot", "count", "binary")
+_UNUSED_SALT = (0xDECAFCAFFE, 0xDECAFCAFFE)
 
 
 def output_type(layer: Layer) -> str:
@@ -100,13 +101,15 @@ def _category_encoding(layer: Layer, inputs: Value, count_weights: Value | None 
 )
 def _hashing(layer: Layer, inputs: Value) -> Value:
     b, config, x = layer.b, layer.config, inputs
-    bins = config["num_bins"]
+    bins, salt = config["num_bins"], config["salt"]
+    if salt in (_UNUSED_SALT, list(_UNUSED_SALT)) and layer.follows(Rule.HASHING_SAVES_UNUSED_SALT):
+        salt = None
     if x.dtype in dtypes.FLOATS and layer.follows(Rule.CATEGORIES_ARE_CHECKED):
         layer.refuse(f"it hashes strings and integers, not {x}")
     if config["mask_value"] is None or bins == 1:
-        ids = hash_buckets(b, x, bins, config["salt"])
+        ids = hash_buckets(b, x, bins, salt)
     else:
-        ids = b.add(hash_buckets(b, x, bins - 1, config["salt"]), 1)
+        ids = b.add(hash_buckets(b, x, bins - 1, salt), 1)
         ids = b.select(equals(b, x, config["mask_value"]), 0, ids)
     return encoded(layer, ids, bins, output_type(layer))
 

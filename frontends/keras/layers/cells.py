@@ -16,6 +16,7 @@ from ..formulas import DATA_FORMAT, as_configured, channels_last, floats, spatia
 from ..layer import Layer
 from ..nests import leaves
 from ..registry import register_layer
+from ..releases import Rule
 from .convolution import geometry
 from .noise import refuse_random
 
@@ -148,12 +149,17 @@ def _conv_lstm_cell(layer: Layer, inputs: Value, states: Any) -> Step:
 @register_layer("StackedRNNCells", "cells")
 def _stacked_cells(layer: Layer, inputs: Value, states: Any) -> Step:
     remaining, following = leaves(states), []
+    order = -1 if layer.follows(Rule.STACKED_STATES_ARE_REVERSED) else 1
     for place, spec in enumerate(layer.config["cells"]):
         cell = layer.sublayer(f"cells/{place}", spec)
         output, own = cell(inputs, None)
         if states is not None:
             count = len(leaves(own))
-            (output, own), remaining = cell(inputs, remaining[:count]), remaining[count:]
+            if order == 1:
+                given, remaining = remaining[:count], remaining[count:]
+            else:
+                given, remaining = remaining[-count:], remaining[:-count]
+            output, own = cell(inputs, given)
         inputs = output
         following.append(own)
-    return inputs, following
+    return inputs, following[::order]

@@ -23,6 +23,7 @@ from ..formulas import (
 )
 from ..layer import Layer
 from ..registry import register_layer
+from ..releases import Rule
 from .dense import LORA, adapted_weight, biased
 
 _SETTINGS: dict[str, Any] = {
@@ -136,6 +137,10 @@ def _transposed(layer: Layer, inputs: Value) -> Value:
     b, config, rank = layer.b, layer.config, spatial_rank(layer)
     require_rank(layer, inputs, rank + 2)
     x, (window, sliding) = _entered(layer, inputs), geometry(layer)
+    if max(per_axis(config["dilation_rate"], rank)) > 1 and layer.follows(
+        Rule.TRANSPOSED_IGNORES_DILATION
+    ):
+        sliding["dilations"] = [1] * rank
     kernel = layer.weight("kernel", [*window, config["filters"], x.shape[-1]])
     size = [
         _output_length(a.length, a.span, a.stride, config["padding"], _output_padding(layer, n, a))

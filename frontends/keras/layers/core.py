@@ -28,9 +28,12 @@ def _masking(layer: Layer, inputs: Value) -> Value:
 @register_layer("ActivityRegularization", "l1 l2")
 def _identity(layer: Layer, inputs: Any) -> Any:
     def passed(x: Value) -> Value:
-        is_in_doubt = layer.mask(x) and layer.instance.spec.class_name == "Identity"
-        is_kept = not is_in_doubt or layer.follows(Rule.IDENTITY_KEEPS_MASK)
-        return layer.masked(x, layer.mask(x) if is_kept else None)
+        mask, kind = layer.mask(x), layer.instance.spec.class_name
+        if mask and kind == "Identity" and not layer.follows(Rule.IDENTITY_KEEPS_MASK):
+            mask = None
+        if mask and kind == "ActivityRegularization":
+            mask = None if layer.follows(Rule.REGULARIZATION_DROPS_MASK) else mask
+        return layer.masked(x, mask)
 
     return mapped(passed, inputs)
 
@@ -43,10 +46,10 @@ def _activation(layer: Layer, inputs: Value) -> Value:
 
 
 @register_layer("ReLU", max_value=None, negative_slope=0.0, threshold=0.0)
-@keeps_mask
 def _relu(layer: Layer, inputs: Value) -> Value:
     settings = (layer.config[key] for key in ("negative_slope", "max_value", "threshold"))
-    return activations.relu(layer.b, inputs, *settings)
+    y, mask = activations.relu(layer.b, inputs, *settings), layer.mask(inputs)
+    return layer.masked(y, None if mask and layer.follows(Rule.RELU_DROPS_MASK) else mask)
 
 
 @register_layer("LeakyReLU", "negative_slope", alpha=0.3)

@@ -17,6 +17,7 @@ from ..formulas import EPSILON, floats, in_range, keeps_mask
 from ..layer import Layer
 from ..policies import policy_of
 from ..registry import register_layer
+from ..releases import Rule
 
 LORA: dict[str, Any] = {"lora_rank": None, "lora_alpha": None}
 _ADAPTED: dict[str, Any] = {**LORA, "quantization_config": None}
@@ -182,7 +183,9 @@ def _embedding(layer: Layer, inputs: Value) -> Value:
     ids = inputs if inputs.dtype in ("int32", "int64") else b.cast(inputs, "int32")
     ids = in_range(layer, ids, table.shape[0])
     y = floats(layer, b.gather(table, ids))
-    if _is_quantized(layer):
+    if _is_quantized(layer) and layer.follows(Rule.EMBEDDING_SCALES_COLUMNS):
+        y = b.div(y, layer.weight("embeddings_scale", table.shape[1:]))
+    elif _is_quantized(layer):
         scales = b.gather(layer.weight("embeddings_scale", table.shape[:1]), ids)
         y = b.div(y, b.expand_dims(scales, -1))
     return layer.masked(y, b.ne(inputs, 0) if layer.config["mask_zero"] else None)

@@ -36,6 +36,11 @@ def resized_like(layer: Layer, y: Value, x: Value) -> Value:
     return b.cast(y, x.dtype) if layer.follows(Rule.RESIZE_TRUNCATES) else y
 
 
+def _entered(layer: Layer, x: Value, keeps_integers: Rule = Rule.IMAGES_KEEP_INTEGERS) -> Value:
+    """The input in the layer's float type, unless the release leaves integers as they are."""
+    return x if x.dtype in dtypes.INTEGERS and layer.follows(keeps_integers) else floats(layer, x)
+
+
 def on_batch(layer: Layer, x: Value, change: Callable[[Value], Value]) -> Value:
     """Applies a function of batches with the channels last to what may be one image."""
     require_rank(layer, x, 3, 4)
@@ -85,7 +90,7 @@ def _resizing(layer: Layer, inputs: Value) -> Value:
     # In a TensorFlow graph, as `fit` and `predict` run, Keras casts the input of this layer.
     if layer.tracer.model.backend in ("jax", "torch"):
         return resized_like(layer, on_batch(layer, inputs, change), inputs)
-    return floats(layer, on_batch(layer, floats(layer, inputs), change))
+    return _entered(layer, on_batch(layer, _entered(layer, inputs), change))
 
 
 def _fitted(layer: Layer, x: Value) -> Value:
@@ -106,7 +111,7 @@ def _centre_crop(layer: Layer, inputs: Value) -> Value:
         )
         return _fitted(layer, x) if is_small else _centre(layer.b, x, size)
 
-    return on_batch(layer, floats(layer, inputs), change)
+    return on_batch(layer, _entered(layer, inputs, Rule.CENTER_CROP_KEEPS_INTEGERS), change)
 
 
 @register_layer("RandomCrop", "height width bounding_box_format", data_format=DATA_FORMAT)
@@ -122,6 +127,13 @@ def _random_crop(layer: Layer, inputs: Value) -> Value:
         ends = [Range(start, start + want) for start, want in zip(starts, size, strict=True)]
         return resize_images(b, index(b, x, [Range(), *ends]), size, "bilinear")
 
+    def resize_first(x: Value) -> Value:
+        height, width = layer.tracer.fixed(x.shape[1:3], "its image")
+        cover = max(size[0], size[1] * height // width), max(size[1], size[0] * width // height)
+        return _centre(b, resize_images(b, x, cover, "bilinear"), size)
+
+    if layer.follows(Rule.RANDOM_CROP_RESIZES_FIRST):
+        return on_batch(layer, inputs, resize_first)
     if layer.follows(Rule.RANDOM_CROP_FITS):
         return on_batch(layer, floats(layer, inputs), lambda x: _fitted(layer, x))
     if layer.follows(Rule.RANDOM_CROP_CUTS):
@@ -147,4 +159,4 @@ def _augmentation(layer: Layer, inputs: Value) -> Value:
         Rule.SOLARIZATION_ALWAYS_RUNS
     ):
         layer.refuse("this Keras solarizes at random in inference too. Leave the layer out")
-    return floats(layer, inputs)
+    return _entered(layer, inputs)

@@ -32,6 +32,12 @@ def _with_masks(layer: Layer, results: Any) -> Any:
     return mapped(lambda y: layer.masked(y, layer.mask(y)), results)
 
 
+def _model_results(layer: Layer, results: Any) -> Any:
+    if layer.instance.place and any(map(layer.mask, leaves(results))):
+        layer.depends_on(Rule.MODEL_DROPS_MASK)
+    return _with_masks(layer, results)
+
+
 @register_layer("Functional Model", "layers input_layers output_layers")
 def _functional(layer: Layer, inputs: Any) -> Any:
     config = layer.config
@@ -55,14 +61,14 @@ def _functional(layer: Layer, inputs: Any) -> Any:
         results[spec.name, index] = leaves(call(*args, **kwargs))
     outputs = mapped(fetch, config["output_layers"])
     is_single = isinstance(outputs, list | tuple) and len(outputs) == 1
-    return _with_masks(layer, outputs[0] if is_single else outputs)
+    return _model_results(layer, outputs[0] if is_single else outputs)
 
 
 @register_layer("Sequential Pipeline", "layers")
 def _sequential(layer: Layer, inputs: Any) -> Any:
     for place, spec in enumerate(layer.config["layers"]):
         inputs = layer.sublayer(f"layers/{place}", spec)(inputs)
-    return _with_masks(layer, inputs)
+    return _model_results(layer, inputs)
 
 
 @register_layer("InputLayer", "batch_shape", sparse=False, ragged=False, optional=False)
@@ -75,6 +81,8 @@ def _input(layer: Layer, inputs: Any) -> Any:
 def _time_distributed(layer: Layer, inputs: Any) -> Any:
     b, first = layer.b, leaves(inputs)[0]
     outer, given = first.shape[:2], layer.mask(first)
+    if given and given.rank > 2:
+        layer.depends_on(Rule.TIME_DISTRIBUTED_HIDES_MASK)
 
     def merged(x: Value) -> Value:
         mask = layer.mask(x)

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
 from typing import Any
 
@@ -64,6 +64,14 @@ def _first_states(layer: Layer, given: list[Value], kept: list[Value] | None) ->
     return given or kept
 
 
+def _has_fast_path(config: Mapping[str, Any]) -> bool:
+    """Whether TensorFlow 2 runs an LSTM or GRU by the function that has a twin for cuDNN."""
+    usual = {"activation": "tanh", "recurrent_activation": "sigmoid", "use_bias": True}
+    is_usual = all(config.get(key) == value for key, value in usual.items())
+    is_plain = not (config.get("unroll") or config.get("recurrent_dropout"))
+    return is_usual and is_plain and bool(config.get("reset_after", True))
+
+
 @register_layer("RNN", f"cell {_HINTS}", **_LOOP)
 @register_layer("SimpleRNN", _KEYS, **_LOOP, **cells.SIMPLE)
 @register_layer("LSTM", _KEYS, **_LOOP, **cells.LSTM)
@@ -109,6 +117,8 @@ def _recurrent(
         return [y][: len(carried)] + leaves(following)
 
     is_reversed, is_zeroed = bool(config["go_backwards"]), bool(config["zero_output_for_mask"])
+    if is_zeroed and mask is not None and _has_fast_path(config):
+        is_zeroed = not layer.follows(Rule.FAST_PATH_REPEATS_OUTPUT)
     ys, last = run_steps(
         b, step, steps, [*carried, *first], mask=mask, reverse=is_reversed, zero_masked=is_zeroed
     )
@@ -150,6 +160,8 @@ def _bidirectional(
     is_zeroed = has_steps and not (
         layer.mask(x) and layer.follows(Rule.BIDIRECTIONAL_REPEATS_OUTPUT)
     )
+    if layer.mask(x) and not has_steps and forward.config.get("zero_output_for_mask"):
+        is_zeroed = layer.follows(Rule.BIDIRECTIONAL_OBEYS_ZEROING)
 
     def run(attribute: str, spec: Spec, first: list[Value]) -> list[Value]:
         config = {**spec.config, "zero_output_for_mask": is_zeroed}

@@ -123,6 +123,8 @@ def _encoding_type(layer: Layer) -> str:
     if layer.config["output_mode"] == "tf_idf":
         return "float32"
     is_encoded = layer.config["output_mode"] != "int"
+    if is_encoded and layer.follows(Rule.LOOKUP_DTYPE_IS_OF_TOKENS):
+        return "float32"
     return (
         "int64" if is_encoded and layer.follows(Rule.LOOKUP_GIVES_INTEGERS) else output_type(layer)
     )

@@ -10,6 +10,7 @@ from assertions import difference
 from keras_files import Converted
 
 from cellmill.base.errors import CellmillError
+from cellmill.frontends.keras.releases import Rule
 
 RELEASES = Path(__file__).with_name("releases")
 # The cases that may be refused, each for what its file does not hold.
@@ -22,6 +23,7 @@ REFUSALS = {
     r"shared_inside": "reads call|depends on itself",
     r"L.Solarization": "solarizes at random",
     r".*rms_scaling": "needs gamma .4., beta",
+    r"quantized.L.(Einsum)?Dense": r"keras-3\.1\.1.*\n.*has float32.3., int8",
     r"L.GRU.2..L.TimeDistributed": "one flag for each step",
 }
 # The cases that some releases save exactly as they save another model. docs/keras.md lists them.
@@ -29,6 +31,17 @@ UNSAVED = {
     r"L.Dense\(3, ops.gelu": r"keras-3\.(?!16)",
     r"keras.Sequential\(.L.Conv1DTranspose": r"keras-3\.(?!1[56]).*\.h5",
     r"L.Attention\(causal=True": r"tf_keras|tensorflow-2\.1\d",
+    r"L.Normalization.*invert=True": r"tensorflow-2\.1[0-2]/",
+    r"L.UpSampling2D.*bilinear": r"tensorflow-1\.1[34]/",
+}
+# The cases that may differ where the conversion would ask for a comparison, and for what.
+UNSETTLED = {
+    r"L.TimeDistributed\(L.GRU": Rule.TIME_DISTRIBUTED_HIDES_MASK,
+    r"L.ActivityRegularization": Rule.REGULARIZATION_DROPS_MASK,
+    r"probe\((keras.Sequential|nested)": Rule.MODEL_DROPS_MASK,
+    r"L.Bidirectional.*stateful": Rule.BIDIRECTIONAL_FORGETS_STATE,
+    r"L.Bidirectional.L.(LSTM|GRU).*sequences|zero_output": Rule.FAST_PATH_REPEATS_OUTPUT,
+    r"reduce_mean.small": Rule.MEAN_WRAPS,
 }
 # An .h5 file differs from a .keras file in its weights and calls, which these headings cover.
 IN_BOTH_FORMATS = ("alone", "layers", "functions", "optimized", "stateful")
@@ -48,9 +61,11 @@ def problems_of(path):
         reasons = [reason for pattern, reason in REFUSALS.items() if re.match(pattern, case)]
         is_due = is_alone and any(re.search(reason, str(error)) for reason in reasons)
         return [] if is_due else [(case, f"is refused: {error}")]
+    doubted = [line for line, rule in UNSETTLED.items() if rule.subject in converted.doubts]
     return [
         (case, problem)
         for (case, wanted), y in zip(expected.items(), results.values(), strict=True)
+        if not any(re.search(line, case) for line in doubted)
         if (problem := difference(y, wanted, 1e-4 if wanted.dtype.kind == "f" else None))
     ]
 

@@ -63,6 +63,14 @@ FIXED_BATCH = ("batch", "first")
 AS_GRAPH = ("images", "categories")
 
 
+# Early forms of layers, which cellmill refuses, and the first release with today's form. They are
+# recorded only under [alone], as a refusal would hide the other cases of their heading.
+DRAFTS = {"L.Discretization": (2, 6), "L.CategoryEncoding": (2, 5), "L.TextVectorization": (2, 7)}
+DRAFTS["L.RNN"] = (2, 1) if sys.argv[1] == "keras" and not IS_EAGER else (0, 0)
+VERSION = (keras if sys.argv[1] == "keras" else tf).__version__
+RELEASE = tuple(map(int, VERSION.split(".")[:2]))
+
+
 class Layers:
     """`keras.layers`, with the layers that a release still keeps under `experimental`."""
 
@@ -226,6 +234,11 @@ def record(lines, folder):
     """Writes the model of all the lines that run, in each format that the release can save."""
     keras.backend.clear_session()
     cases = [case for line in lines for case in [Case()] if succeeds(line, case.build, line)]
+    if RELEASE < (2, 2) and cases[1:]:  # one case that cannot be saved would lose them all
+        trial = str(folder.with_name("trial.h5"))
+        folder.parent.mkdir(parents=True, exist_ok=True)
+        cases = [case for case in cases if succeeds(case.line, case.model.save, trial)]
+        Path(trial).unlink()
     as_graph = IS_KERAS_3 and (folder.name in AS_GRAPH or folder.name.startswith("alone"))
     # TensorFlow 1 is slow to start each run, so its cases first try one together.
     if IS_EAGER or not (cases and succeeds("one run of all", run, cases, True)):
@@ -258,7 +271,8 @@ def main(folder, *headings):
         if headings and heading not in headings:
             continue
         if heading != "alone":
-            record(lines, Path(folder, heading))
+            drafts = [name for name, first in DRAFTS.items() if first > RELEASE]
+            record([x for x in lines if not any(d in x for d in drafts)], Path(folder, heading))
         for number, line in enumerate(lines if heading == "alone" else ()):
             record([line], Path(folder, f"alone {number}"))
 
