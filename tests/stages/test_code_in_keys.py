@@ -1,5 +1,6 @@
 """A stage's key covers the code that the stage runs, and little else."""
 
+import gc
 import sys
 from pathlib import Path
 
@@ -42,6 +43,7 @@ def test_every_function_that_a_stage_calls_is_in_its_key(kind, tmp_path, monkeyp
         monkeypatch.setattr(module, "call_isolated", lambda function, *rest: function(*rest))
     model = TAGGER if kind == "tagger" else export(tmp_path / "model", seed=1)
     xla = "none" if kind == "tagger" else "all"
+    gc.collect()  # closing a generator that another test left would count as a call
     convert({"source": str(model), "xla": xla, "output": str(tmp_path / "out")})
     assert uncovered == set()
 
