@@ -39,6 +39,7 @@ def killed_at(config, point):
 
     _on_each_change(kill)
     convert(config)
+    os.kill(os.getpid(), signal.SIGKILL)  # the run that was counted may have made a few more
 
 
 def disk_full_from(config, point):
