@@ -31,6 +31,7 @@ def test_the_example(tmp_path):
     assert result["bundle"] == str(tmp_path / "build" / "tagger" / "versions" / "1")
 
 
+@pytest.mark.exhaustive
 def test_each_model_gets_a_line_and_one_failure_stops_no_other(tmp_path, model):
     configs = [
         write_config(tmp_path, name="late", source="absent", output="a"),
