@@ -49,6 +49,7 @@ def test_one_command_quantises_and_says_what_it_cost(dense, data, out):
 
 
 @pytest.mark.exhaustive
+@pytest.mark.exhaustive
 def test_a_smaller_budget_gets_more_bits_and_is_kept(dense, data, tmp_path):
     x, plans = rows(500, 2), []
     for budget in (0.1, 0.002, 1e-7):
@@ -70,6 +71,7 @@ def test_a_row_depends_on_no_other_and_odd_ones_are_not_clipped(dense, data, out
 
 
 @pytest.mark.exhaustive
+@pytest.mark.exhaustive
 @pytest.mark.parametrize(("budget", "precision"), [(0.3, "int8"), (0.004, "int16")])
 def test_convolutions_keep_their_sizes_free(tmp_path, out, budget, precision):
     source = models.convolutions(tmp_path / "model.onnx")
@@ -82,6 +84,7 @@ def test_convolutions_keep_their_sizes_free(tmp_path, out, budget, precision):
     assert error(load(out).run({"x": x})["y"], answers(source, x=x)[0]) <= budget
 
 
+@pytest.mark.exhaustive
 @pytest.mark.parametrize("length", ["t", "16"])
 def test_padding_does_not_count_and_a_slim_bundle_is_small(tmp_path, out, length):
     source, fresh = models.tagger(tmp_path / "model.onnx", length), models.tokens(200, 2)
@@ -98,6 +101,7 @@ def test_padding_does_not_count_and_a_slim_bundle_is_small(tmp_path, out, length
 
 
 @pytest.mark.exhaustive
+@pytest.mark.exhaustive
 def test_classes_must_agree(tmp_path, out):
     source = models.dense(tmp_path / "model.onnx", label=True)
     data = sample(tmp_path / "sample.npz", x=rows(2000, 1))
@@ -107,6 +111,7 @@ def test_classes_must_agree(tmp_path, out):
     assert strict["agreements"]["label"] == 1
 
 
+@pytest.mark.exhaustive
 def test_a_retraining_keeps_the_plan_and_compiles_nothing(dense, data, out):
     first = quantized(dense, out, data)
     second = quantized(models.dense(dense, seed=1), out, data)
@@ -142,6 +147,7 @@ def test_data_that_cannot_judge_is_refused(dense, out, arrays, words):
     assert not (out / "CURRENT").exists()
 
 
+@pytest.mark.exhaustive
 @pytest.mark.parametrize("weights", ["int8", "bfloat16"])
 def test_narrow_weights_are_held_to_the_budget(tmp_path, out, weights):
     source = models.dense(tmp_path / "model.onnx", label=True)
@@ -156,6 +162,7 @@ def test_narrow_weights_are_held_to_the_budget(tmp_path, out, weights):
     assert result["quantized"]["errors"]["y"] == pytest.approx(found, rel=0.2)
 
 
+@pytest.mark.exhaustive
 @pytest.mark.exhaustive
 def test_cases_judge_the_model_before_it_is_quantised(dense, data, out):
     x, case = rows(20, 3), out.with_name("case.npz")

@@ -82,6 +82,7 @@ def test_a_misread_zero_point_is_not_taken_for_a_tie(tmp_path, out, monkeypatch)
     assert "ONNX Runtime" in invoke("convert", path, "-o", out, "--xla", "none", code=5).output
 
 
+@pytest.mark.exhaustive
 def test_a_kernel_that_is_slightly_off_is_not_taken_for_a_tie(tmp_path, out, monkeypatch):
     """Each sum is off by some tens in ten thousands, which is less than one tie does."""
     _, path, _ = quantised_file(tmp_path, "dense", "dynamic", **REDUCED)
