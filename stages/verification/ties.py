@@ -26,6 +26,7 @@ from ...graph.dtypes import Array
 from ...graph.host.random import fixed_draws
 from ...graph.ir import Cell, Graph, Node, Value
 from ...graph.kernels import Kernel
+from ...graph.passes import widen
 from ...graph.rewrite import MOVES, rewrite
 from ...runtime.callers import AssignedVariables
 from ...runtime.comparison import UNBOUNDED, Leeway, compare
@@ -36,13 +37,14 @@ from .findings import Findings, Leeways
 from .probes import Probe, compare_probe
 from .samples import Sample
 from .strength.tape import Dependence
-from .truth import Truth
+from .truth import ROUNDING_SHARE, Truth
 
 # Values are moved by these shares of their range, which is some hundred times their rounding error.
 NUDGES = (2e-5, -2e-5, 5e-5, -5e-5)
 _FINE_NUDGES = (2e-6, -2e-6)  # about ten times that error
 _ENOUGH_ELEMENTS = 256  # after two nudges, if each output has had this many
 _SAFETY = 4
+_MOST_INEXACT = 0.25  # of a level: the most that the reference's own rounding error excuses
 
 
 def roundings(cell: Cell) -> set[Node]:
@@ -261,12 +263,13 @@ class Ties:
             call, probe = _cut_call(cell, variables, trial.call), cut_probe(cell)
             inner = roundings(probe) - {*probe.graph.nodes}
             found = call_leeways(probe, variables, inner, [call], *self._tolerance)
+            if len(found) == len(cell.graph.outputs):
+                continue
+            exact = Interpreter(widen(probe), variables).run(call.inputs, call.sizes)
             for place in range(len(cell.graph.outputs), len(found)):  # these count levels
-                most = findings.atol * _largest(call.outputs[place])
-                found[place] = Leeway(max(most, (found[place] or Leeway(0, 0)).absolute), 1)
-            if len(found) > len(cell.graph.outputs):
-                compare_probe(
-                    self._bundle,
-                    Probe("unrounded values", name, cut_probe, [call], found),
-                    findings,
-                )
+                wanted, tied = call.outputs[place], (found[place] or Leeway(0, 0)).absolute
+                inexact = min(_largest(wanted - exact[place]) / ROUNDING_SHARE, _MOST_INEXACT)
+                found[place] = Leeway(max(findings.atol * _largest(wanted), tied, inexact), 1)
+            compare_probe(
+                self._bundle, Probe("unrounded values", name, cut_probe, [call], found), findings
+            )

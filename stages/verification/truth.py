@@ -26,7 +26,7 @@ from .strength.pullbacks import Scrutiny
 from .strength.witness import Conditions, Log, Seen, Witness
 
 # An input is fit for testing if float32 rounding takes up no more of the tolerance than this.
-_ROUNDING_SHARE = 0.25
+ROUNDING_SHARE = 0.25
 _MOST_MEASURED = 16  # given calls of each cell, after the last that reached a new tensor
 
 
@@ -127,7 +127,7 @@ class Truth:
     def is_stable(self, cell: Cell, call: CellCall) -> bool:
         """Whether the reference agrees with itself in float64, well within the tolerance."""
         wide = Interpreter(widen(cell), self.bundle.variable)
-        rtol, atol = (_ROUNDING_SHARE * t for t in (self.options.rtol, self.options.atol))
+        rtol, atol = (ROUNDING_SHARE * t for t in (self.options.rtol, self.options.atol))
         try:
             exact = wide.run(call.inputs, call.sizes)
         except InputError:
