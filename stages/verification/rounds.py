@@ -185,6 +185,8 @@ class Round:
             cell = self._bundle.cell(trial.cell)
             return trial.generated and not self.truth.is_stable(cell, trial.call)
 
+        if self.ties.by_cell:  # float64 tips their ties, and their leeways allow for rounding
+            return False
         if self._failed:
             return all(is_suspect(trial) for _, trial in self._failed)
         return bool(self.findings.problems) and any(map(is_suspect, self.truth.trials))

@@ -44,7 +44,7 @@ NUDGES = (2e-5, -2e-5, 5e-5, -5e-5)
 _FINE_NUDGES = (2e-6, -2e-6)  # about ten times that error
 _ENOUGH_ELEMENTS = 256  # after two nudges, if each output has had this many
 _SAFETY = 4
-_MOST_INEXACT = 0.25  # of a level: the most that the reference's own rounding error excuses
+_MOST_INEXACT = 0.01  # of a tensor's range: the most that float32's rounding excuses
 
 
 def roundings(cell: Cell) -> set[Node]:
@@ -188,6 +188,12 @@ def _cut_call(cell: Cell, variables: Variables, call: CellCall) -> CellCall:
     return CellCall([*call.inputs, *cut.values()], call.sizes, [*call.outputs, *cut.values()])
 
 
+def _rounding_error(result: Array, exact: Array) -> float:
+    """How far float32 may put a right program from the reference, whose own error shows that."""
+    with np.errstate(invalid="ignore"):
+        return min(_largest(result - exact) / ROUNDING_SHARE, _MOST_INEXACT * _largest(result))
+
+
 class Ties:
     """The roundings in a model's compiled cells, and the tests that they need."""
 
@@ -266,10 +272,12 @@ class Ties:
             if len(found) == len(cell.graph.outputs):
                 continue
             exact = Interpreter(widen(probe), variables).run(call.inputs, call.sizes)
-            for place in range(len(cell.graph.outputs), len(found)):  # these count levels
-                wanted, tied = call.outputs[place], (found[place] or Leeway(0, 0)).absolute
-                inexact = min(_largest(wanted - exact[place]) / ROUNDING_SHARE, _MOST_INEXACT)
-                found[place] = Leeway(max(findings.atol * _largest(wanted), tied, inexact), 1)
+            for place, wanted in enumerate(call.outputs):
+                if wanted.dtype.kind == "f":
+                    most = _rounding_error(wanted, exact[place])
+                    if place >= len(cell.graph.outputs):  # it counts levels
+                        most = max(most, findings.atol * _largest(wanted))
+                    found[place] = Leeway(max(most, (found[place] or Leeway(0, 0)).absolute), 1)
             compare_probe(
                 self._bundle, Probe("unrounded values", name, cut_probe, [call], found), findings
             )

@@ -109,3 +109,22 @@ def test_weights_of_4_bits_stay_so(tmp_path, out):
     assert sum(x.size for x in Bundle(out).manifest.variables.values()) <= 256 * 256 * 0.75
     x = floats(3, 256)
     np.testing.assert_allclose(load(out).run({"x": x})["y"], answers(path, x=x)[0], atol=1e-4)
+
+
+def test_floats_that_cancel_before_a_rounding_are_not_taken_for_a_fault(tmp_path, out):
+    """Two large sums differ little, so float32's error in them is a good part of a level."""
+    text = """g (float[n, 64] x) => (float[n, 64] y) {
+        big = Add(x, offset)
+        sums = MatMul(big, w)
+        base = MatMul(offset, w)
+        h = Sub(sums, base)
+        levels, scale, zero = DynamicQuantizeLinear(h)
+        products = MatMulInteger(levels, kernel, zero)
+        numbers = Cast<to=1>(products)
+        y = Mul(numbers, scale) }"""
+    kernel = np.random.default_rng(0).integers(-60, 60, (64, 64), np.int8)
+    weights = {"offset": floats(1, 64) * 1000, "w": floats(64, 64), "kernel": kernel}
+    path = save(model(text, **weights), tmp_path / "model.onnx")
+    said = invoke("convert", path, "-o", out, "--xla=none", "--set=verify.tensorflow=false").output
+    assert "published version 1" in said
+    assert "magnifies rounding" not in said
