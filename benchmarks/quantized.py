@@ -21,7 +21,16 @@ import numpy as np
 
 from cellmill.runtime import load
 
-from .contestants import CELLMILL, ONNX, OPENVINO, Arrays, onnx_session, run_onnx, run_openvino
+from .contestants import (
+    CELLMILL,
+    ONNX,
+    OPENVINO,
+    Arrays,
+    onnx_session,
+    remove_output,
+    run_onnx,
+    run_openvino,
+)
 from .harness import Bench, Call, check_outputs, figure, print_table, progress
 from .large import ROUNDING, chosen, compare
 from .onnx_models import MODELS, OnnxModel, onnx_model
@@ -96,18 +105,21 @@ def run(bench: Bench) -> None:
         errors, peers = _peer_errors(bench, model), _peers(model, model.inputs, 1)
         times = bench.race(peers)
         budget = round(errors[min(times, key=times.__getitem__)] / (2 - (name == "resnet50")), 3)
+        is_timed = name == "bert_ner" and bench.converts
+        if is_timed and (cached := bench.cache / "bundles" / "onnx-bert_ner-quantized").exists():
+            remove_output(cached)
         bundles[name], seconds = _quantized(bench, model, "quantized", budget)
         error = _our_error(bench, model, bundles[name])
         times = speeds[name] = bench.race({CELLMILL: _ours(bundles[name], model.inputs), **peers})
         errors[CELLMILL] = error
         cells = (f"{figure(times[each] * 1e3)} ({errors[each]:.3f})" for each in times)
-        rows.append([f"`{name}`", f"{budget:g}", *cells, figure(seconds)])
+        rows.append([f"`{name}`", f"{budget:g}", *cells])
         bench.judge(f"`{name}`: the error", f"{budget:g}", f"{error:.3f}", error <= budget)
         _judge_size(bench, name, bundles[name])
-        if name == "bert_ner":
+        if is_timed:
             bench.judge("Quantising `bert_ner`", "180 s", figure(seconds), seconds < 180)
     sides = (f"{each}, ms (error)" for each in (CELLMILL, ONNX, OPENVINO))
-    print_table("Quantised: errors", ["Model", "Budget", *sides, "Converting, s"], rows)
+    print_table("Quantised: errors", ["Model", "Budget", *sides], rows)
     compare(bench, "Quantised, 1 thread", names, speeds.__getitem__, mean=1.1, least=0.95)
 
     def race(name: str, rows: int = 1, tokens: int | None = None, threads: int = 1) -> Any:
