@@ -25,6 +25,8 @@ _log = logging.getLogger("cellmill")
 _PAUSES_SECONDS = (0.5, 1.0, 2.0, 4.0)  # before each further try
 _SILENCE_SECONDS = 30  # a web server that sends nothing for this long is unavailable
 _TICK_SECONDS = 1.1  # of a file time in whole seconds
+# s3fs holds ten parts of an upload in memory, by default of 50 MiB each.
+_PART_BYTES, _MOST_PARTS = 6 << 20, 10_000
 _MODULES = {"s3": "s3fs", "s3a": "s3fs", "http": "aiohttp", "https": "aiohttp"}
 
 
@@ -197,7 +199,9 @@ class RemotePath:
     def upload(self, local: Path) -> None:
         def put(system: Any, path: str) -> None:
             _make_parents(system, path)
-            system.put_file(str(local), path)
+            part = max(_PART_BYTES, local.stat().st_size // _MOST_PARTS + 1)
+            options = {"chunksize": part} if "s3" in system.protocol else {}
+            system.put_file(str(local), path, **options)
 
         self._ask(put)
 
