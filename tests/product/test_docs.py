@@ -15,6 +15,7 @@ with the input `features`.
 import json
 import os
 import re
+import shutil
 import sys
 from pathlib import Path
 
@@ -59,7 +60,7 @@ def test_the_examples_run(page, tmp_path):
     work = tmp_path / "work"
     work.mkdir()
     for name in ("examples", "configs"):
-        (work / name).symlink_to(ROOT / name)
+        shutil.copytree(ROOT / name, work / name)
     if re.search(r"(?m)^ *original +matches", page.read_text()):
         variables["WITH_ORIGINALS"] = "1"
     printed = ""
