@@ -274,10 +274,10 @@ class Ties:
             exact = Interpreter(widen(probe), variables).run(call.inputs, call.sizes)
             for place, wanted in enumerate(call.outputs):
                 if wanted.dtype.kind == "f":
-                    most = _rounding_error(wanted, exact[place])
+                    most, tied = _rounding_error(wanted, exact[place]), found[place] or Leeway(0, 0)
                     if place >= len(cell.graph.outputs):  # it counts levels
-                        most = max(most, findings.atol * _largest(wanted))
-                    found[place] = Leeway(max(most, (found[place] or Leeway(0, 0)).absolute), 1)
+                        most = max(most, findings.atol * _largest(wanted), tied.absolute)
+                    found[place] = max(Leeway(most, 1), tied)
             compare_probe(
                 self._bundle, Probe("unrounded values", name, cut_probe, [call], found), findings
             )
