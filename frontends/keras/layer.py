@@ -43,7 +43,7 @@ class Layer:
 
     def depends_on(self, rule: Rule) -> None:
         """For a rule that cellmill never follows. A file that may follow it needs a comparison."""
-        self.tracer.release.follows(rule)
+        self.follows(rule)
 
     def weight(self, name: str, shape: Sequence[Dim], *, trainable: bool = True) -> Value:
         """A weight from the file. Ask for each one, in the order in which the layer adds them."""

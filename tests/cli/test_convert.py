@@ -32,7 +32,6 @@ def test_the_example(tmp_path):
 
 
 @pytest.mark.exhaustive
-@pytest.mark.exhaustive
 def test_each_model_gets_a_line_and_one_failure_stops_no_other(tmp_path, model):
     configs = [
         write_config(tmp_path, name="late", source="absent", output="a"),

@@ -34,7 +34,6 @@ def dense(path, seed):
 
 
 @pytest.mark.exhaustive
-@pytest.mark.exhaustive
 def test_a_retrained_export_converts_and_compiles_nothing(tmp_path, isolated):
     config, x = tmp_path / "model.yaml", weight(5, 4)
     config.write_text("source: model.bin\nxla: none\noutput: out\n")

@@ -49,7 +49,6 @@ def test_one_command_quantises_and_says_what_it_cost(dense, data, out):
 
 
 @pytest.mark.exhaustive
-@pytest.mark.exhaustive
 def test_a_smaller_budget_gets_more_bits_and_is_kept(dense, data, tmp_path):
     x, plans = rows(500, 2), []
     for budget in (0.1, 0.002, 1e-7):
@@ -70,7 +69,6 @@ def test_a_row_depends_on_no_other_and_odd_ones_are_not_clipped(dense, data, out
     assert np.corrcoef(together[3], answers(dense, x=x)[0][3])[0, 1] > 0.95
 
 
-@pytest.mark.exhaustive
 @pytest.mark.exhaustive
 @pytest.mark.parametrize(("budget", "precision"), [(0.3, "int8"), (0.004, "int16")])
 def test_convolutions_keep_their_sizes_free(tmp_path, out, budget, precision):
@@ -100,7 +98,6 @@ def test_padding_does_not_count_and_a_slim_bundle_is_small(tmp_path, out, length
     )
 
 
-@pytest.mark.exhaustive
 @pytest.mark.exhaustive
 def test_classes_must_agree(tmp_path, out):
     source = models.dense(tmp_path / "model.onnx", label=True)
@@ -162,7 +159,6 @@ def test_narrow_weights_are_held_to_the_budget(tmp_path, out, weights):
     assert result["quantized"]["errors"]["y"] == pytest.approx(found, rel=0.2)
 
 
-@pytest.mark.exhaustive
 @pytest.mark.exhaustive
 def test_cases_judge_the_model_before_it_is_quantised(dense, data, out):
     x, case = rows(20, 3), out.with_name("case.npz")

@@ -65,7 +65,6 @@ def test_the_release_that_saved_a_file_is_asked(originals, out):
 
 
 @pytest.mark.exhaustive
-@pytest.mark.exhaustive
 def test_a_misread_layer_fails_where_keras_is_installed(misreading, originals, out):
     with pytest.raises(VerificationError, match=r"(?s)against Keras 3\.16\.0.*misread"):
         convert_model(KERAS, out)
