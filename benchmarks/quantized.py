@@ -12,6 +12,7 @@ import shutil
 import sys
 import time
 from collections.abc import Callable
+from contextlib import redirect_stdout
 from functools import cache, partial
 from pathlib import Path
 from statistics import geometric_mean
@@ -60,7 +61,8 @@ def _peer_errors(bench: Bench, model: OnnxModel) -> dict[str, float]:
     script, path = _script(bench.shared), model.folder / "peers" / "errors.json"
     if not (model.folder / FILES[OPENVINO]).exists():
         progress(f"the peers quantise {model.folder.name}")
-        script["quantise"](model.folder)
+        with redirect_stdout(sys.stderr):  # NNCF draws progress bars
+            script["quantise"](model.folder)
     if not path.exists():
         makers = {ONNX: script["onnx_runtime"], OPENVINO: script["open_vino"]}
         runs = {name: makers[name](model.folder / file) for name, file in FILES.items()}

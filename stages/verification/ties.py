@@ -47,27 +47,34 @@ _SAFETY = 4
 _MOST_INEXACT = 0.01  # of a tensor's range: the most that float32's rounding excuses
 
 
+def _feeding(cell: Cell, values: Iterable[Value]) -> list[Node]:
+    """The nodes whose results reach these values by elementwise work and moves alone."""
+    wanted, found = set(values), []
+    for node in reversed(list(cell.graph.walk())):
+        if not wanted.isdisjoint(node.outputs):
+            found.append(node)
+            if node.op in (*primitives.ELEMENTWISE, *MOVES, "pad"):
+                wanted.update(node.inputs)
+    return found
+
+
 def roundings(cell: Cell) -> set[Node]:
     """The nodes that round computed floats, for a product or a small integer type."""
-    nodes, dependence = list(cell.graph.walk())[::-1], Dependence(cell)
+    dependence = Dependence(cell)
 
-    def feeding(wanted: set[Value]) -> set[Node]:
-        found = set()
-        for node in nodes:
-            if node.op in (*primitives.ELEMENTWISE, *MOVES, "pad") and node.output in wanted:
-                is_learned = node.op == "floor" and node.output in dependence.weighted
-                if (is_learned or node.op == "round") and node.output not in dependence.fixed:
-                    found.add(node)
-                wanted.update(node.inputs)
-        return found
+    def rounds(node: Node) -> bool:
+        is_learned = node.op == "floor" and node.output in dependence.weighted
+        return (is_learned or node.op == "round") and node.output not in dependence.fixed
 
-    uses = {
+    uses = [
         node.inputs[0]
-        for node in nodes
+        for node in cell.graph.walk()
         if node.op in primitives.PRODUCTS
         or (node.op == "cast" and node.output.dtype in dtypes.SMALL)
-    }
-    return feeding({*uses, *cell.graph.outputs}) if feeding({*uses}) else set()
+    ]
+    if not any(map(rounds, _feeding(cell, uses))):
+        return set()
+    return set(filter(rounds, _feeding(cell, [*uses, *cell.graph.outputs])))
 
 
 def _largest(x: Array) -> float:
@@ -162,27 +169,36 @@ def call_leeways(
     return [*leeways([call.outputs for call in calls], nudged, rtol, atol)]
 
 
-def _outer_roundings(cell: Cell) -> list[Node]:
-    return [*filter(roundings(cell).__contains__, cell.graph.nodes)]
+def _cut_values(cell: Cell) -> list[Value]:
+    """What goes into each rounding outside a loop, and the ends of the range that scaled it.
+
+    Levels mean something only with their own range. Beside another, errors grow with each layer.
+    """
+    rounded = [node.inputs[0] for node in filter(roundings(cell).__contains__, cell.graph.nodes)]
+    ends = [
+        node.output
+        for node in _feeding(cell, rounded)
+        if node.op == "reduce" and node.attrs["kind"] in ("max", "min")
+    ]
+    return list(dict.fromkeys([*rounded, *ends]))
 
 
 def cut_probe(cell: Cell) -> Cell:
-    """What goes into each rounding outside a loop is a further output, and comes in as an input."""
-    graph, cut = cell.graph, _outer_roundings(cell)
-    given = {node: Value(node.output.dtype, node.output.shape) for node in cut}
-    nodes = [replace(n, inputs=(given[n],)) if n in given else n for n in graph.nodes]
-    outputs = (*graph.outputs, *(node.inputs[0] for node in cut))
-    probe = Graph((*graph.inputs, *given.values()), tuple(nodes), outputs)
+    """Each of the `_cut_values` is a further output, and its users take it from a further input."""
+    graph, given = cell.graph, {x: Value(x.dtype, x.shape) for x in _cut_values(cell)}
+    nodes = [replace(n, inputs=tuple(given.get(x, x) for x in n.inputs)) for n in graph.nodes]
+    probe = Graph((*graph.inputs, *given.values()), tuple(nodes), (*graph.outputs, *given))
     return Cell(rewrite(probe), cell.constraints)
 
 
 def _cut_call(cell: Cell, variables: Variables, call: CellCall) -> CellCall:
     """A call of the cell as one of its `cut_probe`."""
-    cut = dict.fromkeys(_outer_roundings(cell), np.empty(0))
+    cut = dict.fromkeys(_cut_values(cell), np.empty(0))
 
     def watch(node: Node, operands: list[Array], _: list[Array]) -> None:
-        if node in cut:
-            cut[node] = np.array(operands[0], order="C")
+        for value, x in zip(node.inputs, operands, strict=True):
+            if value in cut:
+                cut[value] = np.array(x, order="C")
 
     Interpreter(cell, variables, watch).run(call.inputs, call.sizes)
     return CellCall([*call.inputs, *cut.values()], call.sizes, [*call.outputs, *cut.values()])
