@@ -106,8 +106,8 @@ OPTIMISED: dict[str, tuple[str, ...]] = {
     # The first places of an argsort, as many as the output has.
     "argsort_first": ATTRIBUTES["argsort"],
     # Products by a matrix or filter of integer weights: see Myelin's `passes/narrowing.py`.
-    "narrow_matmul": (),
-    "narrow_conv": ATTRIBUTES["conv"],
+    "narrow_matmul": ("full_bytes",),
+    "narrow_conv": (*ATTRIBUTES["conv"], "full_bytes"),
     "block_matmul": ("block",),
     # A block that `recognise` has found: the result of `body`, which uses nothing but its inputs.
     # A back end may know it by its name and its settings, which are (name, value) pairs.

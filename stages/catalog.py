@@ -12,6 +12,7 @@ from pathlib import Path
 from typing import Any
 
 from ..backends.interface import Compiler
+from ..backends.myelin.targets import have_dot
 from ..backends.table import COMPILERS, MYELIN, XLA
 from ..base.errors import ConfigError
 from ..base.files import file_digest, files_under, json_digest, read_json
@@ -177,6 +178,7 @@ def _quantize_reads(options: Options, source: Source, done: Done) -> Reads:
         "data": [(each.signature, each.path.name, each.label) for each in budget.data],
         "columns": options.source.columns,
         "weights": options.of(MYELIN).weights,
+        "has_dot": have_dot(options.of(MYELIN).targets),
     }
     files = _outputs(done, ["load"]) | source.files_in("weights")
     files |= _example_files([*budget.data, *options.verify.examples])  # the gate's name the columns

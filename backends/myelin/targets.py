@@ -183,6 +183,12 @@ def default_targets() -> tuple[str, ...]:
     return wide if level in wide else (level,)
 
 
+def have_dot(names: Iterable[str]) -> bool:
+    """Whether these targets, or with none this machine, have a dot product of bytes."""
+    found = [*map(resolve, names)] or [best_here(TARGETS)]
+    return all(target is not None and target.has_dot for target in found)
+
+
 def default_target() -> str:
     """The level for code that has only one, and may go to other machines."""
     return default_targets()[0]

@@ -10,6 +10,7 @@ from typing import Literal
 import numpy as np
 
 from ...backends.interface import Variables
+from ...backends.myelin.abi import BYTE_WEIGHT, FULL_BYTE_WEIGHT
 from ...backends.myelin.weights import Weights
 from ...backends.table import MYELIN
 from ...bundle.artifacts import PackedWeight
@@ -20,8 +21,8 @@ from ...graph.nn.quantized import Grid
 from ...graph.rewrite import MOVES
 
 FLOAT, INT16, INT8 = "float32", "int16", "int8"
-# Times on AVX2, in units of one multiplication in float32.
-_MULTIPLICATION = {FLOAT: 1.0, INT16: 0.64, INT8: 0.42}
+# Times in units of one multiplication in float32, without a dot-product instruction and with one.
+_MULTIPLICATION = {INT16: (0.64, 0.51), INT8: (0.42, 0.26)}
 _WINOGRAD = 0.62  # of float32, in a 3 by 3 convolution
 _PER_ROW, _PER_INPUT, _PER_OUTPUT = 300, 14, 3  # for rounding the input, and scaling the result
 _SMALLEST_TABLE = 1 << 16
@@ -38,6 +39,7 @@ class Layer:
     kind: Literal["pointwise", "spatial", "table"]
     is_positive: bool  # whether the graph proves that no input is below zero
     weights: list[PackedWeight]
+    has_dot: bool  # whether the targets have a dot product of bytes
     nodes: dict[Node, int] = field(default_factory=dict)  # each with the place of its weights
 
     @property
@@ -60,6 +62,11 @@ class Layer:
     @property
     def size(self) -> int:
         return self.depth * sum(self.widths)
+
+    @property
+    def largest_byte(self) -> int:
+        """The largest weight of 8 bits that the targets' quickest kernel takes."""
+        return FULL_BYTE_WEIGHT if self.has_dot else BYTE_WEIGHT
 
     def matrix(self, variables: Variables) -> Array:
         """[depth, columns]: the float32 weights of all its products, side by side."""
@@ -86,7 +93,7 @@ class Layer:
             return self.size * (_WINOGRAD if is_winograd else 1)
         rounding = _PER_ROW + _PER_INPUT * self.channels + _PER_OUTPUT * sum(self.widths)
         padded = self.size // self.channels * (self.channels + -self.channels % 4)
-        return padded * _MULTIPLICATION[precision] + rounding
+        return padded * _MULTIPLICATION[precision][self.has_dot] + rounding
 
 
 def _positive_values(cell: Cell) -> set[Value]:
@@ -146,14 +153,14 @@ def _groups(cell: Cell) -> Iterable[list[tuple[Node, PackedWeight]]]:
     return groups.values()
 
 
-def find_layers(cells: Mapping[str, Cell]) -> list[Layer]:
+def find_layers(cells: Mapping[str, Cell], has_dot: bool) -> list[Layer]:
     """In the model's order. Weights that are used again, as in an unrolled loop, are one layer."""
     layers: dict[Hashable, Layer] = {}
     for cell in cells.values():
         positive = _positive_values(cell)
         for group in _groups(cell):
             first = group[0][0]
-            layer = Layer("table", False, [packed for _, packed in group])
+            layer = Layer("table", False, [packed for _, packed in group], has_dot)
             if first.op != "gather":
                 layer.kind = "pointwise" if _is_pointwise(first) else "spatial"
                 layer.is_positive = first.inputs[0] in positive

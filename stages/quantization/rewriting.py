@@ -8,7 +8,6 @@ from dataclasses import replace
 import numpy as np
 
 from ...backends.interface import Variables
-from ...backends.myelin.abi import BYTE_WEIGHT
 from ...backends.myelin.recipes import rounded
 from ...graph import dtypes
 from ...graph.builder import Builder
@@ -50,7 +49,7 @@ class Rewriting:
         axes = range(1, x.rank) if layer.kind == "spatial" else [-1]
         levels = round_to_grid(b, x, layer.grid(weights.dtype), axes)
         if weights.dtype == INT8:  # this changes none, and shows a compiler how small they are
-            weights = clamp(b, weights, -BYTE_WEIGHT, BYTE_WEIGHT)
+            weights = clamp(b, weights, -layer.largest_byte, layer.largest_byte)
         return b.add(
             quantized_product(b, multiply, levels, weights, parts["scales"]), parts["bias"]
         )

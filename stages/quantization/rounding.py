@@ -10,7 +10,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from ...backends.myelin.abi import BYTE_WEIGHT, CHAIN, HEADROOM
+from ...backends.myelin.abi import CHAIN, HEADROOM
 from ...backends.myelin.recipes import chains
 from ...graph.dtypes import Array
 from .calibration import Sample
@@ -44,10 +44,13 @@ def _floored(sizes: Array) -> Array:
 
 
 def _gain(rows: Array, shares: Array, matrix: Array, columns: Array, channels: int) -> Array:
-    """By channel: the factor that makes the input's size equal to that of its weights."""
-    largest = np.abs(rows).max() or 1
-    inputs = (shares @ np.square(np.square(rows / largest))).reshape(-1, channels).mean(0) ** 0.25
-    weights = np.sqrt((np.square(matrix) @ columns).reshape(-1, channels).mean(0))
+    """By channel: the factor that makes the input's size equal to that of its weights.
+
+    Large weights count more, as they set the step of their whole column.
+    """
+    inputs, weights = (np.square(x / (np.abs(x).max() or 1)) for x in (rows, matrix))
+    inputs = (shares @ inputs).reshape(-1, channels).mean(0) ** 0.5
+    weights = (np.square(weights) @ columns).reshape(-1, channels).mean(0) ** 0.25
     gain = np.sqrt(_floored(weights) / _floored(inputs))
     return np.asarray(gain / np.median(gain), np.float32)
 
@@ -72,9 +75,10 @@ def _feedback(rows: Array, shares: Array) -> Array:
     return np.linalg.cholesky(np.linalg.inv(covariance)).swapaxes(1, 2).astype(np.float32)
 
 
-def _bytes(matrix: Array, feedback: Array, has_chains: bool) -> tuple[Array, Array, Array]:
+def _bytes(layer: Layer, matrix: Array, feedback: Array) -> tuple[Array, Array, Array]:
     """Weights for the quickest kernel, their scales, and each column's mean squared error."""
-    scales = np.abs(matrix).max(0) / BYTE_WEIGHT
+    top, scales = layer.largest_byte, np.abs(matrix).max(0) / layer.largest_byte
+    has_chains = not layer.has_dot and layer.depth % _CHAIN_DEPTH == 0 and layer.channels % 4 == 0
     for side in (np.maximum, np.minimum) if has_chains else ():
         sums = np.abs(chains(side(matrix, 0)).sum((1, 3))).max((0, 1))
         scales = np.maximum(scales, sums / HEADROOM)
@@ -89,7 +93,7 @@ def _bytes(matrix: Array, feedback: Array, has_chains: bool) -> tuple[Array, Arr
         for at in range(first, last):
             x = wanted[:, at] - (feedback[:, None, first:at, at] @ errors[:, first:at])[:, 0]
             above, below = room[at // 2 % 2]
-            level = np.rint(x).clip(-np.minimum(below, BYTE_WEIGHT), np.minimum(above, BYTE_WEIGHT))
+            level = np.rint(x).clip(-np.minimum(below, top), np.minimum(above, top))
             above -= np.maximum(level, 0)
             below += np.minimum(level, 0)
             wanted[:, at], errors[:, at] = level, (x - level) / feedback[:, at, at, None]
@@ -120,8 +124,7 @@ def quantize_layer(layer: Layer, matrix: Array, sample: Sample, precision: str) 
     varying = rows - offset
     energies = np.einsum("rk,rk->r", varying, varying)
     if precision == INT8:
-        has_chains = layer.depth % _CHAIN_DEPTH == 0 and layer.channels % 4 == 0
-        levels, scales, losses = _bytes(smoothed, _feedback(varying, shares), has_chains)
+        levels, scales, losses = _bytes(layer, smoothed, _feedback(varying, shares))
         per_energy = losses @ columns / (shares @ energies or 1)
     else:
         levels, scales = _pairs(smoothed, grid.top)

@@ -12,7 +12,9 @@ from pathlib import Path
 from typing import NamedTuple
 
 from ...backends.interface import CannotCompile, Executable, LoadOptions
+from ...backends.myelin.backend import MyelinOptions
 from ...backends.myelin.loader import allocate
+from ...backends.myelin.targets import have_dot
 from ...backends.reference.interpreter import Interpreter
 from ...backends.table import MYELIN, REFERENCE
 from ...base.errors import ConfigError, VerificationError
@@ -94,12 +96,13 @@ class _Trial(NamedTuple):
 
 
 class _Quantizer:
-    def __init__(self, model: Bundle, budget: QuantizeOptions, weights: str) -> None:
-        self._model, self._budget, self._weights = model, budget, weights
+    def __init__(self, model: Bundle, budget: QuantizeOptions, myelin: MyelinOptions) -> None:
+        self._model, self._budget = model, budget
+        weights = self._weights = myelin.weights
         self.data = Data(model, budget.data)
         plans = [model.functions[name] for name in self.data.functions]
         self._cells = {c: model.cell_with_origins(c) for p in plans for c in p.compiled_cells}
-        self.layers = find_layers(self._cells)
+        self.layers = find_layers(self._cells, have_dot(myelin.targets))
         if weights != FLOAT:
             self.layers = [layer for layer in self.layers if layer.kind != "table"]
         self._calibration = Calibration(self.data, self.layers)
@@ -284,16 +287,16 @@ def _write(model: _Candidate, source: Source, loaded: Path, out: Path) -> None:
 
 def quantize(options: Options, source: Source, done: Done, out: Path) -> None:
     import_plugins(options.source.plugins)
-    budget, weights = options.quantize, options.of(MYELIN).weights
+    budget, myelin = options.quantize, options.of(MYELIN)
     assert budget
     last = done[PREVIOUS] / QUANTIZATION_FILE if PREVIOUS in done else None
     with tempfile.TemporaryDirectory(prefix="cellmill-", dir=out.parent) as scratch:
-        quantizer = _Quantizer(float_bundle(options, source, done, Path(scratch)), budget, weights)
+        quantizer = _Quantizer(float_bundle(options, source, done, Path(scratch)), budget, myelin)
         plan = quantizer.choose(read_json(last) if last and last.is_file() else None)
         (model, _, loss), report = quantizer.trial(plan), quantizer.report(plan)
         if loss.spent(budget) > 1:
             raise VerificationError(
-                f"{weights} weights do not keep to the budget; nothing was published: "
+                f"{myelin.weights} weights do not keep to the budget; nothing was published: "
                 f"{loss_text(report)}.\nSet quantize.max_error and quantize.min_agreement to what "
                 "you accept, or leave out myelin.weights, so that each layer gets its own precision"
             )

@@ -1,9 +1,9 @@
 """Adds the dot products of small groups of integers to int32 sums, in each target's instructions.
 
 A group fills a 32-bit word: four uint8 or two int16 of the left operand. No instruction here can
-saturate, so every target gives the same sums. On x86 without VNNI that holds for bytes only because
-their weights are at most 64 in magnitude, which `passes.narrowing` proves. Where their packing has
-found `recipes.has_headroom`, several words share one int16 sum, which is a third faster.
+saturate, so every target gives the same sums. On x86 without VNNI, bytes are widened first, unless
+`passes.narrowing` has proved that no weight exceeds 64. Where their packing has also found
+`recipes.has_headroom`, several words share one int16 sum, which is a third faster.
 """
 
 from __future__ import annotations
@@ -49,6 +49,16 @@ def add_pairs(code: Function, total: Vector | None, left: Vector, right: Vector)
 
 def add_widened(code: Function, sums: Vector, pairs: Vector) -> Vector:
     return _pairs_on_x86(code, sums, pairs, code.number(1, pairs))
+
+
+def add_split(code: Function, sums: Vector, left: Vector, right: Vector) -> Vector:
+    """Adds the products of the even bytes of two words, and then of the odd ones, as int16."""
+    a, b = (_view(code, x, "int16", 2 * sums.lanes) for x in (left, right))
+    eight = code.number(8, a)
+    for x, w in ([code.instruction("shl", each, eight) for each in (a, b)], (a, b)):
+        x, w = code.instruction("lshr", x, eight), code.instruction("ashr", w, eight)
+        sums = _pairs_on_x86(code, sums, x, w)
+    return sums
 
 
 def _on_x86(code: Function, group: int, sums: Vector, left: Vector, right: Vector) -> Vector:

@@ -129,9 +129,12 @@ class Blocks:
         pieces = self.streams or self._piece_length() is not None
         stride = 2 if is_multiple(self.step.depth[-1], 2) else 1
         form = Form(self.step.right.dtype, stride, pieces, self.streams, self.step.group)
+        may_chain = sums_in_int16(kernel, form.group)
+        if may_chain and self.step.has_full_bytes:
+            form, may_chain = form._replace(splits_bytes=True), False
 
         def call(width: int, arguments: Operands) -> None:
-            if not (sums_in_int16(kernel, form.group) and is_multiple(self.step.depth[-1], CHAIN)):
+            if not (may_chain and is_multiple(self.step.depth[-1], CHAIN)):
                 call_block(kernel, form, width, arguments, count, piece)
                 return
             right = self.step.right  # the layout `words` ends with whether it has headroom

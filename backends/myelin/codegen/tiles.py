@@ -67,6 +67,7 @@ class Form(NamedTuple):
     streams: bool = False
     group: int = 1  # the integers in each word of a row, or 1 for a float
     has_headroom: bool = False  # the bytes of `CHAIN` words are summed in int16
+    splits_bytes: bool = False  # even two products could overflow that, so the bytes are widened
 
     @property
     def has_nibbles(self) -> bool:
@@ -156,6 +157,8 @@ class _Tile(Arithmetic):
                 spread, total = self.splat(factor, weight.lanes), sums[len(results)]
                 if group == 1:
                     results.append(self.call("@llvm.fmuladd", spread, weight, total))
+                elif self._form.splits_bytes:
+                    results.append(dots.add_split(self, total, spread, weight))
                 else:
                     results.append(dots.add_dots(self, group, total, spread, weight))
         return results

@@ -5,6 +5,7 @@ operands follow from their types and clamps, and decide on the operands of a `na
 `narrow_conv`:
 
     uint8 by int8, where no weight exceeds 64    four products to an instruction
+    the same, up to 127 (`full_bytes`)           four with a dot-product instruction, else under two
     int16 by int8 or int16                       two
     float32 by int8                              one, with a quarter of the weights to read
 
@@ -25,7 +26,7 @@ from ....graph.ir import Graph, Node, Value
 from ....graph.passes import merge_duplicates
 from ....graph.recognise.views import Axis, View, Walker, arranged, finest, new_axis
 from ....graph.rewrite import MOVES, Editor, prune
-from ..abi import BLOCK, BYTE_WEIGHT, PANEL
+from ..abi import BLOCK, BYTE_WEIGHT, FULL_BYTE_WEIGHT, PANEL
 from ..weights import Weights
 
 _FEWEST_COLUMNS = PANEL // 2
@@ -115,9 +116,8 @@ class _Narrowing(Editor):
     def _narrow(self, node: Node, left: Value, right: Value, group: int, **attrs: object) -> Value:
         operands = [self._padded(left, -1, group), self._padded(right, -2, group)]
         dtype = "float32" if group == 1 else "int32"
-        return self.emit(
-            f"narrow_{node.op}", operands, node.output.shape, dtype, **{**node.attrs, **attrs}
-        )
+        attrs = {**node.attrs, "full_bytes": False, **attrs}
+        return self.emit(f"narrow_{node.op}", operands, node.output.shape, dtype, **attrs)
 
     def _as_bytes(self, left: Value) -> tuple[Value, Value | None] | None:
         """A left operand as uint8, and a scalar zero point if one must be taken from that."""
@@ -153,9 +153,9 @@ class _Narrowing(Editor):
     def _in_bytes(self, node: Node, left: Value, zero: Value | None, right: Value) -> Value:
         """(a - z) w is a w - z sum(w), so the kernel needs no zero point."""
         weights = self._cast(right, "int8")
+        attrs: dict[str, object] = {"full_bytes": self._bounds(right).size > BYTE_WEIGHT}
         if zero is None:
-            return self._narrow(node, left, weights, 4)
-        attrs = {}
+            return self._narrow(node, left, weights, 4, **attrs)
         if node.op == "conv":
             left = self._with_border(node, left, self._cast(zero, "uint8"))
             attrs["low"] = (0,) * len(node.attrs["low"])
@@ -167,7 +167,7 @@ class _Narrowing(Editor):
     def _in_integers(self, node: Node, left: Value, right: Value) -> Value | None:
         """The int32 product of two int32 operands."""
         weights = self._bounds(right)
-        if weights.size <= BYTE_WEIGHT and (found := self._as_bytes(left)):
+        if weights.size <= FULL_BYTE_WEIGHT and (found := self._as_bytes(left)):
             return self._in_bytes(node, *found, right)
         if not (self._bounds(left).fit("int16") and weights.fit("int16")):
             return None

@@ -90,9 +90,10 @@ def in_rows(context: Context, left: Value) -> Load:
 
 def _tiled(
     context: Context, target: Load, shape: Shape, depth: Shape, left: Load, right: Load
-) -> None:
+) -> Product:
     stores = [Store(target, ex.Result(target.dtype))]
-    context.block.append(Product(shape, stores, len(right.strides) - 2, depth, left, right))
+    context.block.append(step := Product(shape, stores, len(right.strides) - 2, depth, left, right))
+    return step
 
 
 def _packed(context: Context, right: Value, groups: int) -> Load:
@@ -286,7 +287,8 @@ def _narrow(context: Context, node: Node) -> Expr:
         buffer = context.packed(weights, "words", group, word)
         rows, stride = sizes.product(weights.shape[:-1]) // group, PANEL
     result = context.room_for(node.output, node.output.dtype)
-    _tiled(context, result, shape, depth, left, Load(buffer, 0, (stride, rows * stride)))
+    step = _tiled(context, result, shape, depth, left, Load(buffer, 0, (stride, rows * stride)))
+    step.has_full_bytes = node.attrs.get("full_bytes", False)
     return result
 
 

@@ -89,6 +89,7 @@ class Product(Map):
     depth: Shape
     left: Load
     right: Load
+    has_full_bytes: bool = field(default=False, kw_only=True)  # see `abi.FULL_BYTE_WEIGHT`
 
     @property
     def group(self) -> int:

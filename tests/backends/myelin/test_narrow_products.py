@@ -16,7 +16,8 @@ from cellmill.graph.ir import Node, Value
 FORMS = {
     "bytes": ("uint8", "int8", 64, "8-bit"),
     "signed bytes": ("int8", "int8", 64, "8-bit"),
-    "full bytes": ("uint8", "int8", 127, "16-bit"),
+    "full bytes": ("uint8", "int8", 127, "8-bit"),
+    "any bytes": ("uint8", "int8", 128, "16-bit"),
     "pairs": ("int16", "int16", 2000, "16-bit"),
 }
 
@@ -134,7 +135,7 @@ def test_a_level_also_gets_code_for_its_dot_product(level, opcode, tmp_path):
 
 @needs_aarch64
 @pytest.mark.parametrize("level", ["linux-aarch64", "linux-aarch64-dotprod"])
-@pytest.mark.parametrize("form", ["bytes", "full bytes", "pairs"])
+@pytest.mark.parametrize("form", ["bytes", "full bytes", "any bytes", "pairs"])
 def test_arm_gives_the_same_sums(form, level, tmp_path):
     b, y, limit = product(form, 132, 40)
     lowered = b.lowered([y], level)
