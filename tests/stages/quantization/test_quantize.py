@@ -1,6 +1,7 @@
 """`--quantize` as a user runs it. Errors are measured on fresh rows, against ONNX Runtime."""
 
 import json
+import platform
 from pathlib import Path
 
 import numpy as np
@@ -8,9 +9,11 @@ import pandas as pd
 import pytest
 import quantized_models as models
 from commands import invoke, luigi
+from onnx_models import floats, model, save
 from quantized_models import answers, error, rows, sample
 from shared_data import SHARED, TAGGER, needs_shared
 
+from cellmill.bundle.reader import Bundle
 from cellmill.pipeline import convert
 from cellmill.runtime import load
 from cellmill.stages.quantization.search import Choice, fastest, ladder
@@ -58,6 +61,30 @@ def test_a_smaller_budget_gets_more_bits_and_is_kept(dense, data, tmp_path):
         assert result["quantized"]["errors"]["y"] == pytest.approx(found, rel=0.2, abs=1e-6)
         plans.append(set(precisions(result)[:2]))
     assert plans == [{"int8"}, {"int16"}, {"float32"}]
+
+
+@pytest.mark.skipif(platform.machine() != "x86_64", reason="it names targets of x86")
+def test_weights_take_all_8_bits_only_for_targets_with_a_dot_product(dense, data, tmp_path):
+    x, errors = rows(500, 2), []
+    for target, largest in (("x86-64-v3", 64), ("x86-64-v3-vnni", 127)):
+        myelin = {"targets": [target]}
+        bundle = quantized(dense, tmp_path / "out", data, myelin=myelin, max_error=0.1)["bundle"]
+        assert np.abs(Bundle(bundle).variable("quantized/0/weights/0")).max() == largest
+        y = load(bundle, backend="reference").run({"x": x})["y"]
+        errors.append(error(y, answers(dense, x=x)[0]))
+    assert errors[1] < 0.8 * errors[0]
+
+
+def test_a_deep_model_whose_ranges_matter_much_verifies(tmp_path, out):
+    """Its weights have large sums, so each layer magnifies an error in its input's range."""
+    layers = (
+        f"n{i} = LayerNormalization(x{i}, one) x{i + 1} = MatMul(n{i}, w{i})" for i in range(9)
+    )
+    text = f"g (float[n, 256] x0) => (float[n, 256] x9) {{ {' '.join(layers)} }}"
+    weights = {f"w{i}": floats(256, 256, seed=i) + floats(256, seed=i + 9) for i in range(9)}
+    source = save(model(text, one=np.ones(256, np.float32), **weights), tmp_path / "model.onnx")
+    data = sample(tmp_path / "sample.npz", x0=floats(100, 256, seed=99))
+    assert set(precisions(quantized(source, out, data, max_error=0.5))) == {"int8"}
 
 
 def test_a_row_depends_on_no_other_and_odd_ones_are_not_clipped(dense, data, out):
