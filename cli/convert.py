@@ -98,7 +98,7 @@ def command(
 
 def _tune_process() -> None:
     """Shortens this process's start and end, which are most of a small conversion."""
-    gc.set_threshold(100_000)  # imports make many objects and no garbage
+    gc.set_threshold(500_000)  # imports make many objects and no garbage
     atexit.register(gc.freeze)  # nor is there a need to collect on the way out
     os.environ.setdefault("PYDANTIC_DISABLE_PLUGINS", "1")  # the search reads every package
     os.environ.setdefault("OPENBLAS_THREAD_TIMEOUT", "16")  # idle threads spin for 2**this cycles

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
+from itertools import chain
 
 from ....graph import sizes
 from ....graph.ir import Cell, Constraint
@@ -27,26 +28,37 @@ def _holds(constraint: Constraint, values: dict[str, int]) -> bool:
 def sizes_near(
     names: Sequence[str], wanted: Sequence[int], constraints: Sequence[Constraint]
 ) -> dict[str, int] | None:
-    """Backtracks over the symbols in order, testing each constraint once it has all its own."""
+    """Backtracks over the symbols in order, testing each constraint once it has all its own.
+
+    From a symbol that no value suits, it jumps back to the last one that shares the blame.
+    """
     due: dict[str, list[Constraint]] = {name: [] for name in names}
     for constraint in constraints:
         if constraint.symbols and set(constraint.symbols) <= set(names):
             due[max(constraint.symbols, key=names.index)].append(constraint)
     values: dict[str, int] = {}
-    open_choices = [_candidates(wanted[0])] if names else []
+    # For each symbol so far: the values left to try, and the symbols that spoilt the others.
+    stack = [(_candidates(wanted[0]), set[str]())] if names else []
     for _ in range(_MAX_TRIES):
-        if not open_choices:
+        if not stack:
             return None if names else {}
-        depth = len(open_choices) - 1
-        choice = next(open_choices[-1], None)
-        if choice is None:
-            open_choices.pop()
+        name, (choices, blamed) = names[len(stack) - 1], stack[-1]
+        if (choice := next(choices, None)) is None:
+            blamed.discard(name)
+            del stack[max(map(names.index, blamed), default=-1) + 1 :]
+            if stack:
+                choices, earlier = stack.pop()
+                if not earlier:  # most often it must equal another symbol
+                    choices = chain([values[each] for each in names[: len(stack)]], choices)
+                stack.append((choices, earlier | blamed))
             continue
-        values[names[depth]] = choice
-        if all(_holds(constraint, values) for constraint in due[names[depth]]):
-            if depth + 1 == len(names):
-                return values
-            open_choices.append(_candidates(wanted[depth + 1]))
+        values[name] = choice
+        if broken := next((each for each in due[name] if not _holds(each, values)), None):
+            blamed.update(broken.symbols)
+        elif len(stack) == len(names):
+            return values
+        else:
+            stack.append((_candidates(wanted[len(stack)]), set()))
     return None
 
 
