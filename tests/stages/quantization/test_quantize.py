@@ -2,6 +2,7 @@
 
 import json
 import platform
+import subprocess
 from pathlib import Path
 
 import numpy as np
@@ -9,6 +10,7 @@ import pandas as pd
 import pytest
 import quantized_models as models
 from commands import invoke, luigi
+from native_code import LEVELS_HERE, build_c, needs_gcc
 from onnx_models import floats, model, save
 from quantized_models import answers, error, rows, sample
 from shared_data import SHARED, TAGGER, needs_shared
@@ -73,6 +75,28 @@ def test_weights_take_all_8_bits_only_for_targets_with_a_dot_product(dense, data
         y = load(bundle, backend="reference").run({"x": x})["y"]
         errors.append(error(y, answers(dense, x=x)[0]))
     assert errors[1] < 0.8 * errors[0]
+
+
+@needs_gcc
+@pytest.mark.exhaustive
+@pytest.mark.parametrize("level", LEVELS_HERE)
+def test_exported_c_keeps_the_budget(dense, data, out, tmp_path, level):
+    quantized(dense, out, data)
+    invoke("export-c", out, tmp_path, "--target", level)
+    source = """#include <stdio.h>
+    #include <stdlib.h>
+    #include "model.h"
+    static float x[200 * 96], y[200 * 10];
+    int main(void) {
+      size_t bytes = model_workspace_serving_default(200);
+      return !fread(x, sizeof x, 1, stdin) ||
+             model_run_serving_default(model_weights, malloc(bytes), bytes, 200, x, y) ||
+             !fwrite(y, sizeof y, 1, stdout);
+    }"""
+    x, command = rows(200, 2), build_c(tmp_path, source, "model.o")
+    done = subprocess.run(command, input=x.tobytes(), capture_output=True, check=True)
+    y = np.frombuffer(done.stdout, np.float32).reshape(200, 10)
+    assert 0.003 < error(y, answers(dense, x=x)[0]) <= 0.02
 
 
 def test_a_deep_model_whose_ranges_matter_much_verifies(tmp_path, out):
