@@ -1,7 +1,8 @@
 import json
+import sys
 
 import pytest
-from commands import invoke, results
+from commands import invoke, results, run
 from conversions import STAGES, export, ran, seed_of, write_config
 
 from cellmill.cli.main import COMMANDS
@@ -22,6 +23,18 @@ def test_a_model_needs_no_config(tmp_path, target):
     assert "running verify" in done.stderr and seed_of(tmp_path / "010") == 1
     assert "  myelin     ran in" in done.stdout and "  xla        off\n" in done.stdout
     assert "stays current" in invoke("convert", target, "-o", "010", "--set", "xla=none").stdout
+
+
+@pytest.mark.exhaustive
+def test_a_conversion_starts_one_process_for_jax(model, monkeypatch):
+    """Importing JAX is most of a small conversion."""
+    monkeypatch.delenv("KMP_DUPLICATE_LIB_OK", raising=False)  # a library sets it, when imported
+    script = """import sys
+from cellmill.cli.main import main
+sys.addaudithook(lambda event, given: event == "subprocess.Popen" and print(given[1]))
+main()"""
+    flags = ["--output", "out", "--set", "verify.tensorflow=false"]
+    assert run(sys.executable, "-c", script, "convert", model, *flags).count("isolation") == 1
 
 
 def test_the_example(tmp_path):
