@@ -30,12 +30,15 @@ def run_heavy(bench: Bench) -> None:
     bench.cost(["cksum", *files])  # Both contestants find the files in the page cache.
     peer = bench.seconds(bench.cost([*hasher, *files]))
     rows = [[f"`{hasher[0]}`", figure(peer), "-"]]
-    for label, options in {"no XLA": ["--xla", "none"], "both back ends": []}.items():
+    alone = ["--set", "verify.tensorflow=false"]
+    ways = {"no XLA": ["--xla", "none", *alone], "both back ends": alone, "with TensorFlow": []}
+    for label, options in ways.items():
         cost = _convert(bench, source, *options, private=True)
         ratio, memory, work = bench.seconds(cost) / peer, cost.private, f"3 GiB of weights, {label}"
         rows.append([f"cellmill, {label}", figure(bench.seconds(cost)), mebibytes(memory)])
         bench.judge(work, "5 times the time of `sha256sum`", figure(ratio), ratio <= 5)
-        if memory:  # It is sampled only on Linux.
+        # Memory is sampled only on Linux. TensorFlow holds all weights, whatever cellmill does.
+        if memory and options:
             bench.judge(work, "512 MiB of private memory", mebibytes(memory), memory < 512 << 20)
     title = "A model with 3 GiB of weights, 2.25 GiB of them in one tensor"
     print_table(title, ["Program", "Seconds", "Private memory, MiB"], rows)
