@@ -30,8 +30,8 @@ TOO_LARGE = 1 << 48
 PANEL = 16
 # Weights of 4 bits are packed this many depths at a time: four words, a scale and an offset.
 BLOCK, BLOCK_WORDS = 32, 6
-# Without VNNI, x86 sums two products of bytes in an int16, which weights up to the first size cannot
-# overflow. Those up to the second are as quick only with a dot-product instruction.
+# Without VNNI, x86 sums two products of bytes in an int16, which weights up to the first size
+# cannot overflow. Those up to the second are as quick only with a dot-product instruction.
 BYTE_WEIGHT, FULL_BYTE_WEIGHT = 64, 127
 # A chain is this many words of four bytes. Its sums fit too if, among the eight weights in one, the
 # positive ones add up to no more than the headroom, and so do the negative ones.
