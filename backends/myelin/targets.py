@@ -9,7 +9,7 @@ from __future__ import annotations
 import ctypes
 import os
 import sys
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from functools import cache
 from typing import NamedTuple
 
@@ -183,10 +183,11 @@ def default_targets() -> tuple[str, ...]:
     return wide if level in wide else (level,)
 
 
-def have_dot(names: Iterable[str]) -> bool:
+def have_dot(names: Sequence[str]) -> bool:
     """Whether these targets, or with none this machine, have a dot product of bytes."""
-    found = [*map(resolve, names)] or [best_here(TARGETS)]
-    return all(target is not None and target.has_dot for target in found)
+    if not names:
+        return not _DOTS.keys().isdisjoint(_levels_here())
+    return all(resolve(name).has_dot for name in names)
 
 
 def default_target() -> str:
