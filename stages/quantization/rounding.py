@@ -18,6 +18,8 @@ from .layers import INT8, Layer
 
 _BLOCK = 256  # weights make up for each other within this many depths
 _CHAIN_DEPTH = 4 * CHAIN
+# A column's weights of 8 bits add up to at most this: half of what could overflow an int32 sum.
+_BYTE_TOTAL = 2**30 // 255
 _QUIETEST = 0.3  # a channel that was silent in the sample may not be so later
 
 
@@ -77,7 +79,8 @@ def _feedback(rows: Array, shares: Array) -> Array:
 
 def _bytes(layer: Layer, matrix: Array, feedback: Array) -> tuple[Array, Array, Array]:
     """Weights for the quickest kernel, their scales, and each column's mean squared error."""
-    top, scales = layer.largest_byte, np.abs(matrix).max(0) / layer.largest_byte
+    top, sizes = layer.largest_byte, np.abs(matrix)
+    scales = np.maximum(sizes.max(0) / top, sizes.sum(0) / _BYTE_TOTAL)
     has_chains = not layer.has_dot and layer.depth % _CHAIN_DEPTH == 0 and layer.channels % 4 == 0
     for side in (np.maximum, np.minimum) if has_chains else ():
         sums = np.abs(chains(side(matrix, 0)).sum((1, 3))).max((0, 1))

@@ -4,6 +4,7 @@ import json
 import platform
 import subprocess
 from pathlib import Path
+from types import SimpleNamespace
 
 import numpy as np
 import pandas as pd
@@ -18,6 +19,7 @@ from shared_data import SHARED, TAGGER, needs_shared
 from cellmill.bundle.reader import Bundle
 from cellmill.pipeline import convert
 from cellmill.runtime import load
+from cellmill.stages.quantization import rounding
 from cellmill.stages.quantization.search import Choice, fastest, ladder
 
 
@@ -109,6 +111,15 @@ def test_a_deep_model_whose_ranges_matter_much_verifies(tmp_path, out):
     source = save(model(text, one=np.ones(256, np.float32), **weights), tmp_path / "model.onnx")
     data = sample(tmp_path / "sample.npz", x0=floats(100, 256, seed=99))
     assert set(precisions(quantized(source, out, data, max_error=0.5))) == {"int8"}
+
+
+def test_no_input_can_overflow_a_very_deep_product():
+    """A dense layer after a flattened image can be this deep."""
+    layer = SimpleNamespace(largest_byte=127, has_dot=True)
+    feedback = np.broadcast_to(np.eye(256, dtype=np.float32), (400, 256, 256))
+    levels, scales, _ = rounding._bytes(layer, np.ones((400 * 256, 1), np.float32), feedback)
+    assert 255 * levels.sum(dtype=np.int64) < 2**31
+    np.testing.assert_allclose(levels * scales, 1, rtol=0.02)
 
 
 def test_a_row_depends_on_no_other_and_odd_ones_are_not_clipped(dense, data, out):
