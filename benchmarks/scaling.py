@@ -37,8 +37,7 @@ def run_heavy(bench: Bench) -> None:
         ratio, memory, work = bench.seconds(cost) / peer, cost.private, f"3 GiB of weights, {label}"
         rows.append([f"cellmill, {label}", figure(bench.seconds(cost)), mebibytes(memory)])
         bench.judge(work, "5 times the time of `sha256sum`", figure(ratio), ratio <= 5)
-        # Memory is sampled only on Linux. TensorFlow holds all weights, whatever cellmill does.
-        if memory and options:
+        if memory:  # It is sampled only on Linux.
             bench.judge(work, "512 MiB of private memory", mebibytes(memory), memory < 512 << 20)
     title = "A model with 3 GiB of weights, 2.25 GiB of them in one tensor"
     print_table(title, ["Program", "Seconds", "Private memory, MiB"], rows)
