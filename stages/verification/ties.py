@@ -291,7 +291,7 @@ class Ties:
             for place, wanted in enumerate(call.outputs):
                 if wanted.dtype.kind == "f":
                     most, tied = _rounding_error(wanted, exact[place]), found[place] or Leeway(0, 0)
-                    if place >= len(cell.graph.outputs):  # it counts levels
+                    if place >= len(cell.graph.outputs):  # it counts levels, or ends a range
                         most = max(most, findings.atol * _largest(wanted), tied.absolute)
                     found[place] = max(Leeway(most, 1), tied)
             compare_probe(
