@@ -22,9 +22,12 @@ class Arena:
 
 
 def _scale(size: Dim) -> tuple[Any, int]:
-    """Splits a size into its symbolic part and a factor. Sizes with the same part are ordered."""
-    terms = sizes.terms(size)
-    return terms[0] if len(terms) == 1 else (terms, 0)
+    """Splits a size into its symbolic part and a factor. Sizes with the same part are ordered.
+
+    The part takes the factor's sign, as both may be negative: `-8 * floordiv(-n, 8)` rounds n up.
+    """
+    (atoms, factor), *others = terms = sizes.terms(size)
+    return (terms, 0) if others else ((atoms, factor < 0), abs(factor))
 
 
 def plan(block: Block) -> Arena:

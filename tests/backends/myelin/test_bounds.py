@@ -72,3 +72,14 @@ def test_the_last_part_of_a_batch_may_need_the_largest_arena(threads, monkeypatc
         instance.inputs[0][...] = inputs[:count]
         instance.compute()
         np.testing.assert_allclose(instance.outputs[0], alone[:count], atol=1e-4)
+
+
+def test_slots_are_large_enough_for_a_size_that_is_rounded_up(monkeypatch):
+    """Padding by `-n % 8` gives `-8 * floordiv(-n, 8)` rows: more bytes, a lower factor."""
+    monkeypatch.setattr(loader, "allocate", lambda shape, dtype: fenced(shape, dtype, True))
+    b = Sketch()
+    x = b.x("n", 16)
+    x = b.pad(x, [0, 0], [-x.shape[0] % 8, 0], b.constant(0, "float32"))
+    for width in (32, 64, 128, 256, 8):
+        x = b.unary("tanh", b.matmul(x, b.w(x.shape[1], width)))
+    b.agrees([x], {"n": 1}, {"n": 21})
