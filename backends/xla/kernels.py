@@ -194,14 +194,25 @@ def _padded(call: _Lowering, x: jax.Array, spans: Sequence[int], fill: Any) -> j
 
 
 def _conv_by_taps(call: _Lowering, x: jax.Array, weights: jax.Array) -> jax.Array:
-    """XLA convolves integers very slowly on a CPU, and not at all on a GPU."""
+    """A convolution as one product for each position in the window.
+
+    XLA convolves integers very slowly on a CPU, and not at all on a GPU. In float64 it joins
+    groups by weights of zero, so that one group's infinity gives NaN in all.
+    """
+    groups = call.attrs["groups"]
     steps, total = (1, *call.attrs["strides"], 1), zeros(call.shape, call.dtype)
     counts = (*call.shape[:-1], x.shape[-1])
     for tap in np.ndindex(*weights.shape[:-2]):
         starts = (0, *(at * by for at, by in zip(tap, call.attrs["dilations"], strict=True)), 0)
         axes = zip(starts, counts, steps, strict=True)
         ends = [start + max_dim((count - 1) * by + 1, 0) for start, count, by in axes]
-        total += _matmul(call, lax.slice(x, starts, ends, steps), weights[tap])
+        part = lax.slice(x, starts, ends, steps)
+        if groups == 1:
+            total += _matmul(call, part, weights[tap])
+        else:
+            part = part.reshape(*part.shape[:-1], groups, weights.shape[-2])
+            kernel = weights[tap].reshape(weights.shape[-2], groups, -1)
+            total += jnp.einsum("...gi,igo->...go", part, kernel).reshape(call.shape)
     return total
 
 
@@ -210,7 +221,7 @@ def _conv(call: _Lowering, x: jax.Array, weights: jax.Array) -> jax.Array:
         return zeros(call.shape, call.dtype)
     window, dilations = weights.shape[:-2], call.attrs["dilations"]
     spans = primitives.spans(window, dilations)
-    if x.dtype.kind in "iu" and call.attrs["groups"] == 1:
+    if x.dtype.kind in "iu" or (x.dtype == np.float64 and call.attrs["groups"] > 1):
         return _conv_by_taps(call, _padded(call, x, spans, x.dtype.type(0)), weights)
     space = "XYZ"[: len(window)]
     return lax.conv_general_dilated(

@@ -174,6 +174,19 @@ def test_products_and_windows(dtype, tmp_path):
         twins.agree([sample(dtype, n, m, 5, 4)], n=n, m=m)
 
 
+@pytest.mark.parametrize("dtype", ["float32", "float64"])
+def test_an_infinity_stays_in_its_group_of_channels(dtype, tmp_path):
+    b, outputs = Builder(), []
+    x = b.input(dtype, [N, 4, 4, 4, 6])
+    for rank, groups in itertools.product((1, 2, 3), (3, 6)):
+        image = b.reshape(x, [N * 4 ** (3 - rank), *[4] * rank, 6])
+        weights = b.constant(abs(sample(dtype, *[2] * rank, 6 // groups, 12)) + 1)
+        outputs.append(b.conv(image, weights, [1] * rank, [1] * rank, [(0, 1)] * rank, groups))
+    values = sample(dtype, 2, 4, 4, 4, 6)
+    values[1, 2, 2, 2, 0] = np.inf
+    Twins(b, outputs, tmp_path).agree([values], n=2)
+
+
 def test_scans(tmp_path):
     b = Builder()
     x, trips = b.input("float32", [N, M]), b.input("int32", [])
