@@ -6,7 +6,7 @@ from exported_cells import ExportedCell
 from myelin_cells import compiled
 from native_code import LEVELS_HERE, needs_aarch64
 from random_graphs import RandomCell, seeds
-from random_networks import RandomNetwork
+from random_networks import ChannelsFirstNetwork, RandomNetwork
 from rounding_noise import differences
 from xla_cells import exported
 
@@ -40,6 +40,18 @@ def test_myelin_on_chains_of_layers(seed):
     assert_agrees(sample, compiled(sample.cell, sample.variables, threads=1 + seed % 2), calls=2)
 
 
+@pytest.mark.parametrize("seed", seeds(8_000_000, 24))
+def test_myelin_on_channels_first_layers(seed):
+    sample = ChannelsFirstNetwork(seed, 8)
+    assert_agrees(sample, compiled(sample.cell, sample.variables, threads=1 + seed % 2), calls=2)
+
+
+@pytest.mark.parametrize("seed", seeds(6_000_000, 24))
+def test_myelin_on_sizes_that_are_formulas(seed):
+    sample = (RandomCell, RandomNetwork)[seed % 2](seed, STEPS, formulas=True)
+    assert_agrees(sample, compiled(sample.cell, sample.variables, threads=1 + seed // 2 % 2))
+
+
 @needs_aarch64
 @pytest.mark.parametrize("seed", seeds(2_000_000, 5))
 def test_myelin_on_aarch64(seed, tmp_path):
@@ -60,6 +72,12 @@ def test_myelin_compiles_for_machines_that_are_not_here(seed, tmp_path):
 @pytest.mark.parametrize("seed", seeds(4_000_000, 8))
 def test_xla(seed):
     sample = RandomCell(seed, STEPS)
+    assert_agrees(sample, exported(sample.cell, sample.variables))
+
+
+@pytest.mark.parametrize("seed", seeds(7_000_000, 4))
+def test_xla_on_sizes_that_are_formulas(seed):
+    sample = RandomCell(seed, STEPS, formulas=True)
     assert_agrees(sample, exported(sample.cell, sample.variables))
 
 

@@ -24,6 +24,20 @@ DTYPES = sorted(dtypes.COMPILED)
 FLOATS, INTEGERS = sorted(dtypes.FLOATS), sorted(dtypes.INTEGERS)
 NUMBERS = FLOATS + INTEGERS
 SYMBOLS = [sizes.symbol("n0"), sizes.symbol("n1")]
+# Sizes as padding, striding and cropping give them. Some have negative factors or parts.
+FORMULAS = [
+    lambda n: n + -n % 4,
+    lambda n: n + -n % 3,
+    lambda n: -n % 8,
+    lambda n: -(-n // 2),
+    lambda n: (n + 1) // 2,
+    lambda n: 2 * n + 1,
+    lambda n: n - n % 3,
+    lambda n: sizes.maximum(n - 2, 0),
+    lambda n: sizes.maximum(20 - n, 0),
+    lambda n: sizes.minimum(n, 9),
+    lambda n: -sizes.minimum(3 - n, 0),
+]
 SMALL = [0, *[1, 2, 3, 4, 5, 7, 8, 9, 16, 17, 33] * 3]
 LARGE = [1, 3, 6, 13, 24, 31, 48, 64, 65, 100, 129, 257]
 
@@ -85,10 +99,11 @@ class GradingBuilder(Builder):
 class RandomCell:
     """Each `grow_*` method adds a few nodes, and gives the new values."""
 
-    def __init__(self, seed, steps, *, large=False):
+    def __init__(self, seed, steps, *, large=False, formulas=False):
         self.random, self.numbers = random.Random(seed), np.random.default_rng(seed)
         self.builder, self.variables, self.pool, self.depth = GradingBuilder(), {}, [], 0
         self.lengths, self.most = (LARGE, 400_000) if large else (SMALL, 30_000)
+        self.free = [self.random.choice(FORMULAS)(n) if formulas else n for n in SYMBOLS]
         self.usual = self.random.choice(["float32"] * len(DTYPES) + DTYPES)
         self.growers = [name for name in dir(self) if name.startswith("grow_")]
         self.growers += ["grow_unary", "grow_binary", "grow_binary", "grow_matmul"] * 2
@@ -163,7 +178,7 @@ class RandomCell:
         return self.random.choice(self.lengths)
 
     def dim(self):
-        return self.random.choice(SYMBOLS) if self.chance(0.35) else self.length()
+        return self.random.choice(self.free) if self.chance(0.35) else self.length()
 
     def axis(self, x):
         return self.random.randrange(x.rank)

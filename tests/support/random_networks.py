@@ -4,12 +4,14 @@ That is folding into weights, hoisting out of loops, and running a few samples a
 then a step mixes the samples, and the compiler has to notice.
 """
 
+from contextlib import suppress
+
 from random_graphs import ROUNDED, SYMBOLS, RandomCell
 
 from cellmill.graph import sizes
 from cellmill.graph.emitter import ShapeError
 
-BATCH, LENGTH = SYMBOLS
+BATCH = SYMBOLS[0]
 
 
 class RandomNetwork(RandomCell):
@@ -34,7 +36,7 @@ class RandomNetwork(RandomCell):
         return self.random.choice([1, 2, 3, 5, 8, 12, 17, 32])
 
     def dim(self):
-        return LENGTH if self.chance(0.3) else self.length()
+        return self.free[1] if self.chance(0.3) else self.length()
 
     def pick(self, kinds=None, ranks=range(5), *, exact=False):
         """Always a value of the chain."""
@@ -104,3 +106,37 @@ class RandomNetwork(RandomCell):
             x.shape[0], [start], [x], body, reverse=self.chance(0.3), iterations=trips
         )
         return [last] if self.chance(0.4) else [build.transpose(every, [1, 0, 2])]
+
+
+class ChannelsFirstNetwork(RandomNetwork):
+    """Whatever follows a convolution meets its channels on axis 1, as in PyTorch."""
+
+    def outputs(self, steps):
+        self.usual = "float32"
+        self.growers += ["grow_conv", "grow_reshape", "grow_shuffle", "grow_reduce"] * 4
+        space = [self.dim() for _ in range(self.random.choice([1, 2, 2]))]
+        self.pool.append(self.builder.input("float32", [BATCH, self.length(), *space]))
+        with suppress(ShapeError):  # the window may not fit
+            self.pool += self.grow_conv()
+        self.grow(steps)
+        return [x for x in self.pool if x not in self.builder.used] or self.pool[-1:]
+
+    def some_sizes(self):
+        return {symbol.name: self.length() for symbol in SYMBOLS}
+
+    def sliding(self, kinds):
+        x, *rest = super().sliding(kinds)
+        return self.builder.transpose(x, [0, *range(2, x.rank), 1]), *rest
+
+    def grow_conv(self):
+        (y,) = super().grow_conv()
+        return [self.builder.transpose(y, [0, y.rank - 1, *range(1, y.rank - 1)])]
+
+    def grow_shuffle(self):
+        """Splits an axis in two, as a group norm or a shuffle of channels begins."""
+        x = self.pick(None, range(2, 5))
+        axis, part = self.axis(x), self.random.choice([1, 2, 3, 4])
+        if (rest := sizes.exact_quotient(x.shape[axis], part)) is None:
+            raise ShapeError("the axis does not divide")
+        parts = self.random.sample([rest, part], 2)
+        return [self.builder.reshape(x, [*x.shape[:axis], *parts, *x.shape[axis + 1 :]])]
