@@ -75,7 +75,6 @@ class LoadOptions(NamedTuple):
     threads: int = 1
     compile: bool = True  # whether the back end may compile what the bundle lacks
     target: str | None = None  # default: the best of the stored ones that runs here
-    few_calls: bool = False  # whatever it compiles should be quick to make, not to run
 
 
 @dataclass(frozen=True)

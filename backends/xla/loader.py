@@ -26,17 +26,6 @@ MAX_COMPILED_SHAPES = 256
 _COMPILER_OPTIONS: dict[str, Any] = {"xla_allow_excess_precision": False}
 
 
-@cache
-def _quick_compilation() -> dict[str, Any]:
-    """Options that cut XLA's time to compile to a third, if this version has them."""
-    options = {"xla_backend_optimization_level": 0, "xla_cpu_use_fusion_emitters": False}
-    try:
-        jax.jit(lambda: 0, compiler_options=options)()
-    except jax.errors.JaxRuntimeError:
-        del options["xla_cpu_use_fusion_emitters"]
-    return options
-
-
 def platform() -> str:
     """The platform of jax's default device."""
     return jax.export.default_export_platform()
@@ -98,7 +87,6 @@ class _LoadedExport:
             arrays = [variables(name) for name in self._info["variables"]]
             self.weights = jax.device_put(arrays, self._device)
         self._cell, self._may_trace = cell, options.compile
-        self._settings = _COMPILER_OPTIONS | (_quick_compilation() if options.few_calls else {})
         self._positive, self._hidden = (
             tuple(map(algebra.from_json, self._info[key]))
             for key in ("positive_sizes", "hidden_sizes")
@@ -121,7 +109,7 @@ class _LoadedExport:
                 "load the model with compile=True, or use another back end"
             )
         function = as_function(self._cell(), FixedDims(sizes)) if is_empty else stored
-        return jax.jit(function, compiler_options=self._settings)
+        return jax.jit(function, compiler_options=_COMPILER_OPTIONS)
 
     def run(self, inputs: Sequence[Array], sizes: Sizes) -> list[Array]:
         function = self._function(*(int(sizes[name]) for name in self._symbols))

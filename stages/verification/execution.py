@@ -159,7 +159,7 @@ def _builds(bundle: Bundle, exam: Exam, outcome: ExamResult) -> dict[str, dict[s
         here = backend.runs_here(target)
         outcome.artifacts[target] = "executed" if here else "not executed"
         if here:
-            options = LoadOptions(target=target, few_calls=True)
+            options = LoadOptions(target=target)
             own = (cell for cell in names if target in stored[cell])
             cells = {cell: load_stored(bundle, backend, cell, options) for cell in own}
             builds[f"{backend.name} ({target})"] = cells

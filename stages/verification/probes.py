@@ -34,7 +34,7 @@ def _run(folder: Path, compiler: Compiler[Any], probe: Probe) -> list[list[Array
     bundle = Bundle(folder, check=False)
     cell = probe.make(bundle.cell(probe.cell))
     assert cell is not None
-    executable = recompile(bundle, compiler, cell, LoadOptions(few_calls=True))
+    executable = recompile(bundle, compiler, cell, LoadOptions())
     return [executable.run(call.inputs, call.sizes) for call in probe.calls]
 
 

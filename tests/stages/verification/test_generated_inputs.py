@@ -2,10 +2,12 @@
 
 import json
 
+import jax
 import numpy as np
 import pytest
 from commands import invoke
 from flat_models import FlatModel, bundle_of, convert_model, dense_weights
+from jax_compare import specs, write
 
 from cellmill.base.errors import VerificationError
 from cellmill.graph.serialize import array_from_json
@@ -44,6 +46,17 @@ def test_zeros_do_not_stand_in_for_them(tmp_path):
     with pytest.raises(VerificationError, match=r"(?s)differs in.*own rounding is too large"):
         convert_model(folder, tmp_path / "out", myelin={"weights": "int8"})
     assert not (tmp_path / "out" / "CURRENT").exists()
+
+
+def test_xla_is_verified_as_it_is_compiled_for_serving(tmp_path):
+    """XLM masks so. Without its optimisations, XLA gives NaN where the mask is not 0 or 1."""
+
+    def weights(scores, mask):
+        return jax.nn.softmax(scores - 1e30 * (1 - mask.astype("float32")))
+
+    scores, mask = specs("n,15,15", "n,1,15")
+    path = write(tmp_path / "f.jaxexport", weights, scores, mask.update(dtype="int32"))
+    assert convert_model(path, tmp_path / "out", xla="all")["published"]
 
 
 def test_floats_vary_though_the_integers_must_be_zero(tmp_path):
