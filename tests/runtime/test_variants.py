@@ -41,3 +41,19 @@ def test_an_input_with_a_default_may_be_left_out(model, count):
         np.testing.assert_array_equal(y, np.squeeze(rows(count) * SCALE), strict=True)
     with pytest.raises(InputError, match="'x' is missing"):
         model.run({"scale": SCALE})
+
+
+def test_a_variant_is_verified_though_its_cell_takes_only_what_the_host_gave(tmp_path):
+    """The cell after `Unique` asserts that its operands fit together, as no random ones do."""
+    flat = FlatModel()
+    x, scale = flat.input("x", [None]), flat.input("scale", [None])
+    axis = flat.constant(np.int32(0))
+    unique = flat.op("Unique", flat.math("Exp", x), T=np.float32, out_idx=np.int32)
+    again = flat.math("Log", flat.op("GatherV2", unique, f"{unique}:1", axis))
+    off = flat.math("SquaredDifference", again, x)
+    fit = flat.op("All", flat.math("Less", off, flat.constant(np.float32(1e-9))), axis)
+    y = flat.math("Mul", again, scale, "^" + flat.op("Assert", fit))
+    flat.signature([x, scale], {"y": y})
+    model = load(bundle_of(flat.save(tmp_path / "model"), tmp_path / "out"))
+    y = model.run({"x": np.float32([3, 1, 3]), "scale": np.float32([2])})["y"]
+    np.testing.assert_allclose(y, [6, 2, 6], rtol=1e-6)

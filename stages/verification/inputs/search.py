@@ -3,13 +3,14 @@
 from __future__ import annotations
 
 from collections.abc import Iterable, Sequence
+from contextlib import suppress
 from dataclasses import replace
 from enum import IntEnum
 from itertools import cycle, islice, product
 
 import numpy as np
 
-from ....base.errors import VerificationError
+from ....base.errors import InputError, VerificationError
 from ....bundle.program import FunctionPlan
 from ....graph import dtypes
 from ....graph.dtypes import Array
@@ -17,7 +18,7 @@ from ....runtime.callers import AssignedVariables
 from ..randomness import drawn_results
 from ..samples import Sample, alike_functions, is_free_of_nan
 from ..strength.witness import Conditions, Seen
-from ..truth import Truth
+from ..truth import Trial, Truth
 from .attempts import Attempt, Attempts
 from .styles import FIRST, FURTHER, Style, reseeded
 
@@ -213,7 +214,8 @@ class Search:
             mine = [trial for trial in self._truth.trials if trial.cell == name]
             if not any(trial.generated and all(trial.call.sizes.values()) for trial in mine):
                 self._feed(name)
-            if not any(trial.cell == name for trial in self._truth.trials):
+            is_reached = any(trial.cell == name for trial in self._truth.trials)
+            if not is_reached and not self._replay(name):
                 raise (UnstableError if self._screened else VerificationError)(
                     f"no valid inputs were found for {name}, so it cannot be verified. "
                     "Give real inputs in verify.cases"
@@ -227,3 +229,18 @@ class Search:
                 self._truth.keep(label, attempt.calls)
                 if large:
                     self._strengthen(attempts, attempt, label)
+
+    def _replay(self, name: str) -> bool:
+        """Reaches a variant's cell with a call that the main cells took, as a variant may too."""
+        truth = self._truth
+        for sample in reversed(truth.samples):
+            plan = self._bundle.functions[sample.function]
+            for variant in (each for each in plan.variants if name in each.compiled_cells):
+                truth.log.start(Conditions(lambda _: None))
+                with suppress(InputError):
+                    truth.runner(variant).call([*sample.inputs, *self._state.values(plan.states)])
+                    seen = next(each for each in truth.log.calls if each.cell == name)
+                    is_generated = sample.kind == "generated"
+                    truth.trials.append(Trial(name, sample.label, is_generated, seen.call))
+                    return True
+        return False

@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterator, Sequence
 from itertools import chain
 
+from ....base.names import natural_order
 from ....graph import sizes
 from ....graph.ir import Cell, Constraint
 from ....graph.sizes import Dim
@@ -76,7 +77,8 @@ def choose_sizes(
     ]
     counts = [sizes.product(s) for s in shapes if s and set(sizes.symbols(s)) <= set(names)]
     counts = [count for count in counts if not isinstance(count, int)]
-    found = None
+    # A size that the host works out has a later number than the inputs', and must follow them.
+    names, found = sorted(names, key=natural_order), None
     for first in (13, 7, 2) if large else (1,):
         wanted = [first + 2 * large * index for index in range(len(names))]
         found = sizes_near(names, wanted, [*constraints, *filled])
