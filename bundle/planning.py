@@ -13,8 +13,9 @@ from ..graph import dtypes, host
 from ..graph.dtypes import Array
 from ..graph.ir import Cell, Constraint, Graph, Node, Value, symbols_of
 from ..graph.model import Function, ImportedModel, Variable
-from ..graph.partition import Plan, Segment, heavy_host_work, on_host, partition
+from ..graph.partition import Plan, Segment, on_host, partition
 from ..graph.passes import simplify
+from ..graph.primitives import PRODUCTS
 from ..graph.serialize import array_to_json, cell_to_json
 from ..graph.sizes import Dim, substitute, symbol
 from ..graph.validate import validate
@@ -31,6 +32,25 @@ _PLAIN_NAMES = {
 def _work_name(node: Node) -> str:
     name: str = node.attrs["function"] if node.op == "host" else node.op
     return _PLAIN_NAMES.get(name, name)
+
+
+def heavy_host_work(cells: Iterable[Cell]) -> str | None:
+    """For cells that run on the host: the products that NumPy has to do, if any, and why."""
+    count, causes = 0, dict[str, str]()
+    for node in (node for cell in cells for node in cell.graph.nodes):
+        inner = [node, *(each for graph in node.graphs for each in graph.walk())]
+        if products := sum(each.op in PRODUCTS for each in inner):
+            count += products
+            for each in (each for each in inner if each.op == "host"):
+                name = _work_name(each)
+                causes.setdefault(name, f"{name} (in {each.origin})" if each.origin else name)
+    if not count:
+        return None
+    cause = ", ".join(list(causes.values())[:3]) or "a size or a type that cannot be compiled"
+    return (
+        f"{count} matrix product{'s run' if count > 1 else ' runs'} in NumPy, not as native code, "
+        f"because the loop or branch around {'them' if count > 1 else 'it'} needs {cause}"
+    )
 
 
 def _takes_the_same_shapes(main: FunctionPlan, graph: Graph, plan: Plan) -> bool:
@@ -99,9 +119,8 @@ class ProgramWriter:
             plan = on_host(cell)  # only rare data leads here, so compiling it would not pay
         for name in (*cell.variables, *function.states):
             self.reached[name] = self._variables[name]
-        for segment in plan.segments if main is None else ():
-            if segment.on_host and (work := heavy_host_work(segment.cell)):
-                self.notes.append(f"in {function.component!r}, {work}")
+        if main is None and (work := heavy_host_work(s.cell for s in plan.segments if s.on_host)):
+            self.notes.append(f"in {function.component!r}, {work}")
         self.host_work.setdefault(function.component, set()).update(
             _work_name(node)
             for segment in plan.segments

@@ -10,7 +10,6 @@ from dataclasses import dataclass
 
 from . import dtypes, sizes
 from .ir import Cell, Constraint, Graph, Node, Value, symbols_of
-from .primitives import PRODUCTS
 
 # These have no operands, so each segment that needs one gets a copy.
 _SOURCES = ("constant", "variable", "size", "iota")
@@ -36,24 +35,6 @@ def needs_host(node: Node) -> bool:
         or bool(node.attrs.get("binds"))
         or any(value.dtype not in dtypes.COMPILED for value in (*node.operands, *node.outputs))
         or any(needs_host(inner) for graph in node.graphs for inner in graph.nodes)
-    )
-
-
-def heavy_host_work(cell: Cell) -> str | None:
-    """For a cell that runs on the host: the products that NumPy has to do, if any, and why."""
-    count, causes = 0, dict[str, None]()
-    for node in cell.graph.nodes:
-        inner = [node, *(each for graph in node.graphs for each in graph.walk())]
-        if products := sum(each.op in PRODUCTS for each in inner):
-            count += products
-            for each in (each for each in inner if each.op == "host"):
-                causes[each.attrs["function"] + f" (in {each.origin})" * bool(each.origin)] = None
-    if not count:
-        return None
-    cause = ", ".join(list(causes)[:3]) or "a size or a type that cannot be compiled"
-    return (
-        f"{count} matrix product{'s run' if count > 1 else ' runs'} in NumPy, not as native code, "
-        f"because the loop or branch around {'them' if count > 1 else 'it'} needs {cause}"
     )
 
 

@@ -6,11 +6,12 @@ from assertions import assert_close
 from myelin_cells import Sketch
 
 from cellmill.backends.reference.interpreter import Interpreter
+from cellmill.bundle.planning import heavy_host_work
 from cellmill.graph import sizes
 from cellmill.graph.ir import Cell, SizeError
 from cellmill.graph.nn import resize, shapes
 from cellmill.graph.nn.activations import softmax
-from cellmill.graph.partition import heavy_host_work, needs_host
+from cellmill.graph.partition import needs_host
 from cellmill.graph.simplify import simplify
 from cellmill.graph.simplify.selections import compile_selections
 from cellmill.graph.validate import validate
@@ -154,5 +155,5 @@ def test_where_does_not_keep_its_loop_on_the_host(use):
 def test_products_that_stay_on_the_host_are_reported():
     b = Sketch()
     cell = compile_selections(looping(b, USES["count"], "sets.unique"))
-    assert heavy_host_work(cell).startswith("1 matrix product runs in NumPy")
-    assert heavy_host_work(cell).endswith("needs sets.unique (in picker)")
+    assert heavy_host_work([cell]).startswith("1 matrix product runs in NumPy")
+    assert heavy_host_work([cell]).endswith("needs sets.unique (in picker)")
