@@ -117,7 +117,7 @@ class Builder(Broadcaster):
 
     def reshape(self, x: Value, shape: Sequence[Dim]) -> Value:
         """One size may be -1, for all that is left."""
-        total, shape = sizes.product(x.shape), list(shape)
+        total, shape = sizes.product(x.shape), [self.simplest(dim, x.shape) for dim in shape]
         if -1 in shape:
             axis = shape.index(-1)
             shape[axis] = sizes.floordiv(total, sizes.product(replaced(shape, axis)))

@@ -115,6 +115,13 @@ class Constraints:
             return right if isinstance(left, Size) else left
         return right if len(str(right)) < len(str(left)) else left
 
+    def simplest(self, dim: Dim, others: Iterable[Dim]) -> Dim:
+        """A symbol among `others` that must equal a formula such as min(n, 512), or else `dim`."""
+        if not isinstance(dim, Size) or dim.name:
+            return dim
+        symbols = (each for each in others if isinstance(each, Size) and each.name)
+        return next((each for each in symbols if self.same(each, dim)), dim)
+
     def resolve(self, dim: Dim) -> Dim:
         """A size without the symbols that the constraints so far define in terms of others."""
         if not isinstance(dim, Size):

@@ -91,6 +91,30 @@ def test_onnx_ops(op, tmp_path):
     assert attention_steps(save(proto, tmp_path / "model.onnx"), inputs, expected) == 1
 
 
+def test_a_length_that_is_also_spelt_as_a_cut_of_a_table(tmp_path):
+    """`table[:t]` has min(t, 64) rows, and PyTorch's exporter writes later shapes with that."""
+    proto = model("""
+        g (float[t, 16] x, float[64, 16] table) => (float[t, 16] y)
+        <int64[1] zero = {0}> {
+            t = Shape <end = 1> (x)
+            places = Slice (table, zero, t)
+            h = Add (x, places)
+            cut = Shape (places)
+            q = Reshape (h, cut)
+            k = Transpose (q)
+            scores = MatMul (q, k)
+            xt = Transpose (x)
+            like = MatMul (x, xt)
+            square = Shape (like)
+            again = Reshape (scores, square)
+            weights = Softmax (again)
+            y = MatMul (weights, h)
+        }""")
+    inputs = [normal(21, 16), normal(64, 16)]
+    expected = runtime(proto, dict(zip(("x", "table"), inputs, strict=True)))["y"]
+    assert attention_steps(save(proto, tmp_path / "model.onnx"), inputs, expected) == 1
+
+
 @pytest.mark.exhaustive
 @pytest.mark.filterwarnings("ignore")  # the exporters' own
 @pytest.mark.parametrize(("dynamo", "opset"), [(False, 17), (True, 18), (True, 23)])
