@@ -25,7 +25,7 @@ from ...base.errors import ModelError
 from ...graph.builder import Builder, Results, Step
 from ...graph.ir import Cell, Constraint, Node, Value
 from ...graph.model import Function
-from ...graph.nn import shapes
+from ...graph.nn import reductions, shapes
 from ...graph.rewrite import prune
 from ...graph.sizes import Dim
 from ...protos.dragnn_pb2 import ComponentSpec
@@ -206,9 +206,7 @@ def bag_function(design: Design, index: int) -> Function:
     """Sums embeddings: bag k has the `ids` from `starts[k]` up to the next start."""
     cell = _Draft(design)
     b, ids, starts = cell.b, cell.input("ids", "int32", None), cell.input("starts", "int32", None)
-    marks = b.scatter(
-        b.full(ids.shape, 0, "int32"), starts, b.full(starts.shape, 1, "int32"), "add"
-    )
+    marks = reductions.tally(b, starts, ids.shape[0], "int32")
     owners = b.sub(b.cumulate("add", marks, 0), 1)
     rows = cell.rows_of(cell.matrix(index), ids)
     zeros = b.full([starts.shape[0], rows.shape[1]], 0.0, "float32")

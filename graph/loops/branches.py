@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from typing import TypeVar
 
 from .. import dtypes, kernels, sizes
 from ..builder import Builder, Results
@@ -12,6 +13,7 @@ from ..ir import SIZES_DO_NOT_FIT, Constraint, Graph, Node, Value
 from ..rewrite import prune
 from ..sizes import Dim, Size
 
+T = TypeVar("T")
 _MAX_SEARCHED_NODES = 256
 _MAX_CHEAP_ELEMENTS = 16
 
@@ -138,3 +140,21 @@ def cond(
     if len({tuple((x.dtype, x.rank) for x in side.graph.outputs) for side in sides}) > 1:
         raise ShapeError("its branches give results of different types or ranks")
     return emit_cond(b, condition, sides)
+
+
+def by_halves(
+    b: Builder, index: Value, count: int, run: Callable[[int], T], choose: Callable[..., T]
+) -> T:
+    """Runs one of many branches, by `choose(condition, then, otherwise)` nested only a few deep.
+
+    An index that is out of range takes the last.
+    """
+    chosen = b.select(b.lt(index, 0), count, index)
+
+    def among(low: int, high: int) -> T:
+        if high - low == 1:
+            return run(low)
+        middle = (low + high) // 2
+        return choose(b.lt(chosen, middle), lambda: among(low, middle), lambda: among(middle, high))
+
+    return among(0, count)

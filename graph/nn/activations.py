@@ -56,6 +56,15 @@ def gelu(b: Builder, x: Value, approximate: bool = False) -> Value:
     return b.mul(b.mul(x, 0.5), b.add(tanh(b, inner), 1))
 
 
+def gelu_by_erf(b: Builder, x: Value) -> Value:
+    """It is cheaper than `gelu`, but has no correct digits far below zero."""
+    return b.mul(b.mul(x, 0.5), b.add(b.unary("erf", b.mul(x, math.sqrt(0.5))), 1))
+
+
+def soft_cap(b: Builder, x: Value, cap: float) -> Value:
+    return b.mul(tanh(b, b.div(x, cap)), cap)
+
+
 def silu(b: Builder, x: Value) -> Value:
     return b.mul(x, sigmoid(b, x))
 
@@ -110,11 +119,25 @@ def softmax(b: Builder, x: Value, axes: Sequence[int] = (-1,)) -> Value:
     return b.div(powers, b.reduce("add", powers, axes, keepdims=True))
 
 
+def log_of_sum(b: Builder, powers: Value, axes: Sequence[int]) -> Value:
+    """Sums the terms that are 1 apart, so that a log-probability near 0 keeps its digits."""
+    is_one = b.eq(powers, 1)
+    ones, rest = (
+        b.reduce("add", terms, axes, keepdims=True)
+        for terms in (b.cast(is_one, powers.dtype), b.select(is_one, 0, powers))
+    )
+    near = b.unary("log1p", b.add(b.sub(ones, 1), rest))
+    return b.select(b.eq(ones, 0), b.unary("log", rest), near)
+
+
 @widened
-def log_softmax(b: Builder, x: Value, axes: Sequence[int] = (-1,)) -> Value:
+def log_softmax(b: Builder, x: Value, axes: Sequence[int] = (-1,), *, exact: bool = False) -> Value:
+    """`exact` takes the slower `log_of_sum`."""
     shifted = b.sub(x, b.reduce("max", x, axes, keepdims=True))
-    total = b.reduce("add", b.unary("exp", shifted), axes, keepdims=True)
-    return b.sub(shifted, b.unary("log", total))
+    powers = b.unary("exp", shifted)
+    if exact:
+        return b.sub(shifted, log_of_sum(b, powers, axes))
+    return b.sub(shifted, b.unary("log", b.reduce("add", powers, axes, keepdims=True)))
 
 
 def sparsemax(b: Builder, x: Value, axis: int = -1) -> Value:

@@ -131,6 +131,10 @@ def truncate_mod(b: Builder, x: Value, y: Value) -> Value:
     return b.binary("rem", x, _divisor(b, y))
 
 
+def divide_or_zero(b: Builder, x: Value, y: Value) -> Value:
+    return b.select(b.eq(y, 0), 0, b.div(x, y))
+
+
 def _of_sizes(b: Builder, function: Callable[[Dim, Dim], Dim], x: Value, y: Value) -> Value | None:
     """Keeps arithmetic on symbolic sizes symbolic, whatever their signs."""
     left, right = b.known_sizes(x), b.known_sizes(y)

@@ -3,13 +3,12 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Sequence
+from collections.abc import Container, Sequence
 
 from .. import sizes
 from ..builder import Builder
 from ..constraints import ShapeError
 from ..ir import Value
-from ..sizes import Dim
 from .shapes import along, move_axis
 
 _EQUATION = re.compile(r"([a-zA-Z.,]*)(?:->([a-zA-Z.]*))?")
@@ -28,17 +27,46 @@ def matmul(
     return b.reshape(product, [*batch, *[rows] * (x.rank > 1), *[columns] * (y.rank > 1)])
 
 
+def tensordot(
+    b: Builder,
+    x: Value,
+    y: Value,
+    batch: Sequence[Sequence[int]],
+    summed: Sequence[Sequence[int]],
+    broadcast: Container[int] = (),
+) -> Value:
+    """[*batch, *the rest of x, *the rest of y]. `batch` and `summed` give the axes of each.
+
+    A batch axis broadcasts if its size is fixed at 1, or if its place is in `broadcast`.
+    """
+    rows, columns = (
+        [axis for axis in range(operand.rank) if axis not in (*shared, *gone)]
+        for operand, shared, gone in zip((x, y), batch, summed, strict=True)
+    )
+    x = b.transpose(x, [*batch[0], *rows, *summed[0]])
+    y = b.transpose(y, [*batch[1], *summed[1], *columns])
+    count, middle = len(batch[0]), len(batch[0]) + len(summed[0])
+    leading, depth = x.shape[: count + len(rows)], x.shape[count + len(rows) :]
+    for axis, pair in enumerate(zip((*leading[:count], *depth), y.shape, strict=False)):
+        if axis >= count or not (axis in broadcast or 1 in pair):
+            b.require(pair[0], "==", pair[1], "a matrix product")
+    # Against one matrix, rows keep their axes, so that a bias meets the product itself.
+    left = leading if rows and not count else (*leading[:count], sizes.product(leading[count:]))
+    product = b.matmul(
+        b.reshape(x, [*left, sizes.product(depth)]),
+        b.reshape(y, [*y.shape[:count], sizes.product(depth), sizes.product(y.shape[middle:])]),
+    )
+    return b.reshape(product, [*product.shape[:count], *leading[count:], *y.shape[middle:]])
+
+
 class _Term:
     """An operand of a summation, with a label for each axis."""
 
     def __init__(self, b: Builder, value: Value, labels: Sequence[str]) -> None:
         self.b, self.value, self.labels = b, value, list(labels)
 
-    def dims(self, labels: Sequence[str]) -> list[Dim]:
-        return [self.value.shape[self.labels.index(label)] for label in labels]
-
-    def arranged(self, labels: Sequence[str]) -> Value:
-        return self.b.transpose(self.value, [self.labels.index(label) for label in labels])
+    def axes(self, labels: Sequence[str]) -> list[int]:
+        return [self.labels.index(label) for label in labels]
 
     def take_diagonals(self) -> None:
         b = self.b
@@ -73,25 +101,17 @@ def _contract(b: Builder, left: _Term, right: _Term, output: Sequence[str]) -> _
     batch = [label for label in shared if label in output]
     summed = [label for label in right.labels if label in shared and label not in output]
     rows, columns = ([a for a in term.labels if a not in shared] for term in (left, right))
-    for label, one, other in zip(shared, left.dims(shared), right.dims(shared), strict=True):
-        if label in summed or not (label.isdigit() or 1 in (one, other)):
-            b.require(one, "==", other, "an Einstein summation")
-
-    def matrix(term: _Term, *groups: Sequence[str]) -> Value:
-        merged = [sizes.product(term.dims(group)) for group in groups]
-        ordered = term.arranged([*batch, *groups[0], *groups[1]])
-        return b.reshape(ordered, [*term.dims(batch), *merged])
-
-    product = b.matmul(matrix(left, rows, summed), matrix(right, summed, columns))
-    shape = [*product.shape[:-2], *left.dims(rows), *right.dims(columns)]
-    return _Term(b, b.reshape(product, shape), [*batch, *rows, *columns])
+    kept, gone = ([term.axes(group) for term in (left, right)] for group in (batch, summed))
+    hidden = [place for place, label in enumerate(batch) if label.isdigit()]
+    product = tensordot(b, left.value, right.value, kept, gone, hidden)
+    return _Term(b, product, [*batch, *rows, *columns])
 
 
 def _in_output_order(term: _Term, output: Sequence[str]) -> Value:
     """The result in the output's order. An output label that repeats makes a diagonal."""
     b, first = term.b, [output.index(label) for label in output]
-    shape = term.dims(output)
-    x = term.arranged(list(dict.fromkeys(output)))
+    shape = [term.value.shape[axis] for axis in term.axes(output)]
+    x = b.transpose(term.value, term.axes(list(dict.fromkeys(output))))
     x = b.reshape(x, [dim if first[axis] == axis else 1 for axis, dim in enumerate(shape)])
     for axis, source in enumerate(first):
         if source != axis:

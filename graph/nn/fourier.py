@@ -33,6 +33,14 @@ def fitted(b: Builder, x: Value, axes: Sequence[int], lengths: Sequence[Dim]) ->
     return x
 
 
+def frames(b: Builder, x: Value, axis: int, length: Dim, step: Dim) -> Value:
+    """Cuts a signal into whole frames. Its axis becomes two: the frame, and the place in it."""
+    b.require(step, ">=", 1, "the step between frames")
+    b.require(x.shape[axis], ">=", length, "cutting a signal into frames")
+    starts = b.mul(b.iota((x.shape[axis] - length) // step + 1), step)
+    return b.gather(x, b.add(b.expand_dims(starts, 1), b.iota(length)), axis, checked=False)
+
+
 def rfft(b: Builder, x: Value, axes: Sequence[int]) -> Complex:
     """Of a real signal. Along the last of the axes, it keeps the lower half of the spectrum."""
     *outer, last = axes

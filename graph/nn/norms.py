@@ -8,7 +8,7 @@ from .. import sizes
 from ..builder import Builder, axis_of, replaced
 from ..ir import Value
 from .arithmetic import rsqrt, square, widened
-from .reductions import mean, moments
+from .reductions import mean, moments, vector_norm
 
 
 def affine(b: Builder, x: Value, scale: Value | None = None, offset: Value | None = None) -> Value:
@@ -64,7 +64,7 @@ def batch_norm(
     scale: Value | None = None,
     offset: Value | None = None,
 ) -> Value:
-    """By stored statistics, as one product and one sum, which fold into a convolution."""
+    """By stored statistics, as one product and one sum, which fuse into a convolution."""
     gain = affine(b, rsqrt(b, b.add(variance, epsilon)), scale)
     return b.add(b.mul(x, gain), b.sub(offset or 0, b.mul(centre, gain)))
 
@@ -73,6 +73,13 @@ def unit_length(b: Builder, x: Value, axes: Sequence[int], least_square: float) 
     """Divides by the Euclidean norm, whose square is taken to be at least `least_square`."""
     total = b.reduce("add", square(b, x), axes, keepdims=True)
     return b.mul(x, rsqrt(b, b.maximum(total, least_square)))
+
+
+@widened
+def normalize(b: Builder, x: Value, axes: Sequence[int], order: float) -> Value:
+    """Divides by the `vector_norm`. Where that is zero, x stays as it is."""
+    size = vector_norm(b, x, axes, order, keepdims=True)
+    return b.div(x, b.select(b.eq(size, 0), 1, size))
 
 
 @widened

@@ -11,6 +11,7 @@ from typing import NamedTuple
 
 from ..builder import Builder, Results, Step
 from ..ir import Value
+from ..sizes import Dim
 from .activations import sigmoid, tanh
 from .arithmetic import clamp
 from .shapes import along, split
@@ -118,6 +119,13 @@ def gru_step(
 
     sums = {order[place]: b.add(new[place], old[place]) for place in (0, 1)}
     return gru_update(b, hidden, sums, candidate_of, gate)
+
+
+def length_mask(b: Builder, lengths: Value, steps: Dim, batch: Dim) -> Value:
+    """[time, batch], true for the steps that are within each sequence's length."""
+    lengths = b.cast(b.coerce(lengths, [batch], "the lengths of the sequences"), "int64")
+    b.check_range(lengths, steps + 1, "the length of a sequence")
+    return b.lt(b.expand_dims(b.iota(steps), 1), lengths)
 
 
 def run_steps(

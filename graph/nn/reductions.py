@@ -37,6 +37,15 @@ def moments(b: Builder, x: Value, axes: Sequence[int]) -> tuple[Value, Value]:
     return centre, mean(b, square(b, b.sub(x, centre)), axes, keepdims=True)
 
 
+def vector_norm(
+    b: Builder, x: Value, axes: Sequence[int], order: float = 2, *, keepdims: bool = False
+) -> Value:
+    """Of the order 1, 2 or infinity."""
+    terms = square(b, x) if order == 2 else b.unary("abs", x)
+    total = b.reduce("max" if order == math.inf else "add", terms, axes, keepdims=keepdims)
+    return b.unary("sqrt", total) if order == 2 else total
+
+
 @widened
 def log_sum_exp(b: Builder, x: Value, axes: Sequence[int], *, keepdims: bool = False) -> Value:
     peak = b.reduce("max", x, axes, keepdims=True)
@@ -127,6 +136,11 @@ def bucketize(b: Builder, x: Value, boundaries: Sequence[float]) -> Value:
     row = b.expand_dims(flatten(b, b.cast(x, dtype)), 0)
     ordered = b.constant(np.array([boundaries], np.float32), dtype)
     return b.cast(b.reshape(search_sorted(b, ordered, row, upper=True), x.shape), "int32")
+
+
+def tally(b: Builder, ids: Value, count: Dim, dtype: str = "int64") -> Value:
+    """How often each number below `count` is in a vector."""
+    return b.scatter(b.full([count], 0, dtype), ids, b.full(ids.shape, 1, dtype), "add")
 
 
 def bincount(

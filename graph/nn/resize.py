@@ -14,7 +14,7 @@ from ..constraints import ShapeError
 from ..ir import Value
 from ..sizes import Dim
 from .arithmetic import both, clamp, lerp, polynomial, square
-from .shapes import along
+from .shapes import along, flatten
 
 # Weights that add up to less than this are not normalised.
 _NEGLIGIBLE = 1000 * 1.1754943508222875e-38
@@ -42,6 +42,14 @@ def positions(b: Builder, have: Dim, want: Dim, mode: str, *, centred: bool = Tr
 def pixels(b: Builder, x: Value, axis: int, places: Value) -> Value:
     """Reads at float places, which are truncated. Those beyond the edge repeat it."""
     return b.gather(x, b.cast(places, "int64"), axis, checked=False)
+
+
+def pixels_at(b: Builder, x: Value, image: Value, places: Sequence[Value]) -> Value:
+    """As `pixels`, of x[image, *space, channels] with a place along each axis. All broadcast."""
+    row = image
+    for place, length in zip(places, x.shape[1:-1], strict=True):
+        row = b.add(b.mul(row, length), clamp(b, b.cast(place, "int64"), 0, length - 1))
+    return b.gather(flatten(b, x, x.rank - 1), row, checked=False)
 
 
 def weighted(b: Builder, x: Value, axis: int, places: Value, weights: Value) -> Value:

@@ -84,9 +84,7 @@ _binary("ne", "math.logical_xor", "LogicalXor", _boolean)
 _binary(lambda b, x, y: b.lt(y, x), "math.greater", "Greater")
 _binary(lambda b, x, y: b.le(y, x), "math.greater_equal", "GreaterEqual")
 _binary(lambda b, x, y: square(b, b.sub(x, y)), "math.squared_difference", "")
-_binary(
-    lambda b, x, y: b.select(b.eq(y, 0), 0, b.div(x, y)), "math.divide_no_nan", "DivideNoNan", real
-)
+_binary(arithmetic.divide_or_zero, "math.divide_no_nan", "DivideNoNan", real)
 _binary(arithmetic.floor_mod, "math.floormod", "Mod")
 _binary(arithmetic.power, "math.pow", "Power")
 
@@ -301,13 +299,11 @@ def _norm(
     axis: int | None = None,
     keepdims: bool | None = False,
 ) -> Value:
-    b = layer.b
     if order not in (None, 1, 2, "euclidean") or not isinstance(axis, int):
         layer.refuse("only the norms 1 and 2 along one axis are supported")
-    total = b.reduce(
-        "add", b.unary("abs", x) if order == 1 else square(b, x), [axis], keepdims=bool(keepdims)
+    return reductions.vector_norm(
+        layer.b, x, [axis], 1 if order == 1 else 2, keepdims=bool(keepdims)
     )
-    return total if order == 1 else b.unary("sqrt", total)
 
 
 @function("linalg.matmul", "Matmul")

@@ -9,9 +9,8 @@ from typing import Any
 from ....graph.builder import Builder
 from ....graph.ir import Value
 from ....graph.nn.arithmetic import both
-from ....graph.nn.attention import causal_mask
-from ....graph.nn.contraction import einsum, matmul
-from ....graph.nn.shapes import repeat
+from ....graph.nn.attention import attend, causal_mask
+from ....graph.nn.contraction import matmul
 from ....graph.sizes import Dim
 from ...op_table import OneOf
 from .. import activations
@@ -171,27 +170,21 @@ def _multi_head(
         layer, "gate", query, 1, [heads, width], activation="sigmoid"
     )
     v = _project(layer, "value", value, 1, [shared_heads, width])
-    if shared_heads != heads:
-        k, v = (repeat(b, x, -2, heads // shared_heads) for x in (k, v))
-
     axes, mask = _attention_axes(layer, q.rank), both(b, *masks) if masks else None
     # Keras's fused path always attends over axis 1, and spreads a wholly masked row evenly.
     is_fused = q.rank == 4 and not (config["dropout"] or return_attention_scores)
     is_fused = is_fused and (axes != [1] or bool(masks)) and layer.follows(Rule.HEADS_ARE_FUSED)
     axes = [1] if is_fused else axes
-    target = string.ascii_lowercase[: q.rank]
-    source = "".join(c.upper() if axis in axes else c for axis, c in enumerate(target))
-    pairs = "".join(c for axis, c in enumerate(target[:-1]) if axis not in axes)
-    pairs += "".join(letters[axis] for letters in (target, source) for axis in axes)
-    scores, last = einsum(b, f"{target},{source}->{pairs}", q, k), list(range(-len(axes), 0))
-    while mask is not None and mask.rank < scores.rank:
+    last, robust = list(range(-len(axes), 0)), config["softmax_robust_masking"]
+    while mask is not None and mask.rank < q.rank - 1 + len(axes):
         mask = b.expand_dims(mask, max(-2 * len(axes) - 1, -mask.rank - 1))
-    if is_fused:
-        weights = softmax_of_masked(b, scores, mask and truth(b, mask), last, replaces=True)
-    else:
-        weights = masked_softmax(layer, scores, mask, last, robust=config["softmax_robust_masking"])
-    y = einsum(b, f"{pairs},{source}->{target}", weights, v)
 
+    def weigh(scores: Value) -> Value:
+        if is_fused:
+            return softmax_of_masked(b, scores, mask and truth(b, mask), last, replaces=True)
+        return masked_softmax(layer, scores, mask, last, robust=robust)
+
+    y, weights = attend(b, q, k, v, axes=axes, heads=-2, scale=1, weigh=weigh)
     shape = (None if is_grouped else config["output_shape"]) or query.shape[-1:]
     shape = shape if isinstance(shape, list | tuple) else [shape]
     y = layer.masked(

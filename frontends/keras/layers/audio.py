@@ -8,6 +8,7 @@ import numpy as np
 
 from ....graph.dtypes import Array
 from ....graph.ir import Value
+from ....graph.nn import fourier
 from ....graph.nn.arithmetic import square
 from ....graph.nn.shapes import flatten, move_axis, pad, pad_axis
 from ....graph.nn.windows import convolve
@@ -50,12 +51,10 @@ def _mel_spectrogram(layer: Layer, inputs: Value) -> Value:
     if length * config["num_mel_bins"] > MAX_FILTER_ELEMENTS:
         layer.refuse(f"fft_length times num_mel_bins is over the limit of {MAX_FILTER_ELEMENTS:,}")
     x = pad(b, x, [*[(0, 0)] * (x.rank - 1), (length // 2, length // 2)], "reflect")
-    starts = b.mul(b.iota((x.shape[-1] - length) // stride + 1), stride)
-    frames = b.gather(x, b.add(b.expand_dims(starts, 1), b.iota(length)), -1, checked=False)
+    frames = fourier.frames(b, x, -1, length, stride)
     window = _window(config["window"], config["sequence_length"] or length, length)
-    frames, bins = b.mul(frames, b.constant(window, x.dtype)), length // 2 + 1
-    parts = b.fft(frames, b.full(frames.shape, 0, x.dtype))
-    power = b.add(*(square(b, b.slice_axis(part, -1, 0, bins)) for part in parts))
+    z, bins = fourier.rfft(b, b.mul(frames, b.constant(window, x.dtype)), [-1]), length // 2 + 1
+    power = b.add(square(b, z.real), square(b, z.imag))
     if config["mag_exp"] != 2:
         power = b.binary("pow", power, config["mag_exp"] / 2)
     band = config["min_freq"], config["max_freq"] or rate / 2

@@ -8,6 +8,7 @@ from typing import Any
 from ....graph import dtypes, sizes
 from ....graph.builder import Builder
 from ....graph.ir import Value
+from ....graph.nn import strings
 from ....graph.nn.indexing import one_hot
 from ....graph.nn.reductions import bincount
 from ....graph.sizes import Dim
@@ -17,10 +18,10 @@ from ..layer import Layer
 from ..policies import policy_of
 from ..registry import register_layer
 from ..releases import Rule
-from ..strings import hash_buckets, hash_crosses
 
 MODES = OneOf("int", "one_hot", "multi_hot", "count", "binary")
-_UNUSED_SALT = (0xDECAFCAFFE, 0xDECAFCAFFE)
+_DEFAULT_KEY = 0xDECAFCAFFE  # that of tf.sparse.cross_hashed
+_UNUSED_SALT = (_DEFAULT_KEY, _DEFAULT_KEY)
 
 
 def output_type(layer: Layer) -> str:
@@ -82,6 +83,16 @@ def equals(b: Builder, x: Value, token: Any) -> Value:
     return b.eq(x, b.constant(token, x.dtype))
 
 
+def hash_buckets(b: Builder, x: Value, buckets: int, salt: int | Sequence[int] | None) -> Value:
+    """Numbers are hashed as the text of an integer."""
+    x = x if x.dtype == "string" else strings.from_integers(b, b.cast(x, "int64"))
+    if salt is None:
+        return strings.hash_buckets(b, x, buckets, "farmhash")
+    return strings.hash_buckets(
+        b, x, buckets, "siphash", [salt] * 2 if isinstance(salt, int) else salt
+    )
+
+
 @register_layer(
     "CategoryEncoding",
     "num_tokens",
@@ -123,5 +134,15 @@ def _hashed_crossing(layer: Layer, inputs: Sequence[Value]) -> Value:
     columns = [
         b.reshape(x if x.dtype == "string" else b.cast(x, "int64"), [count, 1]) for x in inputs
     ]
-    ids = hash_crosses(b, columns, bins)
+    settings = {"buckets": max(bins, 0), "start": _DEFAULT_KEY, "method": "farmhash", "key": ()}
+    _, ids, _ = strings.sparse_rows(
+        b,
+        "hashing.hash_cross",
+        "int64",
+        b.size(count),
+        *columns,
+        kinds="D" * len(columns),
+        **settings,
+    )
+    ids = b.coerce(ids, [count], "crossing")
     return encoded(layer, b.reshape(ids, shape), bins, output_type(layer))

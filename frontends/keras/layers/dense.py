@@ -7,6 +7,7 @@ from collections.abc import Sequence
 from typing import Any
 
 from ....graph.ir import Value
+from ....graph.nn.activations import soft_cap
 from ....graph.nn.arithmetic import clamp
 from ....graph.nn.contraction import einsum, matmul
 from ....graph.nn.reductions import mean
@@ -208,4 +209,4 @@ def _reversible_embedding(layer: Layer, inputs: Value, reverse: bool = False) ->
     if not reverse:
         return _embedding(layer, inputs)
     logits = _product(layer, inputs, kernel)
-    return logits if cap is None else b.mul(b.unary("tanh", b.div(logits, cap)), cap)
+    return logits if cap is None else soft_cap(b, logits, cap)

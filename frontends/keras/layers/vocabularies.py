@@ -3,6 +3,8 @@
 from __future__ import annotations
 
 from dataclasses import replace
+from functools import partial
+from string import punctuation
 from typing import Any
 
 import numpy as np
@@ -11,14 +13,14 @@ from ....graph import dtypes, sizes
 from ....graph.builder import Builder
 from ....graph.dtypes import Array
 from ....graph.ir import Value
+from ....graph.nn import strings
 from ....graph.nn.arithmetic import floor_mod
 from ....graph.nn.shapes import flatten, pad_axis
 from ...op_table import OneOf
-from .. import strings
 from ..layer import Layer
 from ..registry import register_layer
 from ..releases import Rule
-from .categorical import MODES, counted, encoded, equals, output_type
+from .categorical import MODES, counted, encoded, equals, hash_buckets, output_type
 
 _VOCABULARY: dict[str, Any] = {
     "max_tokens": None,
@@ -39,6 +41,7 @@ _LOOKUP: dict[str, Any] = {
     "oov_method": OneOf("floormod", "farmhash"),
     "vocabulary_dtype": OneOf("int64", "string"),
 }
+_PUNCTUATION = b"[" + "".join(f"\\{mark}" for mark in punctuation).encode() + b"]"
 _GIVE_A_LIST = (
     "Give the layer vocabulary=layer.get_vocabulary() as a list, or use model.export(...)"
 )
@@ -89,14 +92,10 @@ def _vocabulary(layer: Layer, dtype: str) -> tuple[Array, int]:
 
 
 def _find(layer: Layer, keys: Array, values: Array, x: Value, default: Any) -> Value:
-    b = layer.b
-    table = [
-        layer.tracer.table(layer.instance, *pair) for pair in (("keys", keys), ("values", values))
-    ]
-    dtype, queries = table[1].dtype, flatten(b, x)
-    default = b.constant(default.encode() if isinstance(default, str) else default, dtype)
-    (found,) = b.host("tables.find", [*table, queries, default], [(dtype, queries.shape)])
-    return b.reshape(found, x.shape)
+    table = partial(layer.tracer.table, layer.instance)
+    known, results = table("keys", keys), table("values", values)
+    default = default.encode() if isinstance(default, str) else default
+    return strings.look_up(layer.b, known, results, x, layer.b.constant(default, results.dtype))
 
 
 def _indices(layer: Layer, x: Value) -> tuple[Value, int]:
@@ -112,7 +111,7 @@ def _indices(layer: Layer, x: Value) -> tuple[Value, int]:
         b.check(b.le(0, ids), "a token is not in the vocabulary")
     elif unknowns > 1:
         if x.dtype == "string" or config["oov_method"] == "farmhash":
-            buckets = strings.hash_buckets(b, x, unknowns, config["salt"])
+            buckets = hash_buckets(b, x, unknowns, config["salt"])
         else:
             buckets = floor_mod(b, x, b.constant(unknowns, x.dtype))
         ids = b.select(b.lt(ids, 0), b.add(buckets, first - unknowns), ids)
@@ -158,10 +157,22 @@ def _lookup(layer: Layer, inputs: Value) -> Value:
 
 def _standardized(b: Builder, x: Value, how: str | None) -> Value:
     if how in ("lower", "lower_and_strip_punctuation"):
-        x = strings.lower(b, x)
+        x = strings.per_element(b, "strings.case", "string", x, upper=False, unicode=False)
     if how in ("strip_punctuation", "lower_and_strip_punctuation"):
-        x = strings.strip_punctuation(b, x)
+        operands = x, b.constant(_PUNCTUATION, "string"), b.constant(b"", "string")
+        x = strings.per_element(b, "regex.replace", "string", *operands, everywhere=True)
     return x
+
+
+def _split(b: Builder, texts: Value, how: str) -> tuple[Value, Value]:
+    """The words or the characters of all texts, and their splits."""
+    if how == "character":
+        splits, codes, _ = strings.decode_utf8(b, texts)
+        return strings.encode(b, codes, b.iota(codes.shape[0] + 1)), splits
+    indices, words, _ = strings.sparse_rows(
+        b, "strings.split", "string", texts, b.constant(b"", "string"), limit=-1
+    )
+    return words, strings.splits_of(b, indices, texts.shape[0])
 
 
 @register_layer(
@@ -192,10 +203,7 @@ def _text_vectorization(layer: Layer, inputs: Value) -> Value:
         else:
             rows = x.shape[:-1] if x.rank > 1 else x.shape
             x = b.coerce(x, (*rows, 1), "splitting text") if x.rank > 1 else x
-            split = (
-                strings.split_words if config["split"] == "whitespace" else strings.split_characters
-            )
-            tokens, splits = split(b, flatten(b, x))
+            tokens, splits = _split(b, flatten(b, x), config["split"])
         if (widths := config["ngrams"]) is not None:
             widths = range(1, widths + 1) if isinstance(widths, int) else widths
             tokens, splits = strings.ngrams(b, tokens, splits, widths)
@@ -216,6 +224,9 @@ def _by_row(layer: Layer, tokens: Value, splits: Value) -> Value:
     if mode == "one_hot":
         layer.refuse("one_hot is not supported for text that is split")
     if mode == "int":
-        return strings.padded(b, ids, splits, layer.config["output_sequence_length"] or None)
+        count, length = splits.shape[0] - 1, layer.config["output_sequence_length"] or None
+        shape = b.size_vector([count, length or -1])
+        inputs = [shape, ids, b.constant(0, ids.dtype), b.size(count), splits]
+        return b.host("ragged.to_dense", inputs, [(ids.dtype, [count, length])], {"kinds": "S"})[0]
     rows = strings.row_of_each(b, ids, splits), splits.shape[0] - 1
     return b.cast(counted(layer, ids, depth, rows), _encoding_type(layer))

@@ -10,9 +10,9 @@ from ....graph.builder import Builder, Results, Step
 from ....graph.emitter import Misfit
 from ....graph.ir import SIZES_DO_NOT_FIT, Value
 from ....graph.loops import branches
+from ....graph.loops.growing import settle, while_loop
 from ....graph.nn import arithmetic, shapes
 from ....graph.sizes import Dim, Size
-from ..loops import settle, while_loop
 from ..op import Item, OnnxOp, Result, TensorSequence
 from ..table import register
 from .sequences import stacked

@@ -6,9 +6,9 @@ import math
 
 from ....graph.builder import Results, Step
 from ....graph.ir import Value
+from ....graph.loops.growing import while_loop
 from ....graph.nn import arithmetic, shapes
 from ...op_table import OneOf
-from ..loops import while_loop
 from ..op import OnnxOp
 from ..table import register
 from .resizing import linear_taps, sample

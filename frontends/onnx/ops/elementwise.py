@@ -11,7 +11,7 @@ import numpy as np
 from ....graph import dtypes, sizes
 from ....graph.builder import Builder
 from ....graph.ir import Value
-from ....graph.nn import activations, arithmetic, trigonometry
+from ....graph.nn import activations, arithmetic, strings, trigonometry
 from ...op_table import OneOf
 from ..op import Narrow, OnnxOp, Result
 from ..reader import dtype_of
@@ -151,10 +151,7 @@ def _gelu(op: OnnxOp) -> Value:
 
 @arithmetic.widened
 def _widened_gelu(b: Builder, x: Value, approximate: bool) -> Value:
-    """ONNX defines it by erf, which is cheaper than the erfc of other frameworks."""
-    if approximate:
-        return activations.gelu(b, x, approximate=True)
-    return b.mul(b.mul(x, 0.5), b.add(b.unary("erf", b.mul(x, math.sqrt(0.5))), 1))
+    return activations.gelu(b, x, True) if approximate else activations.gelu_by_erf(b, x)
 
 
 @register("com.microsoft.BiasGelu com.microsoft.FastGelu")
@@ -171,9 +168,9 @@ def _quick_gelu(op: OnnxOp) -> Value:
 
 def _cast(b: Builder, x: Value, dtype: str) -> Value:
     if x.dtype == "string" != dtype:
-        return b.host("codecs.to_number", [x], [(dtype, x.shape)], {"dtype": dtype})[0]
+        return strings.to_numbers(b, x, dtype)
     if dtype == "string" != x.dtype:
-        return b.host("codecs.format", [x], [(dtype, x.shape)], {"template": b"%d"})[0]
+        return strings.from_integers(b, x)
     return to_integer(b, x, dtype)
 
 

@@ -5,7 +5,7 @@ from __future__ import annotations
 from ....graph import sizes
 from ....graph.builder import Builder
 from ....graph.ir import Value
-from ....graph.nn import indexing, shapes
+from ....graph.nn import indexing, reductions, shapes
 from ....graph.sizes import Dim
 from ...op_table import OneOf
 from ..op import OnnxOp, Result
@@ -117,5 +117,4 @@ def _unique(op: OnnxOp) -> Result:
         )
         distinct, inverse = b.gather(distinct, order, axis), b.gather(b.argsort(order), inverse)
     first = b.scatter(b.full([count], length, "int64"), inverse, b.iota(length), "min")
-    counts = b.scatter(b.full([count], 0, "int64"), inverse, b.full([length], 1, "int64"), "add")
-    return distinct, first, inverse, counts
+    return distinct, first, inverse, reductions.tally(b, inverse, count)

@@ -7,11 +7,13 @@ import numpy as np
 from ....graph import dtypes, sizes
 from ....graph.dtypes import Array
 from ....graph.ir import Value
-from ....graph.nn import arithmetic, indexing, trees
+from ....graph.nn import arithmetic, indexing, norms, strings, trees
 from ...op_table import OneOf
 from ..op import OnnxOp
 from ..table import register
 from .ml_scores import floats, listed, rows, typed, weight
+
+_ORDERS = {"MAX": np.inf, "L1": 1, "L2": 2}
 
 
 def _by_feature(op: OnnxOp, values: Array, x: Value) -> Value:
@@ -31,15 +33,11 @@ def _scaler(op: OnnxOp) -> Value:
     return b.cast(x, "float32")
 
 
-@register("ai.onnx.ml.Normalizer", norm=OneOf("MAX", "L1", "L2"))
+@register("ai.onnx.ml.Normalizer", norm=OneOf(*_ORDERS))
 def _normalizer(op: OnnxOp) -> Value:
     """MAX divides by the largest magnitude, as scikit-learn and `onnx.reference` do."""
-    b, x, norm = op.b, rows(op), op.attrs["norm"]
-    terms = b.mul(x, x) if norm == "L2" else b.unary("abs", x)
-    size = b.reduce("max" if norm == "MAX" else "add", terms, [1], keepdims=True)
-    size = b.unary("sqrt", size) if norm == "L2" else size
-    result = b.div(x, b.select(b.eq(size, 0), 1, size))
-    return b.reshape(b.cast(result, "float32"), op.value(0).shape)
+    result = norms.normalize(op.b, rows(op), [1], _ORDERS[op.attrs["norm"]])
+    return op.b.reshape(op.b.cast(result, "float32"), op.value(0).shape)
 
 
 @register("ai.onnx.ml.Binarizer", "threshold")
@@ -71,10 +69,8 @@ def _places(op: OnnxOp, x: Value, keys: Array) -> Value:
     if (x.dtype == "string") != (keys.dtype == object):
         op.refuse(f"has {dtypes.name_of(keys.dtype)} keys for an input of {x.dtype}")
     if x.dtype == "string":
-        table, queries = [op.weight(keys), op.weight(np.arange(len(keys)))], b.reshape(x, [-1])
-        default = b.constant(-1, "int64")
-        (found,) = b.host("tables.find", [*table, queries, default], [("int64", queries.shape)])
-        return b.reshape(found, x.shape)
+        table = op.weight(keys), op.weight(np.arange(len(keys)))
+        return strings.look_up(b, *table, x, b.constant(-1, "int64"))
     known = op.weight(keys)
     x = b.expand_dims(b.cast(x, known.dtype), -1)
     matches = b.eq(x, known)

@@ -88,11 +88,7 @@ def _embed_and_norm(op: OnnxOp) -> Result:
 
 @register("LpNormalization", "axis", p=OneOf(2, 1))
 def _unit_length(op: OnnxOp) -> Value:
-    b, x = op.b, arithmetic.wide(op.b, op.value(0))
-    terms = b.unary("abs", x) if op.attrs["p"] == 1 else arithmetic.square(b, x)
-    total = b.reduce("add", terms, [op.axis()], keepdims=True)
-    length = total if op.attrs["p"] == 1 else b.unary("sqrt", total)
-    return b.cast(b.select(b.eq(length, 0), 0, b.div(x, length)), op.value(0).dtype)
+    return norms.normalize(op.b, op.value(0), [op.axis()], op.attrs["p"])
 
 
 @register("LRN", "size alpha beta bias")

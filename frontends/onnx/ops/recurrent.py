@@ -106,11 +106,9 @@ def _recurrent(op: OnnxOp) -> Result:
         for index in ((5, 6) if op.type == "LSTM" else (5,))
     ]
     if op.has(4):
-        lengths = b.coerce(op.value(4), [x.shape[1]], "the lengths of the sequences")
-        b.check_range(lengths, x.shape[0] + 1, "the length of a sequence")
-        mask = b.lt(b.expand_dims(b.iota(x.shape[0], lengths.dtype), 1), lengths)
+        mask = recurrent.length_mask(b, op.value(4), *x.shape[:2])
         # ONNX Runtime gives zeros as the last state of an empty sequence.
-        first = [b.select(b.expand_dims(b.lt(0, lengths), 1), state, 0) for state in first]
+        first = [b.select(b.expand_dims(b.lt(0, op.value(4)), 1), state, 0) for state in first]
     runs = [
         recurrent.run_steps(
             b,

@@ -147,14 +147,11 @@ def linear_taps(b: Builder, at: Value) -> Taps:
 
 def sample(b: Builder, x: Value, image: Value, taps: Sequence[Taps]) -> Value:
     """Weighted sums of the pixels of x[image, *space, channels]. Places are clamped to the edge."""
-    rows, terms = shapes.flatten(b, x, x.rank - 1), []
+    terms = []
     for corner in itertools.product(*taps):
-        row = image
-        for (place, _), length in zip(corner, x.shape[1:-1], strict=True):
-            clamped = arithmetic.clamp(b, b.cast(place, "int64"), 0, length - 1)
-            row = b.add(b.mul(row, length), clamped)
-        weight = b.cast(functools.reduce(b.mul, [weight for _, weight in corner]), x.dtype)
-        terms.append(b.mul(b.gather(rows, row, checked=False), b.expand_dims(weight, -1)))
+        places, weights = zip(*corner, strict=True)
+        weight = b.expand_dims(b.cast(functools.reduce(b.mul, weights), x.dtype), -1)
+        terms.append(b.mul(resize.pixels_at(b, x, image, places), weight))
     return functools.reduce(b.add, terms)
 
 

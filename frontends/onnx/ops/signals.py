@@ -46,9 +46,6 @@ def _short_time_transform(op: OnnxOp) -> Value:
     b, x, step = op.b, op.ranked(0, 2, 3), op.dim(1)
     x = x if x.rank == 3 else b.expand_dims(x, -1)  # as PyTorch writes it
     length = op.dim(3) if op.has(3) else op.ranked(2, 1).shape[0]
-    b.require(step, ">=", 1, "the step between frames")
-    b.require(x.shape[1], ">=", length, "cutting a signal into frames")
-    starts = b.mul(b.iota((x.shape[1] - length) // step + 1), step)
-    frames = b.gather(x, b.add(b.expand_dims(starts, 1), b.iota(length)), 1, checked=False)
+    frames = fourier.frames(b, x, 1, length, step)
     frames = b.mul(frames, b.expand_dims(op.value(2), 1)) if op.has(2) else frames
     return _transform(op, _complex(b, frames), 2)

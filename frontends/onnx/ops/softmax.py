@@ -2,36 +2,22 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
-
 from ....graph import dtypes
 from ....graph.builder import Builder
 from ....graph.ir import Value
-from ....graph.nn import activations, arithmetic
+from ....graph.nn import activations
 from ..op import OnnxOp
 from ..table import register
-
-
-def _log_of_sum(b: Builder, powers: Value, axes: Sequence[int]) -> Value:
-    """Sums the terms that are 1 apart, so that a log-probability near 0 keeps its digits."""
-    is_one = b.eq(powers, 1)
-    ones, rest = (
-        b.reduce("add", terms, axes, keepdims=True)
-        for terms in (b.cast(is_one, powers.dtype), b.select(is_one, 0, powers))
-    )
-    near = b.unary("log1p", b.add(b.sub(ones, 1), rest))
-    return b.select(b.eq(ones, 0), b.unary("log", rest), near)
 
 
 @register("Softmax LogSoftmax", "axis")
 def _softmax(op: OnnxOp) -> Value:
     b, x, axis = op.b, op.value(0), op.axis()
     axes = [axis] if op.version >= 13 else range(axis, x.rank)
-    weights, wide = activations.softmax(b, x, axes), arithmetic.wide(b, x)
+    weights = activations.softmax(b, x, axes)
     if op.type == "Softmax":
         return weights
-    shifted = b.sub(wide, b.reduce("max", wide, axes, keepdims=True))
-    y = b.cast(b.sub(shifted, _log_of_sum(b, b.unary("exp", shifted), axes)), x.dtype)
+    y = activations.log_softmax(b, x, axes, exact=True)
     op.tracer.exponentials[y] = weights
     return y
 
@@ -56,6 +42,6 @@ def _log(op: OnnxOp) -> Value:
     if total and total.op == "reduce" and total.attrs["kind"] == "add":
         terms = b.producer(_unwidened(b, total.inputs[0]))
         if terms and terms.op == "exp":
-            y = _log_of_sum(b, total.inputs[0], total.attrs["axes"])
+            y = activations.log_of_sum(b, total.inputs[0], total.attrs["axes"])
             return b.cast(b.reshape(y, x.shape), x.dtype)
     return b.unary("log", x)

@@ -3,22 +3,17 @@
 from __future__ import annotations
 
 from ....graph.ir import Value
-from ....graph.nn import shapes
+from ....graph.nn import strings
 from ..op import OnnxOp
 from ..table import register
 
 
 @register("StringConcat")
 def _concat(op: OnnxOp) -> Value:
-    b = op.b
-    shape = b.common_shape(*(x.shape for x in op.values))
-    parts = b.stack([b.broadcast(x, shape) for x in op.values], -1)
-    rows = shapes.flatten(b, parts, len(shape))
-    (joined,) = b.host("strings.join", [rows], [("string", rows.shape[:1])], {"separator": b""})
-    return b.reshape(joined, shape)
+    return strings.join(op.b, op.values)
 
 
 @register("RegexFullMatch", "pattern")
 def _full_match(op: OnnxOp) -> Value:
     x, pattern = op.value(0), op.b.constant(op.raw("pattern"), "string")
-    return op.b.host("regex.full_match", [x, pattern], [("bool", x.shape)])[0]
+    return strings.per_element(op.b, "regex.full_match", "bool", x, pattern)

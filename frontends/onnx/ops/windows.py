@@ -152,8 +152,8 @@ def _max_unpool(op: OnnxOp) -> Value:
             b.require(want, "==", have, "unpooling to a given shape")
     places, total = shapes.flatten(b, op.value(1)), sizes.product(shape)
     b.check_range(places, total, "an index")
-    flat = b.scatter(b.full([total], 0, x.dtype), places, shapes.flatten(b, x), "set")
-    return b.reshape(flat, shape)
+    zeros = b.full(shape, 0, x.dtype)
+    return indexing.scatter_rows(b, zeros, x.rank, places, shapes.flatten(b, x), "set")
 
 
 @register("Col2Im", "strides dilations pads")

@@ -7,6 +7,7 @@ from collections.abc import Sequence
 
 from ....graph import sizes
 from ....graph.ir import Value, types_of
+from ....graph.loops.branches import by_halves
 from ....graph.loops.scans import emit_scan
 from ....graph.nn.complex_numbers import parts, with_parts
 from ....graph.sizes import Dim
@@ -101,12 +102,4 @@ def _case(op: HloOp) -> Sequence[Tensor]:
     b, index, count = op.b, op.value(0), len(op.regions)
     if isinstance(known := b.known_size(index), int):
         return op.translator.run(op.regions[known if 0 <= known < count else -1], [])
-    chosen = b.select(b.lt(index, 0), count - 1, index)
-
-    def among(low: int, high: int) -> Sequence[Value]:
-        if high - low == 1:
-            return _branch(op, low)
-        middle = (low + high) // 2
-        return b.cond(b.lt(chosen, middle), lambda: among(low, middle), lambda: among(middle, high))
-
-    return among(0, count)
+    return by_halves(b, index, count, functools.partial(_branch, op), b.cond)

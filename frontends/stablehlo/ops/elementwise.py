@@ -68,6 +68,7 @@ _PRIMITIVES = {
     **{name: name for name in ("abs", "floor", "ceil", "sqrt", "log", "tanh", "atan2")},
     **{name: name for name in ("not", "and", "or", "xor")},
     "add": "add",
+    "subtract": "sub",
     "negate": "neg",
     "multiply": "mul",
     "maximum": "max",
@@ -92,16 +93,6 @@ formula("tan")(trigonometry.tan)
 formula("sign")(lambda b, x: arithmetic.signed_like(b, b.constant(1, x.dtype), x))
 formula("popcnt")(lambda b, x: b.cast(arithmetic.population_count(b, x), x.dtype))
 formula("clamp")(lambda b, low, x, high: combine(b, "min", combine(b, "max", x, low), high))
-
-
-@formula("subtract")
-def _subtract(b: Builder, x: Value, y: Value) -> Value:
-    """A sum folds into the product before it, as the mean of a batch normalisation should."""
-    source, node = _broadcast_source(b, y), b.producer(x)
-    follows_product = node is not None and node.op in ("conv", "matmul", "add")
-    if source and follows_product and x.dtype in dtypes.FLOATS and sizes.is_static(source.shape):
-        return b.add(x, b.unary("neg", source))
-    return b.sub(x, y)
 
 
 _MHLO: dict[str, Formula] = {"erf": _primitive("erf"), **trigonometry.FUNCTIONS}

@@ -15,10 +15,7 @@ from ....graph.nn.arithmetic import both, clamp
 from ....graph.nn.shapes import along, inverse
 from ....graph.sizes import Dim
 from ..op import HloOp, register
-from .regions import lone_op
-
-_MODES = {"add": "add", "multiply": "mul", "maximum": "max", "minimum": "min", "subtract": "add"}
-_BOOL_MODES = {"or": "max", "add": "max", "and": "min", "multiply": "min"}
+from .regions import lone_op, reduction_kind
 
 
 def _as_index(b: Builder, x: Value) -> Value:
@@ -169,7 +166,7 @@ def _scatter_mode(op: HloOp, updates: Value) -> tuple[str, Value]:
     if region.results == region.arguments[1:]:
         return "set", updates
     kind = lone_op(region) or ""
-    mode = (_MODES | _BOOL_MODES if updates.dtype == "bool" else _MODES).get(kind)
+    mode = "add" if kind == "subtract" else reduction_kind(region)
     if mode is None or (kind == "subtract" and updates.dtype in dtypes.UNSIGNED | {"bool"}):
         op.refuse("it must set, add, subtract, multiply, or take the maximum or minimum")
     return mode, op.b.unary("neg", updates) if kind == "subtract" else updates

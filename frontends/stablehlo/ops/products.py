@@ -3,12 +3,11 @@
 from __future__ import annotations
 
 import functools
-from collections.abc import Sequence
 
-from ....graph import dtypes, sizes
-from ....graph.builder import Builder
+from ....graph import dtypes
 from ....graph.ir import Value
 from ....graph.nn import shapes, windows
+from ....graph.nn.contraction import tensordot
 from ....graph.nn.shapes import inverse, move_axis
 from ..op import HloOp, register
 
@@ -47,28 +46,6 @@ def _result(op: HloOp, y: Value) -> Value:
     return y if op.dtype.startswith("complex") else op.b.cast(y, op.dtype)
 
 
-def _contract(
-    b: Builder, x: Value, y: Value, batch: Sequence[Sequence[int]], summed: Sequence[Sequence[int]]
-) -> Value:
-    """[*batch, *the rest of x, *the rest of y]. `batch` and `summed` give the axes of each."""
-    rows, columns = (
-        [axis for axis in range(operand.rank) if axis not in (*shared, *gone)]
-        for operand, shared, gone in zip((x, y), batch, summed, strict=True)
-    )
-    x = b.transpose(x, [*batch[0], *rows, *summed[0]])
-    y = b.transpose(y, [*batch[1], *summed[1], *columns])
-    count, middle = len(batch[0]), len(batch[0]) + len(summed[0])
-    leading, depth = x.shape[: count + len(rows)], x.shape[count + len(rows) :]
-    y = b.coerce(y, [*leading[:count], *depth, *y.shape[middle:]], "a matrix product")
-    # Against one matrix, rows keep their axes, so that a bias meets the product itself.
-    left = leading if rows and not count else (*leading[:count], sizes.product(leading[count:]))
-    product = b.matmul(
-        b.reshape(x, [*left, sizes.product(depth)]),
-        b.reshape(y, [*leading[:count], sizes.product(depth), sizes.product(y.shape[middle:])]),
-    )
-    return b.reshape(product, [*leading, *y.shape[middle:]])
-
-
 # Every precision is met, as on XLA's CPU back end.
 @register("dot_general", "dot_dimension_numbers precision_config")
 def dot_general(op: HloOp) -> Value:
@@ -78,8 +55,8 @@ def dot_general(op: HloOp) -> Value:
         for role in ("batching", "contracting")
     )
     if batch[0] or not _is_weight(op, x) or _is_weight(op, y):
-        return _result(op, _contract(b, x, y, batch, summed))
-    swapped, first = _contract(b, y, x, batch, summed[::-1]), y.rank - len(summed[1])
+        return _result(op, tensordot(b, x, y, batch, summed))
+    swapped, first = tensordot(b, y, x, batch, summed[::-1]), y.rank - len(summed[1])
     return _result(op, b.transpose(swapped, [*range(first, swapped.rank), *range(first)]))
 
 

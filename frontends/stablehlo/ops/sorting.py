@@ -12,6 +12,7 @@ from ....graph import dtypes
 from ....graph.builder import Builder
 from ....graph.dtypes import Array
 from ....graph.ir import Value
+from ....graph.nn import reductions
 from ....graph.nn.indexing import take_along
 from ....graph.nn.shapes import move_axis
 from ....graph.sizes import Dim
@@ -104,7 +105,7 @@ def _approximate_top_k(op: HloOp) -> list[Value]:
 
 
 def _top(b: Builder, x: Value, count: Dim, *, largest: bool = True) -> list[Value]:
-    places = b.slice_axis(b.argsort(total_order(b, x), descending=largest), -1, 0, count)
+    _, places = reductions.top_k(b, total_order(b, x), count, largest=largest)
     return [take_along(b, x, places), b.cast(places, "int32")]
 
 

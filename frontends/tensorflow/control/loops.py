@@ -13,9 +13,8 @@ from ....graph import sizes
 from ....graph.constraints import Mark
 from ....graph.emitter import Type
 from ....graph.induction import Linear
-from ....graph.ir import Graph, Value, types_of
-from ....graph.loops import caches, scans
-from ....graph.loops.branches import checking
+from ....graph.ir import Graph, Value
+from ....graph.loops import caches, growing, scans
 from ....graph.loops.counting import Counter, find_count, find_counters
 from ....graph.nn.complex_numbers import Complex
 from ....graph.rewrite import prune
@@ -207,39 +206,16 @@ class Loop:
 
     def _as_while(self) -> list[Item]:
         b, body = self._b, self._settle()
-        # What the body needs of a size that changes need not hold once the loop is over.
-        local = [
-            each
-            for each in b.constraints_since(body.mark)
-            if body.binds and body.graph.binds.isdisjoint(each.symbols)
-        ]
-        step = checking(b, body.graph, local)
+        step = growing.with_own_checks(b, body.graph, body.mark) if body.binds else body.graph
         test = self._try(self._test, binds=body.binds)
         if causes := _missing([*body.after, self._verdict(test)]):
             self._tracer.failures.append(Missing(causes=causes))
             return [self._tracer.failures[-1]] * len(self._first)
-        places, now = self._carried(None), body.graph.inputs
-        following = leaves(body.after[place] for place in places)
-        last = b.emit_many(
-            "while",
-            leaves(self._first[place] for place in places),
-            types_of(now),
-            test=b.extend(test.graph, lambda: leaves(test.after[:1])),
-            body=b.extend(
-                step,
-                lambda: following if body.binds else b.like(following, now, "a loop's values"),
-            ),
-            binds=tuple(map(str, body.binds)),
-        )
-        return self._around(self._measured(last, body.binds))
-
-    def _measured(self, last: Sequence[Value], binds: Sequence[Size]) -> Sequence[Value]:
-        """The results under new symbols, so that later constraints apply to the last sizes only."""
-        if not binds:
-            return last
-        fresh = {str(old): self._b.new_symbol() for old in binds}
-        types = [(x.dtype, [sizes.substitute(dim, fresh) for dim in x.shape]) for x in last]
-        return self._b.host("measure", last, types, binds=list(fresh.values()))
+        places = self._carried(None)
+        step = replace(step, outputs=tuple(leaves(body.after[place] for place in places)))
+        verdict = replace(test.graph, outputs=tuple(leaves(test.after[:1])))
+        first = leaves(self._first[place] for place in places)
+        return self._around(growing.emit_while(b, first, verdict, step, body.binds))
 
     def _find_count(self) -> _Counted | None:
         b, body = self._b, self._settle(shapes=False)

@@ -5,8 +5,8 @@ from __future__ import annotations
 from ....graph import sizes
 from ....graph.ir import Value
 from ....graph.nn import activations, norms, reductions
-from ....graph.nn.arithmetic import rsqrt, wide
-from ....graph.nn.indexing import take_along
+from ....graph.nn.arithmetic import wide
+from ....graph.nn.indexing import one_hot, take_along
 from ....graph.nn.shapes import along
 from ...op_table import OneOf, componentwise
 from ..op import Op
@@ -31,7 +31,7 @@ def _cross_entropy(op: Op) -> Result:
         b.check_range(labels, logs.shape[1], "a label")
         places = b.expand_dims(b.cast(b.coerce(labels, logs.shape[:1], "the labels"), "int64"), 1)
         terms = take_along(b, logs, places)
-        labels = b.cast(b.eq(places, b.iota(logs.shape[1])), logs.dtype)
+        labels = b.cast(one_hot(b, labels, logs.shape[1]), logs.dtype)
     else:
         shape = b.common_shape(logits.shape, labels.shape)
         logs, labels = (
@@ -87,9 +87,7 @@ def _batch_norm(op: Op) -> Result:
         # Also at inference: tf-keras computes layer normalisation this way.
         axes = [axis for axis in range(x.rank) if axis != _channel_axis(op)]
         centre, variance = reductions.moments(b, x, axes)
-        y = norms.affine(
-            b, b.sub(x, centre), b.mul(rsqrt(b, b.add(variance, epsilon)), scale), offset
-        )
+        y = norms.layer_norm(b, x, axes, epsilon, scale, offset)
         count = sizes.product(x.shape[axis] for axis in axes)
         unbiased = b.div(b.mul(variance, count), sizes.maximum(count - 1, 1))
         moments = [_running_average(op, 3, centre), _running_average(op, 4, unbiased)]

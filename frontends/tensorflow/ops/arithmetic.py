@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import functools
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 
 import numpy as np
 
@@ -12,7 +12,7 @@ from ....graph import dtypes, sizes
 from ....graph.builder import Builder
 from ....graph.host import special
 from ....graph.ir import Value
-from ....graph.nn import arithmetic, trigonometry
+from ....graph.nn import arithmetic, strings, trigonometry
 from ....graph.nn.arithmetic import both, square
 from ....graph.nn.complex_numbers import Complex
 from ...op_table import componentwise
@@ -78,7 +78,7 @@ _FORMULAS: dict[str, Formula] = {
     "FloorMod": arithmetic.floor_mod,
     "Pow": arithmetic.power,
     "PopulationCount": arithmetic.population_count,
-    "DivNoNan": lambda b, x, y: b.select(b.eq(y, 0), 0, b.div(x, y)),
+    "DivNoNan": arithmetic.divide_or_zero,
     "MulNoNan": lambda b, x, y: b.select(b.eq(y, 0), 0, b.mul(x, y)),
     "Xdivy": lambda b, x, y: b.select(b.eq(x, 0), 0, b.div(x, y)),
     **{name.capitalize(): formula for name, formula in trigonometry.FUNCTIONS.items()},
@@ -116,15 +116,7 @@ def _special(op: Op) -> Value:
 
 @elementwise("Add AddV2")
 def _add(b: Builder, x: Value, y: Value) -> Value:
-    return join_strings(b, [x, y], b"") if x.dtype == "string" else b.add(x, y)
-
-
-def join_strings(b: Builder, parts: Sequence[Value], separator: bytes) -> Value:
-    shape = b.common_shape(*(part.shape for part in parts))
-    count = sizes.product(shape)
-    columns = b.stack([b.reshape(b.broadcast(part, shape), [count]) for part in parts], 1)
-    (joined,) = b.host("strings.join", [columns], [("string", [count])], {"separator": separator})
-    return b.reshape(joined, shape)
+    return strings.join(b, [x, y]) if x.dtype == "string" else b.add(x, y)
 
 
 @register_op("AddN AccumulateNV2", "N T shape")

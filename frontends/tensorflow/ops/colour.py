@@ -6,18 +6,14 @@ from ....graph.builder import Builder
 from ....graph.ir import Value
 from ....graph.nn.arithmetic import clamp
 from ....graph.nn.reductions import mean
+from ....graph.nn.shapes import unstack
 from ..op import Op, widened
 from ..registry import register_op
 
 
-def _channels(b: Builder, x: Value) -> list[Value]:
-    x = b.coerce(x, (*x.shape[:-1], 3), "an image's colours")
-    return [b.index(x, -1, channel) for channel in range(3)]
-
-
 def _to_hsv(b: Builder, x: Value) -> tuple[Value, Value, Value, Value]:
     """Hue, saturation and value, and the chroma."""
-    red, green, blue = _channels(b, x)
+    red, green, blue = unstack(b, x, -1, 3)
     value = b.reduce("max", x, [-1])
     chroma = b.sub(value, b.reduce("min", x, [-1]))
     sixth = b.mul(b.div(1, chroma), 1 / 6)
@@ -45,7 +41,7 @@ def _rgb_to_hsv(op: Op) -> Value:
 @register_op("HSVToRGB", "T")
 @widened
 def _hsv_to_rgb(op: Op) -> Value:
-    hue, saturation, value = _channels(op.b, op.value(0))
+    hue, saturation, value = unstack(op.b, op.value(0), -1, 3)
     return _to_rgb(op.b, hue, value, op.b.mul(saturation, value))
 
 

@@ -5,9 +5,11 @@ from __future__ import annotations
 import operator
 import re
 from collections.abc import Sequence
+from functools import partial
 
 from ....base.errors import printable
 from ....graph.ir import Value
+from ....graph.loops.branches import by_halves
 from ..control.branches import branch, truth
 from ..control.loops import loop
 from ..items import Alias, Item, Missing
@@ -70,17 +72,8 @@ def _choose(op: Op) -> Result:
         condition = truth(op.b, op.value(0))
         return branch(tracer, condition, lambda: run(bodies[0]), lambda: run(bodies[1]))
 
-    # An index that is out of range chooses the last branch. Halving keeps the nesting shallow.
-    index = op.b.select(op.b.lt(op.value(0), 0), op.b.constant(len(bodies), "int32"), op.value(0))
-
-    def among(low: int, high: int) -> Sequence[Item]:
-        if high - low == 1:
-            return run(bodies[low])
-        middle = (low + high) // 2
-        is_low = op.b.lt(index, middle)
-        return branch(tracer, is_low, lambda: among(low, middle), lambda: among(middle, high))
-
-    return among(0, len(bodies))
+    choose = partial(branch, tracer)
+    return by_halves(op.b, op.value(0), len(bodies), lambda n: run(bodies[n]), choose)
 
 
 @register_op("_Fork")

@@ -9,7 +9,7 @@ from __future__ import annotations
 
 from ....graph.builder import Results
 from ....graph.ir import Value
-from ....graph.nn import activations, recurrent
+from ....graph.nn import activations, recurrent, shapes
 from ....graph.sizes import Dim
 from ...op_table import OneOf
 from ..op import Op
@@ -32,13 +32,8 @@ def _parameters(op: Op, inputs: Dim, units: Dim) -> list[Value]:
     """The two matrices, each with a column for every gate of every unit, and the two biases."""
     b, flat, width = op.b, op.ranked(3, 1), _GATES[op.attrs["rnn_mode"]] * units
     b.require(flat.shape[0], "==", width * (inputs + units + 2), "the parameters of one layer")
-    parts = []
-    start: Dim = 0
-    for depth in (inputs, units, 1, 1):
-        part = b.reshape(b.slice_axis(flat, 0, start, width * depth), [width, depth])
-        parts.append(b.transpose(part, [1, 0]))
-        start += width * depth
-    return parts
+    parts = shapes.split(b, flat, 0, [width * inputs, width * units, width, width])
+    return [b.transpose(b.reshape(part, [width, -1]), [1, 0]) for part in parts]
 
 
 def _mask(op: Op, steps: Dim, batch: Dim) -> Value | None:
@@ -48,9 +43,7 @@ def _mask(op: Op, steps: Dim, batch: Dim) -> Value | None:
     b, source = op.b, op.b.unbroadcast(op.value(4))
     if not source.rank and b.equals(source, steps):
         return None
-    lengths = b.cast(b.coerce(op.value(4), [batch], "the sequence lengths"), "int64")
-    b.check_range(lengths, steps + 1, "a sequence length")
-    return b.lt(b.expand_dims(b.iota(steps), 1), lengths)
+    return recurrent.length_mask(b, op.value(4), steps, batch)
 
 
 @register_op("CudnnRNN CudnnRNNV2", "T", **_ATTRIBUTES)

@@ -6,10 +6,10 @@ from collections.abc import Sequence
 from typing import Any
 
 from ....graph.ir import Value
+from ....graph.nn import strings
 from ....graph.sizes import Dim
 from ..op import Op
 from ..registry import Result, register_op
-from .strings import per_element, sparse_rows
 
 _METHODS = {"": "murmur", "Fast": "farmhash", "Strong": "siphash"}
 _SEPARATOR = b"_X_"
@@ -18,10 +18,7 @@ _SEPARATOR = b"_X_"
 @register_op(" ".join(f"StringToHashBucket{name}" for name in _METHODS), "num_buckets", key=())
 def _bucket(op: Op) -> Value:
     method = _METHODS[op.type.removeprefix("StringToHashBucket")]
-    buckets, key = op.attrs["num_buckets"], op.attrs["key"]
-    if buckets < 1 or len(key) != (2 if method == "siphash" else 0):
-        op.refuse("num_buckets must be positive, and only the strong hash has a key, of two words")
-    return per_element(op, "hashing.bucket", "int64", method=method, buckets=buckets, key=key)
+    return strings.hash_buckets(op.b, op.value(0), op.attrs["num_buckets"], method, op.attrs["key"])
 
 
 def _cross(
@@ -45,10 +42,10 @@ def _cross(
     if not counts:
         op.refuse("there is no feature to cross")
     dtype = "string" if function == "join" else "int64"
-    inputs = [b.size(counts[0]), *tensors]
-    return sparse_rows(
-        b, f"hashing.{function}_cross", inputs, counts[0], dtype, kinds=kinds, **settings
+    indices, crosses, width = strings.sparse_rows(
+        b, f"hashing.{function}_cross", dtype, b.size(counts[0]), *tensors, kinds=kinds, **settings
     )
+    return indices, crosses, b.size_vector([counts[0], width])
 
 
 def _by_attributes(op: Op) -> tuple[str, dict[str, Any]]:
@@ -110,6 +107,7 @@ def _ragged_cross(op: Op) -> Result:
         op, kinds, [next(waiting[k]) for k in kinds], function, **settings
     )
     dtype, rows = op.attrs["out_row_splits_type"], b.bind_size(b.index(shape, 0, 0))
-    ends = b.add(b.index(indices, 1, 0), 1)
-    lengths = b.scatter(b.full([rows + 1], 0, dtype), ends, b.full(ends.shape, 1, dtype), "add")
-    return {"output_values": values, "output_row_splits": b.cumulate("add", lengths, 0)}
+    return {
+        "output_values": values,
+        "output_row_splits": strings.splits_of(b, indices, rows, dtype),
+    }

@@ -9,7 +9,7 @@ from typing import Any
 from ....graph.ir import Value
 from ....graph.nn import contraction
 from ....graph.nn.complex_numbers import Complex, bilinear, conjugate
-from ....graph.nn.shapes import move_axis
+from ....graph.nn.shapes import move_axis, roll
 from ...op_table import componentwise
 from ..op import Op
 from ..registry import register_op
@@ -71,7 +71,4 @@ def _cross(op: Op) -> Value:
     x = b.coerce(x, (*y.shape[:-1], 3), "a cross product")
     y = b.coerce(y, x.shape, "a cross product")
 
-    def turned(vector: Value, by: int) -> Value:
-        return b.stack([b.index(vector, -1, (axis + by) % 3) for axis in range(3)], -1)
-
-    return b.sub(b.mul(turned(x, 1), turned(y, 2)), b.mul(turned(x, 2), turned(y, 1)))
+    return b.sub(*(b.mul(roll(b, x, -1, -by), roll(b, y, -1, by)) for by in (1, -1)))

@@ -9,6 +9,7 @@ import numpy as np
 from ....graph import sizes
 from ....graph.ir import Value
 from ....graph.nn import arithmetic
+from ....graph.nn.reductions import search_sorted
 from ....graph.nn.shapes import flatten
 from ...op_table import OneOf
 from ..op import Op
@@ -24,7 +25,7 @@ def _bucketize(op: Op) -> Result:
     for x, boundaries in zip(op.values[:count], op.values[count:], strict=True):
         column = b.reshape(x, x.shape[:1])
         ordered, row = (b.expand_dims(flatten(b, each), 0) for each in (boundaries, column))
-        places = b.index(op.convert_as("LowerBound", ordered, row), 0, 0)
+        places = b.index(b.cast(search_sorted(b, ordered, row, upper=False), "int32"), 0, 0)
         buckets.append(b.minimum(places, sizes.maximum(ordered.shape[1] - 1, 0)))
     return buckets
 

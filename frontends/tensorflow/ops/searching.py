@@ -2,14 +2,12 @@
 
 from __future__ import annotations
 
-import math
-
 from ....graph import sizes
 from ....graph.builder import Builder, HostTypes
 from ....graph.dtypes import zero
 from ....graph.ir import Value
 from ....graph.nn import complex_numbers, indexing, reductions
-from ....graph.nn.arithmetic import both
+from ....graph.nn.arithmetic import both, is_finite
 from ....graph.nn.indexing import take_along
 from ....graph.nn.shapes import flatten
 from ....graph.sizes import Dim
@@ -56,7 +54,7 @@ def _in_top_k(op: Op) -> Value:
     count = op.attrs["k"] if op.type == "InTopK" else b.cast(op.scalar(2), "int64")
     chosen = take_along(b, scores, b.expand_dims(targets, 1))
     better = b.reduce("add", b.cast(b.lt(chosen, scores), "int64"), [1])
-    finite = b.reduce("min", b.lt(b.unary("abs", scores), math.inf), [1])
+    finite = b.reduce("min", is_finite(b, scores), [1])
     return both(b, b.le(0, targets), b.lt(targets, scores.shape[1]), finite, b.lt(better, count))
 
 
@@ -91,8 +89,7 @@ def _unique(op: Op) -> Result:
     rows, places = indexing.unique(b, x, axis)
     result = {"y": rows, "idx": b.cast(places, dtype)}
     if "Counts" in op.type:
-        ones = b.full(places.shape, 1, dtype)
-        result["count"] = b.scatter(b.full([rows.shape[axis]], 0, dtype), places, ones, "add")
+        result["count"] = reductions.tally(b, places, rows.shape[axis], dtype)
     return result
 
 

@@ -8,9 +8,9 @@ from typing import Any
 import numpy as np
 
 from ....graph import dtypes, kernels, sizes
-from ....graph.builder import Builder, HostTypes
+from ....graph.builder import Builder
 from ....graph.ir import Value
-from ....graph.nn import reductions
+from ....graph.nn import reductions, strings
 from ....graph.nn.arithmetic import wide
 from ....graph.nn.shapes import along, flatten
 from ....graph.sizes import Dim
@@ -60,8 +60,7 @@ def _sorted(b: Builder, kind: str, rows: Value, ids: Value, count: Dim | None) -
     mode = _MODES[kind]
     result = _combined(b, mode, rows, ids, count, kernels.identity(mode, rows.dtype))
     if kind not in ("Sum", "Prod"):
-        members = _combined(b, "add", b.full(ids.shape, 1, "int64"), ids, count, 0)
-        members = along(b, members, 0, result.rank)
+        members = along(b, reductions.tally(b, ids, count), 0, result.rank)
         divisor = b.cast(b.maximum(members, 1), result.dtype)
         if mode == "add":
             result = b.div(result, b.unary("sqrt", divisor) if kind == "SqrtN" else divisor)
@@ -126,10 +125,8 @@ def _sparse_bincount(op: Op) -> Value:
 
 @register_op("RaggedBincount", "T Tidx", binary_output=False)
 def _ragged_bincount(op: Op) -> Value:
-    b, splits, bins = op.b, op.ranked(0, 1), op.ranked(1, 1)
-    types: HostTypes = [("int64", [bins.shape[0], 2]), ("bool", [None, 0])]
-    indices, _ = b.host("ragged.indices", [b.size(bins.shape[0]), splits], types)
-    return _counts(op, bins, b.index(indices, 1, 0), splits.shape[0] - 1)
+    splits, bins = op.ranked(0, 1), op.ranked(1, 1)
+    return _counts(op, bins, strings.row_of_each(op.b, bins, splits), splits.shape[0] - 1)
 
 
 @register_op("HistogramFixedWidth", "T", dtype="int32")
@@ -144,4 +141,4 @@ def _histogram(op: Op) -> Value:
     step = b.sub(b.div(b.cast(high, "float64"), count), b.div(b.cast(low, "float64"), count))
     offsets = b.sub(b.cast(b.maximum(x, low), "float64"), b.cast(low, "float64"))
     bins = b.cast(b.minimum(b.div(offsets, step), count - 1), "int64")
-    return b.scatter(b.full([count], 0, dtype), bins, b.full(bins.shape, 1, dtype), "add")
+    return reductions.tally(b, bins, count, dtype)

@@ -52,9 +52,8 @@ def _strided_update(op: Op) -> Result:
     b, is_variable = op.b, isinstance(op.inputs[0], Handle)
     x = current(op) if is_variable else op.value(0)
     places = _strided(op, b.reshape(b.iota(sizes.product(x.shape)), x.shape))
-    updates = b.reshape(b.broadcast(op.value(4), places.shape), [sizes.product(places.shape)])
-    flat = b.scatter(b.reshape(x, [-1]), b.reshape(places, updates.shape), updates, "set")
-    return store(op, b.reshape(flat, x.shape)) if is_variable else b.reshape(flat, x.shape)
+    y = indexing.scatter_rows(b, x, x.rank, places, op.value(4), "set")
+    return store(op, y) if is_variable else y
 
 
 @register_op("Slice", "T Index")

@@ -2,21 +2,18 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
 from typing import Any
 
 from ....base.errors import InputError
 from ....graph import dtypes, sizes
-from ....graph.builder import Builder, HostTypes, axis_of
+from ....graph.builder import axis_of
 from ....graph.ir import Value
-from ....graph.sizes import Dim
+from ....graph.nn import strings
 from ...op_table import OneOf
 from ..op import Op
 from ..registry import Result, register_op
-from .arithmetic import join_strings
 from .searching import rows_by_id
 
-MAX_NGRAM_WIDTH = 1024
 MAX_FORMAT_WIDTH = 1024
 
 _UNIT = OneOf("BYTE", "UTF8_CHAR")
@@ -24,49 +21,36 @@ _ERRORS = OneOf("replace", "strict", "ignore")
 _UTF8 = ("utf8", "utf-8")
 
 
-def per_element(op: Op, function: str, dtype: str, /, *extra: Value, **settings: Any) -> Value:
-    """Calls a host function whose result has the shape of the op's first input."""
-    x = op.value(0)
-    return op.b.host(function, [x, *extra], [(dtype, x.shape)], settings)[0]
-
-
-def sparse_rows(
-    b: Builder, function: str, inputs: Sequence[Value], rows: Dim, dtype: str, **settings: Any
-) -> tuple[Value, Value, Value]:
-    """The indices, values and shape of a sparse matrix, from a host function that binds a width."""
-    count = b.new_symbol()
-    types: HostTypes = [("int64", [count, 2]), (dtype, [count]), ("bool", [None, 0])]
-    indices, values, width = b.host(function, inputs, types, settings, [count])
-    return indices, values, b.size_vector([rows, width.shape[0]])
+def _each(op: Op, function: str, dtype: str, /, *extra: Value, **settings: Any) -> Value:
+    return strings.per_element(op.b, function, dtype, op.value(0), *extra, **settings)
 
 
 @register_op("StringLower StringUpper", encoding=OneOf("", "utf-8"))
 def _case(op: Op) -> Value:
     upper, unicode = op.type == "StringUpper", bool(op.attrs["encoding"])
-    return per_element(op, "strings.case", "string", upper=upper, unicode=unicode)
+    return _each(op, "strings.case", "string", upper=upper, unicode=unicode)
 
 
 @register_op("StringStrip")
 def _strip(op: Op) -> Value:
-    return per_element(op, "strings.strip", "string")
+    return _each(op, "strings.strip", "string")
 
 
 @register_op("StringLength", unit=_UNIT)
 def _length(op: Op) -> Value:
-    return per_element(op, "strings.length", "int32", characters=op.attrs["unit"] != "BYTE")
+    return _each(op, "strings.length", "int32", characters=op.attrs["unit"] != "BYTE")
 
 
 @register_op("Substr", "T", unit=_UNIT)
 def _substring(op: Op) -> Value:
     shape = op.b.common_shape(*(x.shape for x in op.values))
-    inputs = [op.b.broadcast(x, shape) for x in op.values]
-    settings = {"characters": op.attrs["unit"] != "BYTE"}
-    return op.b.host("strings.substring", inputs, [("string", shape)], settings)[0]
+    inputs, characters = [op.b.broadcast(x, shape) for x in op.values], op.attrs["unit"] != "BYTE"
+    return strings.per_element(op.b, "strings.substring", "string", *inputs, characters=characters)
 
 
 @register_op("StringJoin", "N", separator="")
 def _join(op: Op) -> Value:
-    return join_strings(op.b, op.values, op.raw("separator"))
+    return strings.join(op.b, op.values, op.raw("separator"))
 
 
 @register_op("ReduceJoin", keep_dims=False, separator="")
@@ -97,8 +81,10 @@ def _join_segments(op: Op) -> Value:
 
 def _split(op: Op, function: str, **settings: Any) -> Result:
     x = op.ranked(0, 1)
-    parts = sparse_rows(op.b, function, [x, op.scalar(1)], x.shape[0], "string", **settings)
-    return dict(zip(("indices", "values", "shape"), parts, strict=True))
+    indices, values, width = strings.sparse_rows(
+        op.b, function, "string", x, op.scalar(1), **settings
+    )
+    return {"indices": indices, "values": values, "shape": op.b.size_vector([x.shape[0], width])}
 
 
 @register_op("StringSplit", skip_empty=True)
@@ -116,21 +102,17 @@ def _split_at(op: Op) -> Result:
     "separator ngram_widths left_pad right_pad pad_width preserve_short_sequences Tsplits",
 )
 def _ngrams(op: Op) -> Result:
-    values, splits, attrs = op.ranked(0, 1), op.ranked(1, 1), op.attrs
-    if min(attrs["ngram_widths"], default=1) < 1:
-        op.refuse("ngram_widths must be positive")
-    if max([attrs["pad_width"], *attrs["ngram_widths"]]) > MAX_NGRAM_WIDTH:
-        op.refuse(f"the widths of n-grams and their padding may be at most {MAX_NGRAM_WIDTH}")
-    settings = {
-        "separator": op.raw("separator"),
-        "widths": attrs["ngram_widths"],
-        "left": op.raw("left_pad"),
-        "right": op.raw("right_pad"),
-        "padding": attrs["pad_width"],
-        "keep_short": attrs["preserve_short_sequences"],
-    }
-    types: HostTypes = [("string", (None,)), (splits.dtype, splits.shape)]
-    grams, gram_splits = op.b.host("strings.ngrams", [values, splits], types, settings)
+    tokens, ends = (op.ranked(0, 1), op.ranked(1, 1)), (op.raw("left_pad"), op.raw("right_pad"))
+    widths, padding = op.attrs["ngram_widths"], op.attrs["pad_width"]
+    grams, gram_splits = strings.ngrams(
+        op.b,
+        *tokens,
+        widths,
+        op.raw("separator"),
+        ends,
+        padding,
+        op.attrs["preserve_short_sequences"],
+    )
     return {"ngrams": grams, "ngrams_splits": gram_splits}
 
 
@@ -155,12 +137,12 @@ def _regex_operands(op: Op, *names: str) -> list[Value]:
 def _regex_replace(op: Op) -> Value:
     operands = _regex_operands(op, "pattern", "rewrite")
     everywhere = op.attrs["replace_global"]
-    return per_element(op, "regex.replace", "string", *operands, everywhere=everywhere)
+    return _each(op, "regex.replace", "string", *operands, everywhere=everywhere)
 
 
 @register_op("RegexFullMatch StaticRegexFullMatch", "pattern")
 def _regex_match(op: Op) -> Value:
-    return per_element(op, "regex.full_match", "bool", *_regex_operands(op, "pattern"))
+    return _each(op, "regex.full_match", "bool", *_regex_operands(op, "pattern"))
 
 
 @register_op("AsString", "T", precision=-1, scientific=False, shortest=False, width=-1, fill="")
@@ -178,13 +160,12 @@ def _as_string(op: Op) -> Value:
         template += "g" if attrs["shortest"] else "e" if attrs["scientific"] else "f"
     else:
         template += "s" if x.dtype == "string" else "d"
-    return per_element(op, "codecs.format", "string", template=template.encode())
+    return _each(op, "codecs.format", "string", template=template.encode())
 
 
 @register_op("StringToNumber", out_type="float32")
 def _to_number(op: Op) -> Value:
-    dtype = op.attrs["out_type"]
-    return per_element(op, "codecs.to_number", dtype, dtype=dtype)
+    return strings.to_numbers(op.b, op.value(0), op.attrs["out_type"])
 
 
 @register_op("DecodeRaw DecodePaddedRaw", "out_type", little_endian=True)
@@ -202,12 +183,12 @@ def _decode_raw(op: Op) -> Value:
 
 @register_op("EncodeBase64", pad=False)
 def _to_base64(op: Op) -> Value:
-    return per_element(op, "codecs.to_base64", "string", pad=op.attrs["pad"])
+    return _each(op, "codecs.to_base64", "string", pad=op.attrs["pad"])
 
 
 @register_op("DecodeBase64")
 def _from_base64(op: Op) -> Value:
-    return per_element(op, "codecs.from_base64", "string")
+    return _each(op, "codecs.from_base64", "string")
 
 
 def _replacement(op: Op) -> int:
@@ -218,29 +199,17 @@ def _replacement(op: Op) -> int:
 
 
 def _decoded(op: Op, split_dtype: str) -> tuple[Value, ...]:
-    b, x, count = op.b, op.value(0), op.b.new_symbol()
     if op.attrs["input_encoding"].lower() not in _UTF8:
         op.refuse(f"input_encoding must be UTF-8, not {op.attrs['input_encoding']}")
-    types: HostTypes = [
-        (split_dtype, [sizes.product(x.shape) + 1]),
-        ("int32", [count]),
-        ("int64", [count]),
-    ]
-    settings = {
-        "errors": op.attrs["errors"],
-        "replacement": _replacement(op),
-        "replace_controls": op.attrs["replace_control_characters"],
-    }
-    return b.host("codecs.from_utf8", [x], types, settings, [count])
+    settings = op.attrs["errors"], _replacement(op), op.attrs["replace_control_characters"]
+    return strings.decode_utf8(op.b, op.value(0), split_dtype, *settings)
 
 
 def _encoded(op: Op, codes: Value, splits: Value, errors: str) -> Value:
     encoding = op.attrs["output_encoding"]
     if encoding not in ("UTF-8", "UTF-16-BE", "UTF-32-BE"):
         op.refuse(f"output_encoding cannot be {encoding}")
-    settings = {"encoding": encoding, "errors": errors, "replacement": _replacement(op)}
-    types: HostTypes = [("string", [splits.shape[0] - 1])]
-    return op.b.host("codecs.to_unicode", [codes, splits], types, settings)[0]
+    return strings.encode(op.b, codes, splits, encoding, errors, _replacement(op))
 
 
 _DECODING = {"errors": _ERRORS, "replacement_char": 0xFFFD, "replace_control_characters": False}

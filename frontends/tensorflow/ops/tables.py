@@ -11,7 +11,7 @@ from ....graph import dtypes, sizes
 from ....graph.dtypes import Array
 from ....graph.host.codecs import number_parser
 from ....graph.ir import Value
-from ....graph.nn.shapes import flatten
+from ....graph.nn import strings
 from ..op import Op
 from ..registry import Result, register_op
 
@@ -84,9 +84,7 @@ def _find(op: Op) -> Value:
         default = b.reshape(default, item)
     else:
         default = b.reshape(default, [count, *item])
-    inputs = [keys, values, flatten(b, x), default]
-    (found,) = b.host("tables.find", inputs, [(values.dtype, [count, *item])])
-    return b.reshape(found, [*x.shape, *item])
+    return strings.look_up(b, keys, values, x, default)
 
 
 @register_op("LookupTableSize LookupTableSizeV2")

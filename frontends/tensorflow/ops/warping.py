@@ -2,15 +2,15 @@
 
 from __future__ import annotations
 
-import math
 from collections.abc import Callable
+from functools import partial
 
 from ....graph import sizes
 from ....graph.builder import Builder
 from ....graph.ir import Value
 from ....graph.nn import resize
-from ....graph.nn.arithmetic import both, clamp, lerp
-from ....graph.nn.shapes import along, flatten
+from ....graph.nn.arithmetic import both, clamp, is_finite, lerp
+from ....graph.nn.shapes import along
 from ....graph.sizes import Dim
 from ...op_table import OneOf
 from ..op import Op
@@ -30,17 +30,6 @@ def _crop_positions(b: Builder, boxes: Value, axis: int, have: Dim, want: Dim) -
     return b.select(b.eq(b.size(want), 1), middle, spaced)
 
 
-def _sampler(b: Builder, x: Value, images: Value) -> Callable[[Value, Value], Value]:
-    """Reads whole pixels of the images with these numbers, at rows and columns that broadcast."""
-    pixels, (_, height, width, _) = flatten(b, x, 3), x.shape
-
-    def sample(rows: Value, columns: Value) -> Value:
-        line = b.add(b.mul(images, height), b.cast(rows, "int64"))
-        return b.gather(pixels, b.add(b.mul(line, width), b.cast(columns, "int64")), checked=False)
-
-    return sample
-
-
 def _inside(b: Builder, x: Value, rows: Value, columns: Value) -> Value:
     inside = [b.eq(at, clamp(b, at, 0, x.shape[a] - 1)) for a, at in ((1, rows), (2, columns))]
     return b.expand_dims(both(b, *inside), 3)
@@ -50,9 +39,11 @@ def _inside(b: Builder, x: Value, rows: Value, columns: Value) -> Value:
 def _crop_and_resize(op: Op) -> Value:
     b, target, x, owners = op.b, _target_size(op, 3), op.value(0), op.ranked(2, 1)
     boxes = b.coerce(op.value(1), [*owners.shape, 4], "the boxes to crop")
-    b.check(b.lt(b.unary("abs", boxes), math.inf), "the boxes to crop must be finite")
+    b.check(is_finite(b, boxes), "the boxes to crop must be finite")
     b.check_range(owners, x.shape[0], "a box's image")
-    sample = _sampler(b, b.cast(x, "float32"), along(b, b.cast(owners, "int64"), 0, 3))
+    sample = partial(
+        resize.pixels_at, b, b.cast(x, "float32"), along(b, b.cast(owners, "int64"), 0, 3)
+    )
     rows = b.expand_dims(_crop_positions(b, boxes, 0, x.shape[1], target[0]), 2)
     columns = b.expand_dims(_crop_positions(b, boxes, 1, x.shape[2], target[1]), 1)
 
@@ -62,7 +53,7 @@ def _crop_and_resize(op: Op) -> Value:
         low, high = b.unary("floor", positions), b.unary("ceil", positions)
         return lerp(b, read(low), read(high), b.expand_dims(b.sub(positions, low), 3))
 
-    crops = between(lambda row: between(lambda column: sample(row, column), columns), rows)
+    crops = between(lambda row: between(lambda column: sample([row, column]), columns), rows)
     return b.select(_inside(b, x, rows, columns), crops, op.attrs["extrapolation_value"])
 
 
@@ -108,10 +99,10 @@ def _projective_transform(op: Op) -> Value:
         _folded(b, b.div(at, depth), x.shape[axis], op.attrs["fill_mode"])
         for axis, at in ((1, row), (2, column))
     )
-    sample = _sampler(b, x, along(b, b.iota(x.shape[0]), 0, 3))
+    sample = partial(resize.pixels_at, b, x, along(b, b.iota(x.shape[0]), 0, 3))
 
     def read(rows: Value, columns: Value) -> Value:
-        return b.select(_inside(b, x, rows, columns), sample(rows, columns), fill)
+        return b.select(_inside(b, x, rows, columns), sample([rows, columns]), fill)
 
     def between(read_at: Callable[[Value], Value], at: Value) -> Value:
         if op.attrs["interpolation"] == "NEAREST":

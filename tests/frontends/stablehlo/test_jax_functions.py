@@ -44,7 +44,7 @@ def test_an_image_model_is_convolutions_that_meet_their_biases(tmp_path):
     ops = Counter(node.op for node in model.nodes)
     assert [ops[op] for op in ("conv", "pool", "matmul", "pad", "slice")] == [2, 1, 1, 0, 0]
     first = next(node for node in model.nodes if node.op == "conv")
-    assert [node.op for node in model.nodes if first.output in node.inputs] == ["add"]
+    assert [node.op for node in model.nodes if first.output in node.inputs] == ["sub"]
 
 
 def test_a_scan_reads_and_writes_rows_and_its_weights_stay_outside(tmp_path):

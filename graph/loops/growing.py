@@ -1,15 +1,15 @@
-"""Loops whose values may change their sizes, which ONNX allows and does not declare."""
+"""Emits a `while` whose values may change their sizes, which no source declares."""
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 
-from ...graph import sizes
-from ...graph.builder import Builder, Results
-from ...graph.emitter import Mark, ShapeError
-from ...graph.ir import Graph, Value, types_of
-from ...graph.loops.branches import checking
-from ...graph.sizes import Size
+from .. import sizes
+from ..builder import Builder, Results
+from ..emitter import Mark, ShapeError
+from ..ir import Graph, Value, types_of
+from ..sizes import Size
+from .branches import checking
 
 
 def settle(
@@ -39,23 +39,34 @@ def settle(
         b.roll_back(mark)
 
 
-def while_loop(
-    b: Builder, first: Results, test: Callable[[Results], Value], body: Callable[[Results], Results]
+def with_own_checks(b: Builder, body: Graph, mark: Mark) -> Graph:
+    """What a body needs of a size that changes need not hold once the loop is over."""
+    needs = [each for each in b.constraints_since(mark) if body.binds.isdisjoint(each.symbols)]
+    return checking(b, body, needs)
+
+
+def emit_while(
+    b: Builder, first: Results, test: Graph, body: Graph, binds: Sequence[Size]
 ) -> Results:
-    """It compiles if no size changes, and otherwise runs on the host."""
-    graph, binds, mark = settle(b, first, body)
-    now, following = graph.inputs, graph.outputs
-    if binds:
-        # What the body needs of a size that changes need not hold once the loop is over.
-        needs = [c for c in b.constraints_since(mark) if graph.binds.isdisjoint(c.symbols)]
-        graph = checking(b, graph, needs)
-    else:
-        graph = b.extend(graph, lambda: b.like(following, now, "a loop's values"))
-    verdict = b.subgraph(types_of(now), lambda *values: [test(values)])
-    names = tuple(map(str, binds))
-    last = b.emit_many("while", first, types_of(now), test=verdict, body=graph, binds=names)
+    """`binds` has the sizes that change. With any, the loop runs on the host.
+
+    They get new symbols in the results, so that later constraints apply to the last sizes only.
+    """
+    now, following, names = body.inputs, body.outputs, tuple(map(str, binds))
+    if not binds:
+        body = b.extend(body, lambda: b.like(following, now, "a loop's values"))
+    last = b.emit_many("while", first, types_of(now), test=test, body=body, binds=names)
     if not binds:
         return last
     fresh = {name: b.new_symbol() for name in names}
     types = [(x.dtype, [sizes.substitute(dim, fresh) for dim in x.shape]) for x in last]
     return b.host("measure", last, types, binds=list(fresh.values()))
+
+
+def while_loop(
+    b: Builder, first: Results, test: Callable[[Results], Value], body: Callable[[Results], Results]
+) -> Results:
+    graph, binds, mark = settle(b, first, body)
+    graph = with_own_checks(b, graph, mark) if binds else graph
+    verdict = b.subgraph(types_of(graph.inputs), lambda *values: [test(values)])
+    return emit_while(b, first, verdict, graph, binds)
