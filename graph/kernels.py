@@ -202,8 +202,9 @@ def _windows(
             call.ints("low"), space, strides, spans, x.shape[1:-1], strict=True
         )
     ]
-    padded = np.pad(x, [(0, 0), *padding, (0, 0)], constant_values=fill)
-    view = sliding_window_view(padded, tuple(spans), tuple(range(1, x.ndim - 1)))
+    if any(map(any, padding)):
+        x = np.pad(x, [(0, 0), *padding, (0, 0)], constant_values=fill)
+    view = sliding_window_view(x, tuple(spans), tuple(range(1, x.ndim - 1)))
     positions = (slice(0, out * stride, stride) for out, stride in zip(space, strides, strict=True))
     taps = (slice(None, None, dilation) for dilation in dilations)
     return np.moveaxis(view, x.ndim - 1, -1)[:, *positions, *taps]
@@ -219,6 +220,9 @@ def _conv(call: _Call, x: Array, weights: Array) -> Any:
     if not result.size or not depth:
         return result.reshape(call.shape)
     windows = _windows(call, x, window, call.attrs["dilations"], 0)
+    if depth == each == 1:  # depthwise
+        axes = "xyz"[: len(window)]
+        return np.einsum(f"...{axes}c,{axes}c->...c", windows, weights[..., 0, :])
     # One product takes as many taps of the last axis as fit a copy of bounded size.
     count = max(1, _MAX_PATCH_ELEMENTS // (rows * groups * depth))
     for *outer, first in itertools.product(*map(range, window[:-1]), range(0, window[-1], count)):

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import tempfile
 from collections.abc import Callable, Sequence
+from contextlib import nullcontext
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
@@ -12,7 +13,7 @@ from ...backends.reference.blas import blas_threads
 from ...backends.table import COMPILERS, MYELIN, REFERENCE
 from ...base.errors import ModelError, VerificationError, listed, printable
 from ...base.files import read_json, write_json
-from ...bundle.manifest import Verification
+from ...bundle.manifest import STORE, Verification
 from ...bundle.reader import Bundle
 from ...bundle.slim import make_slim
 from ...frontends.interface import Source, import_plugins
@@ -35,6 +36,7 @@ from .store import store_faults
 _MAX_PROBLEMS_SHOWN = 12
 _MAX_LAYERS_SHOWN = 8
 _MORE_DRAWS = 4
+_SMALL_MODEL_BYTES = 16 << 20
 _SCREENED = (
     "the model magnifies rounding beyond the tolerance on some generated inputs; "
     "it was verified on others, where the reference agrees with itself in float64"
@@ -234,7 +236,9 @@ def verify(options: Options, source: Source, done: Done, out: Path) -> None:
         raise _refuse(faults, report)
     narrow = narrow_tensors(bundle, [packed for by, packed in packed_weights if by is MYELIN])
     judge = _judge_quantized if options.quantize else _judge_reading
-    with blas_threads(1):  # other processes have the other cores, and idle threads spin
+    # While a small model is verified, other processes are still importing on the other cores.
+    is_small = (folder / STORE).stat().st_size < _SMALL_MODEL_BYTES
+    with blas_threads(1) if is_small else nullcontext():
         result, original_notes = judge(bundle, options, source, done, narrow, report)
 
     if report["untested"] and report["compared_with"]:

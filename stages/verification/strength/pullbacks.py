@@ -49,15 +49,30 @@ def real(array: Array) -> Any:
     return array if array.dtype in (np.float32, np.float64) else array.astype(np.float32)
 
 
+def _unrepeated(array: Array) -> Array:
+    """A broadcast array without its repetitions."""
+    return array[(*(slice(None if stride else 1) for stride in array.strides), ...)]
+
+
+def _slope(op: str, index: int, arrays: Sequence[Array | None], saturated: bool) -> Any:
+    slope = SLOPES[op][index](*(x if x is None else real(x) for x in arrays))
+    return slope if saturated else unsaturated(op, slope)
+
+
 def _elementwise(step: NodeRun, index: int) -> Pullback | None:
     op, result = step.node.op, step.node.output
     is_exact = op == "cast" and step.node.inputs[0].dtype in dtypes.SMALL
     decides = op == "cast" and result.dtype not in dtypes.FLOATS | dtypes.SMALL and not is_exact
     if decides and not step.scrutiny.decisions:
         return None
-    slope = SLOPES[op][index](*map(real, (step.result, *step.operands)))
-    if not step.scrutiny.saturated:
-        slope = unsaturated(op, slope)
+    saturated = step.scrutiny.saturated
+    arrays: list[Array | None] = [step.result, *map(_unrepeated, step.operands)]
+    if op == "exp" or (op, index) == ("div", 1):
+        # In attention these slopes would be the largest arrays on the tape, so they wait until
+        # the backward pass. Neither reads the first operand.
+        arrays[1] = None
+        return lambda g: g * _slope(op, index, arrays, saturated)
+    slope = _slope(op, index, arrays, saturated)
     if isinstance(slope, float) and slope == 1:
         return lambda g: g
     return lambda g: g * slope
@@ -213,10 +228,9 @@ def _reduce(step: NodeRun, _: int) -> Pullback:
         shape = x.shape
         return lambda g: np.broadcast_to(np.expand_dims(g, axes), shape)
     y = np.expand_dims(step.result, axes)
-    slope = real(y) / real(x) if kind == "mul" else real(x == y)
-    if kind != "mul":
-        slope = slope / slope.sum(axes, keepdims=True)
-    return lambda g: np.expand_dims(g, axes) * slope
+    slope = real(y) / real(x) if kind == "mul" else x == y
+    ties = 1 if kind == "mul" else real(slope.sum(axes, keepdims=True))
+    return lambda g: np.expand_dims(g, axes) / ties * slope
 
 
 def _cumulate(step: NodeRun, _: int) -> Pullback:
