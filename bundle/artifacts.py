@@ -33,7 +33,7 @@ class Artifact:
     packed_weights: tuple[PackedWeight, ...] = ()
 
     def to_json(self) -> dict[str, Any]:
-        packed = [asdict(each) for each in self.packed_weights]
+        packed = [asdict(each) for each in self.packed_weights]  # format 1 calls them requests
         return {"files": self.files, "info": self.info, "requests": packed}
 
     @classmethod

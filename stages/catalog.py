@@ -205,7 +205,7 @@ def _transform_reads(options: Options, source: Source, done: Done) -> Reads:
 
 def _convert_reads(options: Options, source: Source, done: Done) -> Reads:
     files = _outputs(done, [options.model_stage], "variables.json", "constants/")
-    files |= _outputs(done, COMPILERS, "requests.json") | source.files_in("weights")
+    files |= _outputs(done, COMPILERS, "packed_weights.json") | source.files_in("weights")
     return Reads({}, files, _versions(["numpy"]))
 
 

@@ -43,6 +43,6 @@ def compile_cells(
         r.name: asdict(r) for artifact in built.values() for r in artifact.packed_weights
     }
     # Apart from the artifacts, so that a new target leaves the convert stage's key alone.
-    write_json(out / "requests.json", list(packed_weights.values()), compact=True)
+    write_json(out / "packed_weights.json", list(packed_weights.values()), compact=True)
     artifacts = {name: each.to_json() for name, each in built.items()}
     write_json(out / "artifacts.json", {"artifacts": artifacts, "refused": refused}, compact=True)

@@ -22,7 +22,7 @@ def read_packed_weights(done: Done) -> list[tuple[Compiler[Any], PackedWeight]]:
     return [
         (compiler, PackedWeight.from_json(entry))
         for name, compiler in COMPILERS.items()
-        for entry in read_json(done[name] / "requests.json")
+        for entry in read_json(done[name] / "packed_weights.json")
     ]
 
 

@@ -56,13 +56,13 @@ def weights_stream(steps: Iterable[Step]) -> bool:
 
 
 def _rows(
-    kernel: Kernel, origin: Point, axes: Sequence[Axis], first: Index, count: Index
+    kernel: Kernel, corner: Point, axes: Sequence[Axis], first: Index, count: Index
 ) -> Iterator[tuple[Index, Point]]:
     """Opens a loop over consecutive rows. The axes count like an odometer, without dividing."""
-    start = kernel.unravel(origin, axes, first)
+    start = kernel.unravel(corner, axes, first)
     digits = [i64(start.indices[axis.place]) for axis in axes]
     with kernel.loop(0, count, 1, digits) as loop:
-        point = origin
+        point = corner
         for axis, digit in zip(axes, loop.values, strict=True):
             point = point.at(axis.place, digit.name)
         yield loop.index, point

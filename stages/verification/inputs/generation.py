@@ -30,26 +30,26 @@ _KEEPS_VALUES = primitives.ELEMENTWISE | {
 }
 
 
-def _index_uses(graph: Graph, origins: dict[Value, frozenset[int]]) -> Iterator[tuple[int, Dim]]:
+def _index_uses(graph: Graph, fed_by: dict[Value, frozenset[int]]) -> Iterator[tuple[int, Dim]]:
     for node in graph.nodes:
         if node.op in ("gather", "scatter"):
             limit = node.inputs[0].shape[node.attrs.get("axis", 0)]
-            yield from ((slot, limit) for slot in origins.get(node.inputs[1], ()))
+            yield from ((slot, limit) for slot in fed_by.get(node.inputs[1], ()))
         sources = node.inputs[:1] if node.op == "gather" else node.inputs
         if (node.op in _KEEPS_VALUES or node.op == "gather") and node.output.dtype != "bool":
-            origins[node.output] = frozenset().union(*(origins.get(v, ()) for v in sources))
+            fed_by[node.output] = frozenset().union(*(fed_by.get(v, ()) for v in sources))
         if node.op == "scan":
             rows = zip(reversed(node.attrs["body"].inputs[1:]), reversed(node.inputs), strict=False)
-            origins.update((row, origins.get(stack, frozenset())) for row, stack in rows)
+            fed_by.update((row, fed_by.get(stack, frozenset())) for row, stack in rows)
         for inner in node.graphs:
-            yield from _index_uses(inner, origins)
+            yield from _index_uses(inner, fed_by)
 
 
 def index_limits(cell: Cell, slots: Sequence[int], values: Mapping[str, int]) -> dict[int, int]:
     """For each input that is used as an index, by its slot, the size of the smallest table."""
-    origins = {v: frozenset([slot]) for v, slot in zip(cell.graph.inputs, slots, strict=True)}
+    fed_by = {v: frozenset([slot]) for v, slot in zip(cell.graph.inputs, slots, strict=True)}
     limits: dict[int, int] = {}
-    for slot, dim in _index_uses(cell.graph, origins):
+    for slot, dim in _index_uses(cell.graph, fed_by):
         limit = sizes.substitute(dim, values)
         if isinstance(limit, int):
             limits[slot] = min(limit, limits.get(slot, limit))
