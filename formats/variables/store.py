@@ -65,7 +65,8 @@ class ArrayVariableStoreWriter:
     """Streams variables into a folder. The files appear when the `with` block ends well.
 
     With `align`, a multiple of 32, named padding variables make each variable start on such a
-    boundary. With None, the files are exactly what Google's converter writes.
+    boundary. With None, the files are exactly what Google's converter writes. The data is not
+    synced: whoever publishes the folder does that.
     """
 
     def __init__(self, folder: Path, align: int | None = 64) -> None:
@@ -134,7 +135,8 @@ class ArrayVariableStoreWriter:
             if error is None:
                 with writing(self._folder / SPEC_FILE) as file:
                     file.write(text_format.MessageToString(self.spec, as_utf8=False).encode())
-                    self._data.commit()
+                    self._data.file.close()
+                    self._data.temporary.replace(self._data.path)
         finally:
             self._data.discard()
 
