@@ -128,6 +128,12 @@ class Compiler(Backend, Generic[Own]):
     def warm_up(self) -> None:
         """Imports its slow libraries. One that `needs_own_process` does so beside other work."""
 
+    def precompile(self, cell: Cell, artifact: Artifact, folder: Path, sizes: Sizes) -> None:
+        """For one that `compiles_each_shape`: does that before there are weights.
+
+        The next `load` of the same artifact in this process takes over the result.
+        """
+
     def settings(self, options: Own) -> dict[str, Any]:
         """The options that shape the compiled files, as JSON for the stage's key."""
         return {"targets": self.targets(options)}

@@ -39,7 +39,7 @@ _MAX_CALLS = 128  # JAX's caches only grow
 # Between garbage collections. With Python's 700, they take a third of the time of importing JAX.
 _NEW_OBJECTS = 100_000
 
-_this_thread = threading.local()  # its `worker` is its JAX process
+_this_thread = threading.local()  # its `worker` is its JAX process, and a `queue` may lead there
 
 
 class ProcessDied(CellmillError):
@@ -223,6 +223,9 @@ def _jax_process() -> Worker:
 
 def call_isolated(function: Callable[..., T], *arguments: Any) -> T:
     """Calls a module-level function in this thread's JAX process, and returns its result."""
+    queue: Executor | None = getattr(_this_thread, "queue", None)
+    if queue:
+        return queue.submit(lambda: call_isolated(function, *arguments)).result()
     return _jax_process().call(function, *arguments)
 
 
@@ -230,14 +233,17 @@ def call_isolated(function: Callable[..., T], *arguments: Any) -> T:
 def jax_in_background() -> Iterator[Executor]:
     """A second thread, whose `call_isolated` goes to this one's JAX process, for the block.
 
-    That process is kept for the whole block. Work that is unfinished at its end is given up.
+    This thread's calls wait behind that thread's work. The process is kept for the whole block.
+    Work that is unfinished at its end is given up.
     """
     worker = _jax_process()
     thread = ThreadPoolExecutor(1, "jax", setattr, (_this_thread, "worker", worker))
     with thread, worker.kept():
+        outer, _this_thread.queue = getattr(_this_thread, "queue", None), thread
         try:
             yield thread
         finally:
+            _this_thread.queue = outer
             _give_up(thread, worker)
 
 

@@ -17,6 +17,7 @@ from .quantization import Quantization
 
 PROVENANCE = "provenance.json"
 STORE = "ArrayVariableStoreData"
+SENTENCES_KIND = "dragnn"  # the kind of source whose models annotate sentences
 
 
 class Placement(NamedTuple):
@@ -110,7 +111,7 @@ class Manifest(NamedTuple):
     @property
     def takes_sentences(self) -> bool:
         """Whether callers give it sentences to annotate, and not tensors."""
-        return self.kind == "dragnn"
+        return self.kind == SENTENCES_KIND
 
 
 def program_digest(files: dict[str, str]) -> str:

@@ -34,6 +34,11 @@ def _is_off(job: Job, name: str) -> bool:
     return name in COMPILERS and not job.options.of(COMPILERS[name]).components
 
 
+def _isolated(job: Job) -> list[str]:
+    """The compilers that are on, and run in the JAX process."""
+    return [n for n, each in COMPILERS.items() if each.needs_own_process and not _is_off(job, n)]
+
+
 def stage_result(
     job: Job, name: str, stage: StageDirectory | None, reason: str | None, seconds: float = 0.0
 ) -> StageResult:
@@ -67,6 +72,7 @@ class Builder:
         names = job.stage_names[: job.stage_names.index(last) + 1]
         with jax_in_background() as background, contextlib.ExitStack() as oracle:
             begun: dict[str, _Pending] = {}
+            unprepared = [name for name in _isolated(job) if "verify" in names]
             for position, name in enumerate(names):
                 stage = directory_of(job, name, done)
                 if name in begun:
@@ -77,6 +83,9 @@ class Builder:
                             oracle.enter_context(oracle_process(job.options.verify, job.source))
                     work = self._pending(stage, done)
                     begun |= self._get_ahead(names[position:], background)
+                    for each in [each for each in unprepared if each in begun | done]:
+                        unprepared.remove(each)
+                        self._precompile(each, background)
                     self._run(stage, work)
                 done[name] = stage
 
@@ -86,16 +95,22 @@ class Builder:
         It imports its libraries, and runs its compiler's stage beside the other compiler's.
         """
         begun = {}
-        for name, compiler in COMPILERS.items():
-            if not compiler.needs_own_process or _is_off(self.job, name):
-                continue
+        for name in _isolated(self.job):
             if due[0] in COMPILERS and name in due[1:]:
                 if not (stage := directory_of(self.job, name, self.done)).is_complete():
                     reason, run = self._pending(stage, dict(self.done))
                     begun[name] = _Pending(reason, background.submit(run).result)
             elif "verify" in due:
-                background.submit(call_isolated, compiler.warm_up)
+                background.submit(call_isolated, COMPILERS[name].warm_up)
         return begun
+
+    def _precompile(self, name: str, background: Executor) -> None:
+        """Queues it behind the compiler's stage. If it fails, verification will say why."""
+        from ..stages.verification.precompiling import precompile
+
+        model = self.done[self.job.options.model_stage].path
+        compiled = directory_of(self.job, name, self.done).path
+        background.submit(call_isolated, precompile, COMPILERS[name], model, compiled)
 
     def make_whole(self, name: str) -> None:
         """Brings back the files that a stage gave up after publishing, or else runs it again."""

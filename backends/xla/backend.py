@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from ...base.errors import ConfigError
-from ..interface import CompileOptions, Compiler, Executable, LoadOptions, StoredCell
+from ..interface import CompileOptions, Compiler, Executable, LoadOptions, Sizes, StoredCell
 
 if TYPE_CHECKING:
     from ...bundle.artifacts import Artifact
@@ -46,6 +46,11 @@ class Xla(Compiler[XlaOptions]):
 
     def warm_up(self) -> None:
         import_module(".compiler", __package__)
+
+    def precompile(self, cell: Cell, artifact: Artifact, folder: Path, sizes: Sizes) -> None:
+        from .loader import precompile
+
+        precompile(cell, artifact, folder, sizes)
 
     def targets(self, options: XlaOptions) -> list[str]:
         return list(options.platforms)

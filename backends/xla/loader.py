@@ -3,7 +3,7 @@
 # mypy: allow-untyped-calls
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from functools import cache, lru_cache
 from pathlib import Path
 from typing import Any
@@ -11,9 +11,10 @@ from typing import Any
 import jax
 import numpy as np
 
+from ...base.files import file_digest
 from ...bundle.artifacts import Artifact
 from ...graph import sizes as algebra
-from ...graph.dtypes import Array
+from ...graph.dtypes import Array, to_numpy
 from ...graph.ir import Cell, failed_check
 from ..buffered import BufferedInstance
 from ..interface import Buffers, CannotLoad, Executable, LoadOptions, Sizes, Variables
@@ -22,8 +23,13 @@ from .tracing import as_function
 
 # How many combinations of sizes keep their compiled code, for each cell.
 MAX_COMPILED_SHAPES = 256
-# Left to itself, XLA skips the rounding of 16-bit floats between operations.
-_COMPILER_OPTIONS: dict[str, Any] = {"xla_allow_excess_precision": False}
+
+_Function = jax.stages.Wrapped
+
+
+def _jit(function: Callable[..., Any]) -> _Function:
+    # Left to itself, XLA skips the rounding of 16-bit floats between operations.
+    return jax.jit(function, compiler_options={"xla_allow_excess_precision": False})
 
 
 def platform() -> str:
@@ -42,6 +48,65 @@ def _choose(platforms: Sequence[str]) -> str | None:
     return None
 
 
+def _declared_sizes(info: Mapping[str, Any]) -> list[tuple[algebra.Dim, ...]]:
+    """The sizes that must be positive, and those that no argument shows."""
+    return [tuple(map(algebra.from_json, info[key])) for key in ("positive_sizes", "hidden_sizes")]
+
+
+class _Export:
+    """A stored module, opened for a device here. It holds no weights."""
+
+    def __init__(self, path: Path, info: Mapping[str, Any]) -> None:
+        if (target := _choose(info["platforms"])) is None:
+            raise CannotLoad(
+                f"{path}: was exported for {', '.join(info['platforms'])}, "
+                "and jax finds no such device here"
+            )
+        self.target, self.device = target, jax.local_devices(backend=target)[0]
+        self.precompiled: dict[tuple[int, ...], _Function] = {}  # by the hidden sizes
+        serialized = bytearray(path.read_bytes())
+        try:
+            with jax.enable_x64(True):
+                self._exported = jax.export.deserialize(serialized)
+                self._exported.mlir_module()  # one that is too new fails only when it is parsed
+        except Exception as cause:  # jax has no exception of its own for this
+            raise CannotLoad(
+                f"{path}: was written by jax {info['jax']}, and jax {jax.__version__} cannot "
+                "read it"
+            ) from cause
+
+    def function(self, hidden: tuple[int, ...]) -> _Function:
+        """A function of the inputs and weights, with these values of the hidden sizes."""
+
+        def stored(*arguments: jax.Array) -> Any:
+            return self._exported.call(*arguments, *(np.zeros((0, n), bool) for n in hidden))
+
+        return self.precompiled.pop(hidden, None) or _jit(stored)
+
+
+_precompiled: dict[str, _Export] = {}  # by the file's digest, until it is loaded
+
+
+def precompile(cell: Cell, artifact: Artifact, folder: Path, sizes: Sizes) -> None:
+    path, info = folder / artifact.files[0], artifact.info
+    positive, hidden = (algebra.evaluate_shape(dims, sizes) for dims in _declared_sizes(info))
+    if platform() not in info["platforms"] or min(positive, default=1) < 1:
+        return
+    export = _precompiled[file_digest(path)] = _Export(path, info)
+    function = export.precompiled[hidden] = export.function(hidden)
+    # jax finds the code again only for arguments that are placed alike.
+    placed = jax.sharding.SingleDeviceSharding(export.device)
+    arguments = [
+        jax.ShapeDtypeStruct(
+            algebra.evaluate_shape(value.shape, sizes), to_numpy(value.dtype), sharding=place
+        )
+        for values, place in ((cell.graph.inputs, None), (cell.variables.values(), placed))
+        for value in values
+    ]
+    with jax.enable_x64(True), jax.default_device(export.device):
+        function.lower(*arguments).compile()
+
+
 def load(
     artifact: Artifact,
     folder: Path,
@@ -51,69 +116,46 @@ def load(
     options: LoadOptions = LoadOptions(),  # noqa: B008
 ) -> Executable:
     """Opens an export. It refuses a size of zero, so such calls trace `cell` if they may."""
-    path, info = folder / artifact.files[0], artifact.info
-    target = _choose(info["platforms"])
-    if target is None:
-        raise CannotLoad(
-            f"{path}: was exported for {', '.join(info['platforms'])}, "
-            "and jax finds no such device here"
-        )
-    serialized = bytearray(path.read_bytes())
-    try:
-        with jax.enable_x64(True):
-            exported = jax.export.deserialize(serialized)
-            exported.mlir_module()  # an export that is too new fails only when it is parsed
-    except Exception as cause:  # jax has no exception of its own for this
-        raise CannotLoad(
-            f"{path}: was written by jax {info['jax']}, and jax {jax.__version__} cannot read it"
-        ) from cause
-    return _LoadedExport(exported, artifact, variables, target, cache(cell), options)
+    path = folder / artifact.files[0]
+    ready = _precompiled.pop(file_digest(path), None) if _precompiled else None
+    export = ready or _Export(path, artifact.info)
+    return _LoadedExport(export, artifact, variables, cache(cell), options)
 
 
 class _LoadedExport:
     def __init__(
         self,
-        exported: jax.export.Exported,
+        export: _Export,
         artifact: Artifact,
         variables: Variables,
-        target: str,
         cell: Callable[[], Cell],
         options: LoadOptions,
     ) -> None:
-        self._exported, self._info = exported, artifact.info
-        self.target, self._device = target, jax.local_devices(backend=target)[0]
+        self._export, self._info, self.target = export, artifact.info, export.target
         with jax.enable_x64(True):
             # On the CPU this shares memory that is aligned to 64 bytes.
             arrays = [variables(name) for name in self._info["variables"]]
-            self.weights = jax.device_put(arrays, self._device)
+            self.weights = jax.device_put(arrays, export.device)
         self._cell, self._may_trace = cell, options.compile
-        self._positive, self._hidden = (
-            tuple(map(algebra.from_json, self._info[key]))
-            for key in ("positive_sizes", "hidden_sizes")
-        )
+        self._positive, self._hidden = _declared_sizes(self._info)
         self._symbols = algebra.symbols(self._positive)
         self._function = lru_cache(MAX_COMPILED_SHAPES)(self._specialise)
 
-    def _specialise(self, *values: int) -> Callable[..., Sequence[jax.Array]]:
+    def _specialise(self, *values: int) -> _Function:
         """A function of the inputs and weights, for these values of the symbols."""
         sizes = dict(zip(self._symbols, values, strict=True))
-        exported, hidden = self._exported, algebra.evaluate_shape(self._hidden, sizes)
-
-        def stored(*arguments: jax.Array) -> Any:
-            return exported.call(*arguments, *(np.zeros((0, size), bool) for size in hidden))
-
-        is_empty = any(size < 1 for size in algebra.evaluate_shape(self._positive, sizes))
-        if is_empty and not self._may_trace:
+        if all(size >= 1 for size in algebra.evaluate_shape(self._positive, sizes)):
+            return self._export.function(algebra.evaluate_shape(self._hidden, sizes))
+        if not self._may_trace:
             raise CannotLoad(
                 "these inputs make a tensor empty, which the stored XLA module does not allow; "
                 "load the model with compile=True, or use another back end"
             )
-        function = as_function(self._cell(), FixedDims(sizes)) if is_empty else stored
-        return jax.jit(function, compiler_options=_COMPILER_OPTIONS)
+        return _jit(as_function(self._cell(), FixedDims(sizes)))
 
     def run(self, inputs: Sequence[Array], sizes: Sizes) -> list[Array]:
         function = self._function(*(int(sizes[name]) for name in self._symbols))
-        with jax.enable_x64(True), jax.default_device(self._device):
+        with jax.enable_x64(True), jax.default_device(self._export.device):
             results = [np.array(result) for result in function(*inputs, *self.weights)]
         if self._info["checks"] and (status := int(results.pop())):
             raise failed_check(self._info["checks"][status - 1])

@@ -52,6 +52,14 @@ def test_the_background_shares_the_process_and_keeps_it_only_for_the_block():
     assert call_isolated(os.getpid) != pid
 
 
+def test_calls_wait_behind_the_work_in_the_background():
+    with jax_in_background() as background:
+        background.submit(time.sleep, 0.1)
+        queued = background.submit(call_isolated, os.getpid)
+        call_isolated(os.getpid)
+        assert queued.done()
+
+
 def test_unfinished_work_in_the_background_is_given_up(tmp_path):
     hang, names = "import signal; begun.touch(); signal.pause()", {"begun": tmp_path / "begun"}
     with jax_in_background() as background:

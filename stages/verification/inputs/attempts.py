@@ -13,12 +13,11 @@ from ....base.errors import InputError
 from ....bundle.program import FunctionPlan, SegmentPlan
 from ....graph import dtypes
 from ....graph.dtypes import Array
-from ....graph.ir import Constraint, symbols_of
 from ..strength.witness import Conditions, Seen
 from ..truth import Truth
 from .calibration import Calibration
 from .generation import Generator, index_limits
-from .sizing import choose_sizes
+from .sizing import sizes_of_call
 from .styles import Style
 from .terms import terms_of
 from .trees import Features, takes_features
@@ -70,13 +69,7 @@ class Attempts:
     ) -> None:
         self._truth, self._plan, self._call, bundle = truth, plan, call, truth.bundle
         self._cells = [bundle.cell(segment.cell) for segment in plan.segments]
-        as_defaults = [
-            Constraint(dim, "==", size, "")
-            for name, array in plan.defaults.items()
-            for dim, size in zip(plan.inputs[name].shape, array.shape, strict=False)
-        ]
-        names = symbols_of(plan.inputs.values()) if symbols is None else symbols
-        self._sizes = choose_sizes(names, [*plan.constraints, *as_defaults], self._cells, large)
+        self._sizes = sizes_of_call(plan, self._cells, large, symbols)
         self._limits: dict[int, int] = {}
         for cell, segment in zip(self._cells, plan.segments, strict=True):
             for slot, limit in index_limits(cell, segment.inputs, self._sizes or {}).items():

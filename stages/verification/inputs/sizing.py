@@ -6,8 +6,9 @@ from collections.abc import Iterator, Sequence
 from itertools import chain
 
 from ....base.names import natural_order
+from ....bundle.program import FunctionPlan
 from ....graph import sizes
-from ....graph.ir import Cell, Constraint
+from ....graph.ir import Cell, Constraint, symbols_of
 from ....graph.sizes import Dim
 
 _MAX_TRIES = 20_000
@@ -87,3 +88,16 @@ def choose_sizes(
         if found is None or all(sizes.evaluate(n, found) <= _MAX_ELEMENTS for n in counts):
             break
     return found
+
+
+def sizes_of_call(
+    plan: FunctionPlan, cells: Sequence[Cell], large: bool, symbols: Sequence[str] | None = None
+) -> dict[str, int] | None:
+    """`choose_sizes` for a function's inputs. Those that have a default keep its shape."""
+    as_defaults = [
+        Constraint(dim, "==", size, "")
+        for name, array in plan.defaults.items()
+        for dim, size in zip(plan.inputs[name].shape, array.shape, strict=False)
+    ]
+    names = symbols_of(plan.inputs.values()) if symbols is None else symbols
+    return choose_sizes(names, [*plan.constraints, *as_defaults], cells, large)
