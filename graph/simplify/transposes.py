@@ -8,7 +8,8 @@ primitive that is not handled here, is still transposed once unused nodes are pr
 from __future__ import annotations
 
 from collections.abc import Sequence
-from itertools import groupby
+from itertools import accumulate, groupby
+from operator import mul
 from typing import NamedTuple
 
 from .. import primitives, sizes
@@ -70,6 +71,22 @@ def _layout_of(shape: Shape, twin: _Twin) -> _Layout | None:
     return _Layout(finer, len(first[0]), stop)
 
 
+def _reshaped(twin: _Twin, old: Shape, new: Shape) -> _Twin:
+    """The twin of a reshape, whose positions may be spelt otherwise: ceil(h / 2) for h // 2."""
+    if not _layout_of(new, twin) and (layout := _layout_of(old, twin)):
+        leading = sizes.product(layout.shape[: layout.stop])
+        for at in range(len(new)):
+            if sizes.product(new[:at]) == leading:
+                return twin._replace(inner=sizes.product(new[at:]))
+    return twin
+
+
+def _joins(finer: Shape, shape: Shape) -> bool:
+    """Whether each axis of `shape` is a run of the axes of `finer`. None may have the size 1."""
+    ends, wanted = ([*accumulate(each, mul)] for each in (finer, shape))
+    return 1 not in (*finer, *shape) and ends[-1] == wanted[-1] and {*ends} >= {*wanted}
+
+
 def _parts_of(axes: Sequence[int], shape: Shape, finer: Shape) -> list[int]:
     """The axes of `finer` that some axes of `shape` were split into."""
     found, at = list[int](), 0
@@ -102,7 +119,7 @@ class ChannelsLast(Editor):
         """The opposite of `_moved`."""
         back = [layout.order.index(axis) for axis in range(moved.rank)]
         result = self.reshape(self.transpose(moved, back), shape)
-        if 1 not in layout.factors:
+        if layout.factors[0] != 1 and layout.stop < len(layout.shape):
             self._twins[result] = _Twin(moved, *layout.factors)
         return result
 
@@ -110,14 +127,15 @@ class ChannelsLast(Editor):
         result = node.output
         operands = node.inputs[:1] if node.op in ("gather", "pad") else node.inputs
         if node.op == "reshape" and operands[0] in self._twins:
-            self._twins[result] = self._twins[operands[0]]
+            (x,) = operands
+            self._twins[result] = _reshaped(self._twins[x], x.shape, result.shape)
         if node.op == "reshape" or 0 in result.shape:
             return None
         lead = next((x for x in operands if x in self._twins), None)
         layout = None if lead is None else _layout_of(lead.shape, self._twins[lead])
         if lead is None or layout is None:
             if not self.begins_at(node):
-                return None
+                return self._merged(node)
             return self._restored(operands[0], _Layout(result.shape, 1, 2), result.shape)
         if node.op in primitives.ELEMENTWISE:
             moved = [self._moved(x, layout) for x in operands]
@@ -127,7 +145,19 @@ class ChannelsLast(Editor):
             return self._reduced(node, layout)
         if node.op in _ALONG_AXES and layout.shape == lead.shape:
             return self._along_axes(node, operands, layout)
-        return None
+        return self._merged(node)
+
+    def _merged(self, node: Node) -> Value | None:
+        """Makes one transpose of two, if the reshape between them only joins axes."""
+        between = self.producers.get(node.inputs[0]) if node.op == "transpose" else None
+        if between is None or between.op != "reshape":
+            return None
+        (x,), joined = between.inputs, between.output.shape
+        first = self.producers.get(x)
+        if first is None or first.op != "transpose" or not _joins(x.shape, joined):
+            return None
+        perm = [part for axis in node.attrs["perm"] for part in _parts_of([axis], joined, x.shape)]
+        return self.reshape(self.transpose(x, perm), node.output.shape)
 
     def _reduced(self, node: Node, layout: _Layout) -> Value:
         (x,), result = node.inputs, node.output

@@ -49,7 +49,36 @@ def resized(b, x):
     return x
 
 
+def focused(b, x):
+    """YOLOv5's first layer. With free sizes, the four parts' are equal only by constraints."""
+    n, c, h, w = x.shape
+    corners = [(0, 0), (1, 0), (0, 1), (1, 1)]
+    return b.concat(
+        [
+            b.slice(x, [0, 0, i, j], [n, c, (h - i + 1) // 2, (w - j + 1) // 2], [1, 1, 2, 2])
+            for i, j in corners
+        ],
+        1,
+    )
+
+
+def with_context(b, x):
+    """As in DeepLab: the whole image's features, spread over it."""
+    y = conv(b, b.reduce("max", x, [2, 3], keepdims=True), 1)
+    for axis in (2, 3):
+        y = resize.linear(b, y, axis, resize.positions(b, 1, x.shape[axis], "half_pixel"))
+    return b.concat([x, y], 1)
+
+
+def unshuffled(b, x):
+    n, c, h, w = x.shape
+    blocks = b.transpose(b.reshape(x, [n, c, h // 2, 2, w // 2, 2]), [0, 1, 3, 5, 2, 4])
+    return b.reshape(blocks, [n, 4 * c, h // 2, w // 2])
+
+
 BETWEEN = {
+    "focus": focused,
+    "context": with_context,
     "residual": lambda b, x: b.add(conv(b, x, 1), x),
     "concat": lambda b, x: b.concat([x, conv(b, x, 1), b.unary("neg", x)], 1),
     "split": lambda b, x: b.mul(b.slice_axis(x, 1, 0, 4), b.slice_axis(x, 1, 4, 4)),
@@ -72,6 +101,7 @@ BETWEEN = {
     "softmax of rows": lambda b, x: b.cumulate("add", softmax(b, x), 2),
 }
 SHUFFLES = {
+    "blocks": unshuffled,
     "channels": lambda b, x: shuffled(b, x, [2, 4], [0, 2, 1, 3, 4], x.shape[1:]),
     "pixels": lambda b, x: shuffled(
         b, x, [2, 2, 2], [0, 1, 4, 2, 5, 3], [2, 2 * x.shape[2], 2 * x.shape[3]]
@@ -86,12 +116,12 @@ def agree(b, cell, other, inputs, values):
         assert_close(actual, expected, 1e-5, "the rewritten cell")
 
 
-@pytest.mark.parametrize("space", [(9, 8), ("h", "w")])
+@pytest.mark.parametrize("space", [(10, 8), ("h", "w")])
 @pytest.mark.parametrize("name", [*BETWEEN, *SHUFFLES])
 def test_only_the_first_and_last_transposes_remain(name, space):
     b = Sketch()
     cell = b.finish([conv(b, (BETWEEN | SHUFFLES)[name](b, conv(b, b.x("n", 3, *space))))])
-    graph, values = simplify(cell.graph), {"n": 2, "h": 9, "w": 8}
+    graph, values = simplify(cell.graph), {"n": 2, "h": 10, "w": 8}
     agree(b, cell, Cell(graph), b.inputs(cell, values), values)
     repeats, transposes = set(), 0  # transposing a broadcast only changes the strides of its reader
     for node in graph.nodes:
