@@ -72,18 +72,19 @@ class Builder:
         names = job.stage_names[: job.stage_names.index(last) + 1]
         with jax_in_background() as background, contextlib.ExitStack() as oracle:
             begun: dict[str, _Pending] = {}
-            unprepared = [name for name in _isolated(job) if "verify" in names]
+            unprepared = _isolated(job)
             for position, name in enumerate(names):
                 stage = directory_of(job, name, done)
                 if name in begun:
                     self._run(stage, begun[name])
                 elif not stage.is_complete():
-                    if "verify" in names[position:]:  # the framework's import takes seconds
+                    verifies = "verify" in names[position:]
+                    if verifies:  # the framework's import takes seconds
                         with self.journal.step(f"the stage {name}"):
                             oracle.enter_context(oracle_process(job.options.verify, job.source))
                     work = self._pending(stage, done)
                     begun |= self._get_ahead(names[position:], background)
-                    for each in [each for each in unprepared if each in begun | done]:
+                    for each in [n for n in unprepared if verifies and n in begun | done]:
                         unprepared.remove(each)
                         self._precompile(each, background)
                     self._run(stage, work)

@@ -48,11 +48,6 @@ def _choose(platforms: Sequence[str]) -> str | None:
     return None
 
 
-def _declared_sizes(info: Mapping[str, Any]) -> list[tuple[algebra.Dim, ...]]:
-    """The sizes that must be positive, and those that no argument shows."""
-    return [tuple(map(algebra.from_json, info[key])) for key in ("positive_sizes", "hidden_sizes")]
-
-
 class _Export:
     """A stored module, opened for a device here. It holds no weights."""
 
@@ -63,7 +58,11 @@ class _Export:
                 "and jax finds no such device here"
             )
         self.target, self.device = target, jax.local_devices(backend=target)[0]
-        self.precompiled: dict[tuple[int, ...], _Function] = {}  # by the hidden sizes
+        self._positive, self._hidden = (
+            tuple(map(algebra.from_json, info[key])) for key in ("positive_sizes", "hidden_sizes")
+        )
+        self.symbols = algebra.symbols(self._positive)
+        self._precompiled: dict[tuple[int, ...], _Function] = {}  # by the symbols' values
         serialized = bytearray(path.read_bytes())
         try:
             with jax.enable_x64(True):
@@ -75,36 +74,46 @@ class _Export:
                 "read it"
             ) from cause
 
-    def function(self, hidden: tuple[int, ...]) -> _Function:
-        """A function of the inputs and weights, with these values of the hidden sizes."""
+    def takes(self, sizes: Sizes) -> bool:
+        """Whether no tensor is empty."""
+        return all(size >= 1 for size in algebra.evaluate_shape(self._positive, sizes))
+
+    def values(self, sizes: Sizes) -> tuple[int, ...]:
+        return tuple(int(sizes[name]) for name in self.symbols)
+
+    def function(self, sizes: Sizes) -> _Function:
+        """A function of the inputs and weights."""
+        hidden = algebra.evaluate_shape(self._hidden, sizes)
 
         def stored(*arguments: jax.Array) -> Any:
             return self._exported.call(*arguments, *(np.zeros((0, n), bool) for n in hidden))
 
-        return self.precompiled.pop(hidden, None) or _jit(stored)
+        return self._precompiled.pop(self.values(sizes), None) or _jit(stored)
+
+    def precompile(self, cell: Cell, sizes: Sizes) -> None:
+        function = self._precompiled[self.values(sizes)] = self.function(sizes)
+        # jax finds the code again only for arguments that are placed alike.
+        placed = jax.sharding.SingleDeviceSharding(self.device)
+        arguments = [
+            jax.ShapeDtypeStruct(
+                algebra.evaluate_shape(value.shape, sizes), to_numpy(value.dtype), sharding=place
+            )
+            for values, place in ((cell.graph.inputs, None), (cell.variables.values(), placed))
+            for value in values
+        ]
+        with jax.enable_x64(True), jax.default_device(self.device):
+            function.lower(*arguments).compile()
 
 
-_precompiled: dict[str, _Export] = {}  # by the file's digest, until it is loaded
+_opened: dict[str, _Export] = {}  # by the file's digest, from `precompile` until `load`
 
 
 def precompile(cell: Cell, artifact: Artifact, folder: Path, sizes: Sizes) -> None:
-    path, info = folder / artifact.files[0], artifact.info
-    positive, hidden = (algebra.evaluate_shape(dims, sizes) for dims in _declared_sizes(info))
-    if platform() not in info["platforms"] or min(positive, default=1) < 1:
-        return
-    export = _precompiled[file_digest(path)] = _Export(path, info)
-    function = export.precompiled[hidden] = export.function(hidden)
-    # jax finds the code again only for arguments that are placed alike.
-    placed = jax.sharding.SingleDeviceSharding(export.device)
-    arguments = [
-        jax.ShapeDtypeStruct(
-            algebra.evaluate_shape(value.shape, sizes), to_numpy(value.dtype), sharding=place
-        )
-        for values, place in ((cell.graph.inputs, None), (cell.variables.values(), placed))
-        for value in values
-    ]
-    with jax.enable_x64(True), jax.default_device(export.device):
-        function.lower(*arguments).compile()
+    if platform() in artifact.info["platforms"]:
+        path = folder / artifact.files[0]
+        export = _opened[file_digest(path)] = _Export(path, artifact.info)
+        if export.takes(sizes):
+            export.precompile(cell, sizes)
 
 
 def load(
@@ -117,7 +126,7 @@ def load(
 ) -> Executable:
     """Opens an export. It refuses a size of zero, so such calls trace `cell` if they may."""
     path = folder / artifact.files[0]
-    ready = _precompiled.pop(file_digest(path), None) if _precompiled else None
+    ready = _opened.pop(file_digest(path), None) if _opened else None
     export = ready or _Export(path, artifact.info)
     return _LoadedExport(export, artifact, variables, cache(cell), options)
 
@@ -137,15 +146,13 @@ class _LoadedExport:
             arrays = [variables(name) for name in self._info["variables"]]
             self.weights = jax.device_put(arrays, export.device)
         self._cell, self._may_trace = cell, options.compile
-        self._positive, self._hidden = _declared_sizes(self._info)
-        self._symbols = algebra.symbols(self._positive)
         self._function = lru_cache(MAX_COMPILED_SHAPES)(self._specialise)
 
     def _specialise(self, *values: int) -> _Function:
         """A function of the inputs and weights, for these values of the symbols."""
-        sizes = dict(zip(self._symbols, values, strict=True))
-        if all(size >= 1 for size in algebra.evaluate_shape(self._positive, sizes)):
-            return self._export.function(algebra.evaluate_shape(self._hidden, sizes))
+        sizes = dict(zip(self._export.symbols, values, strict=True))
+        if self._export.takes(sizes):
+            return self._export.function(sizes)
         if not self._may_trace:
             raise CannotLoad(
                 "these inputs make a tensor empty, which the stored XLA module does not allow; "
@@ -154,7 +161,7 @@ class _LoadedExport:
         return _jit(as_function(self._cell(), FixedDims(sizes)))
 
     def run(self, inputs: Sequence[Array], sizes: Sizes) -> list[Array]:
-        function = self._function(*(int(sizes[name]) for name in self._symbols))
+        function = self._function(*self._export.values(sizes))
         with jax.enable_x64(True), jax.default_device(self._export.device):
             results = [np.array(result) for result in function(*inputs, *self.weights)]
         if self._info["checks"] and (status := int(results.pop())):

@@ -1,6 +1,7 @@
 """XLA compiles for verification's shapes while other stages run."""
 
 from concurrent.futures import ThreadPoolExecutor
+from functools import partial
 
 import numpy as np
 from flat_models import FlatModel, convert_model
@@ -27,14 +28,26 @@ def model_of(folder, weight):
     return flat.save(folder)
 
 
-def test_verifying_compiles_nothing_more_also_after_a_retraining(tmp_path):
-    def callers():
+def compilers(*conversions):
+    """What made XLA compile during these calls, in a JAX process of their own."""
+
+    def run():
         call_isolated(exec, LISTEN, {})
-        for weight in (1, 2):
-            model = model_of(tmp_path / f"model{weight}", weight)
-            result = convert_model(model, tmp_path / "out", xla="all")
-        assert [each["reused"] for each in result["stages"] if each["name"] == "xla"] == [True]
+        for conversion in conversions:
+            conversion()
         return call_isolated(eval, "__import__('jax').callers")
 
-    with ThreadPoolExecutor(1) as thread:  # which has a JAX process of its own
-        assert thread.submit(callers).result() == ["precompile"] * 4
+    with ThreadPoolExecutor(1) as thread:
+        return thread.submit(run).result()
+
+
+def test_verifying_compiles_only_for_given_shapes_also_after_a_retraining(tmp_path):
+    x = np.ones((50, 2), np.float32)
+    np.savez(
+        tmp_path / "case.npz", **{"in/x": x, "in/scale": x, "out/y": np.float32([[4] * 3] * 50)}
+    )
+    convert = partial(convert_model, output=tmp_path / "out", xla="all")
+    first = partial(convert, model_of(tmp_path / "first", 1))
+    cases = {"cases": [str(tmp_path / "case.npz")]}
+    second = partial(convert, model_of(tmp_path / "second", 2), verify=cases)
+    assert compilers(first, second) == [*["precompile"] * 4, "run_trials"]
