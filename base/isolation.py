@@ -65,7 +65,9 @@ def may_fork() -> bool:
 
 def _surroundings() -> Any:
     """What a new process would inherit. One started under other conditions is not reused."""
-    return os.getpid(), os.getcwd(), list(sys.path), dict(os.environ)
+    # Importing threadpoolctl sets this one, in the middle of a conversion.
+    environment = {**os.environ, "KMP_DUPLICATE_LIB_OK": ""}
+    return os.getpid(), os.getcwd(), list(sys.path), environment
 
 
 class _Fork:

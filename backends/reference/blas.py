@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import os
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
 from functools import cache
@@ -10,7 +9,6 @@ from typing import Any
 
 from ...base.locks import fork_safe_lock
 
-_SET_BY_IMPORT = "KMP_DUPLICATE_LIB_OK"
 _LOCK = fork_safe_lock()
 _running: list[int] = []  # the limit of each call that is under way
 _restore = ExitStack()
@@ -18,13 +16,9 @@ _restore = ExitStack()
 
 @cache
 def _libraries() -> Any:
-    was_set = _SET_BY_IMPORT in os.environ
     from threadpoolctl import ThreadpoolController  # type: ignore[import-untyped]
 
-    libraries = ThreadpoolController().select(user_api="blas")
-    if not was_set:  # with another environment, the JAX process would be started again
-        os.environ.pop(_SET_BY_IMPORT, None)
-    return libraries
+    return ThreadpoolController().select(user_api="blas")
 
 
 @contextmanager
