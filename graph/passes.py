@@ -171,7 +171,7 @@ def merge_duplicates(graph: Graph) -> Graph:
 
 
 def widen(cell: Cell) -> Cell:
-    """The cell computed in float64, with the same inputs, variables and outputs.
+    """The cell computed in float64, from the same inputs and variables.
 
     It shows how much of a difference between two results is rounding.
     """

@@ -13,6 +13,7 @@ from ...backends.table import REFERENCE
 from ...base.errors import ConfigError, InputError
 from ...bundle.program import FunctionPlan
 from ...bundle.reader import Bundle
+from ...graph.dtypes import Array
 from ...graph.ir import Cell
 from ...graph.passes import widen
 from ...runtime.callers import AssignedVariables
@@ -124,13 +125,24 @@ class Truth:
             if sample.is_real:
                 self.real_rows += max((len(x) for x in sample.inputs if x.ndim), default=1)
 
+    def _in_float64(self, cell: Cell, call: CellCall) -> list[Array] | None:
+        try:
+            return Interpreter(widen(cell), self.bundle.variable).run(call.inputs, call.sizes)
+        except InputError:
+            return None
+
+    def overflows(self, name: str, call: CellCall) -> bool:
+        """Whether a result is infinite only for lack of range. Sums in another order give NaN."""
+        lost = {i: np.isinf(x) for i, x in enumerate(call.outputs) if x.dtype.kind == "f"}
+        if not any(x.any() for x in lost.values()):
+            return False
+        exact = self._in_float64(self.bundle.cell(name), call)
+        return exact is not None and any(np.isfinite(exact[i][x]).any() for i, x in lost.items())
+
     def is_stable(self, cell: Cell, call: CellCall) -> bool:
         """Whether the reference agrees with itself in float64, well within the tolerance."""
-        wide = Interpreter(widen(cell), self.bundle.variable)
         rtol, atol = (ROUNDING_SHARE * t for t in (self.options.rtol, self.options.atol))
-        try:
-            exact = wide.run(call.inputs, call.sizes)
-        except InputError:
+        if (exact := self._in_float64(cell, call)) is None:
             return False
         with np.errstate(over="ignore"):
             pairs = [(x, y.astype(x.dtype)) for x, y in zip(call.outputs, exact, strict=True)]

@@ -46,7 +46,7 @@ class _Fitness(IntEnum):
     """How useful generated calls are as a test, from worst to best."""
 
     UNUSABLE = 0
-    GIVES_NAN = 1
+    GIVES_NAN = 1  # or an overflow
     PLAIN = 2
     GOOD = 3
 
@@ -76,8 +76,9 @@ class Search:
         # Plain inputs would pass the screen just because they compute next to nothing.
         if self._screened and (is_plain or not self._is_stable(calls)):
             return _Fitness.UNUSABLE
-        if not all(is_free_of_nan(seen.call.outputs) for seen in calls):
-            return _Fitness.GIVES_NAN
+        for cell, call, _ in calls:
+            if not is_free_of_nan(call.outputs) or self._truth.overflows(cell, call):
+                return _Fitness.GIVES_NAN
         return _Fitness.PLAIN if is_plain else _Fitness.GOOD
 
     def _first(self, attempts: Attempts) -> tuple[Attempt | None, _Fitness]:

@@ -36,6 +36,16 @@ def test_inputs_that_magnify_rounding_give_way_to_others_with_a_note(tmp_path):
     assert "verified on others" in invoke("inspect", tmp_path / "out").stdout
 
 
+def test_inputs_that_overflow_give_way_to_smaller_ones(tmp_path):
+    model = FlatModel()
+    x = model.math("Square", model.input("x", [None, 64]))
+    y = with_number(model, "Mul", model.math("Square", with_number(model, "Mul", x, 1e10)), 1e19)
+    bundle = bundle_of(saved(model, ["x"], y, tmp_path), tmp_path / "out")
+    (vector,) = (bundle / "vectors").iterdir()
+    (result,) = map(array_from_json, json.loads(vector.read_text())["outputs"])
+    assert np.isfinite(result).all() and len(np.unique(result)) > 32
+
+
 def test_zeros_do_not_stand_in_for_them(tmp_path):
     """Zeros are the only input that this model does not round, and they hide the int8 weights."""
     model = FlatModel()
