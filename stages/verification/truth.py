@@ -13,6 +13,7 @@ from ...backends.table import REFERENCE
 from ...base.errors import ConfigError, InputError
 from ...bundle.program import FunctionPlan
 from ...bundle.reader import Bundle
+from ...graph import dtypes
 from ...graph.dtypes import Array
 from ...graph.ir import Cell
 from ...graph.passes import widen
@@ -133,7 +134,11 @@ class Truth:
 
     def overflows(self, name: str, call: CellCall) -> bool:
         """Whether a result is infinite only for lack of range. Sums in another order give NaN."""
-        lost = {i: np.isinf(x) for i, x in enumerate(call.outputs) if x.dtype.kind == "f"}
+        lost = {
+            place: np.isinf(x)
+            for place, x in enumerate(call.outputs)
+            if dtypes.name_of(x.dtype) in dtypes.FLOATS
+        }
         if not any(x.any() for x in lost.values()):
             return False
         exact = self._in_float64(self.bundle.cell(name), call)

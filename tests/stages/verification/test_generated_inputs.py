@@ -46,6 +46,15 @@ def test_inputs_that_overflow_give_way_to_smaller_ones(tmp_path):
     assert np.isfinite(result).all() and len(np.unique(result)) > 32
 
 
+def test_an_overflow_is_noticed_in_bfloat16_too(tmp_path):
+    def large(x):
+        return (((x * x * 1e10) ** 2) * 1e19).astype("bfloat16")
+
+    path = write(tmp_path / "f.jaxexport", large, *specs("n,64"))
+    vector = json.loads((bundle_of(path, tmp_path / "out") / "vectors/cell0.json").read_text())
+    assert np.isfinite(array_from_json(vector["outputs"][0])).all()
+
+
 def test_zeros_do_not_stand_in_for_them(tmp_path):
     """Zeros are the only input that this model does not round, and they hide the int8 weights."""
     model = FlatModel()
